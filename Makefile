@@ -1,0 +1,48 @@
+GO ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LINT_VERSION := v2.15.0
+LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(VERSION)'
+
+# iptables lives in sbin, which an ordinary user's PATH may lack.
+export PATH := $(PATH):/usr/sbin:/sbin
+
+.PHONY: build tools demo test bench soak fuzz lint clean
+
+build:
+	$(BUILD) -o bin/weave ./cmd/weave
+	ln -sf weave bin/weave-net
+	ln -sf weave bin/weave-ipam
+
+# What the demo and the tests run beside the product: cnitool, the reference
+# plugins, and a build of our own with failpoints.
+tools:
+	$(BUILD) -o .tools/bin/ tool
+	$(BUILD) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
+
+demo: build tools
+	@scripts/need ip iptables ping unshare
+	@scripts/isolate scripts/demo
+
+test: build tools
+	@scripts/need ip iptables nft ping unshare gcc
+	$(GO) test -race $$($(GO) list ./... | grep -v /integration)
+	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
+	$(GO) test -count=1 -timeout 15m ./integration $(TESTFLAGS)
+
+bench: build tools
+	@scripts/need ip iptables unshare time
+	$(GO) test -run '^$$' -bench . ./ipam
+	$(GO) test -run '^$$' -bench . -benchtime 1x -timeout 30m ./integration
+
+lint: $(LINT)
+	$(GO) vet ./...
+	$(GO) vet -tags failpoints ./...
+	$(LINT) run
+	$(LINT) run --build-tags failpoints
+
+$(LINT):
+	GOBIN='$(CURDIR)/$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+clean:
+	rm -rf bin dist .tools

@@ -1,0 +1,22 @@
+// Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called under.
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"weave-cni/internal/version"
+	"weave-cni/plugin"
+)
+
+func main() {
+	switch name := os.Args[0]; {
+	case strings.HasSuffix(name, plugin.NetName):
+		os.Exit(plugin.RunNet())
+	case strings.HasSuffix(name, plugin.IPAMName):
+		os.Exit(plugin.RunIPAM())
+	}
+	fmt.Fprintf(os.Stderr, "weave-cni %s: call this program through a link named %s or %s\n", version.Version, plugin.NetName, plugin.IPAMName)
+	os.Exit(2)
+}

@@ -1,0 +1,41 @@
+//go:build failpoints
+
+package failpoint
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Hook runs at every step. A test in the same process may replace it.
+var Hook = fromEnvironment()
+
+// Step marks the moment just before an access to state that other processes share.
+func Step(name string) { Hook(name) }
+
+// fromEnvironment obeys WEAVE_FAILPOINT=ACTION:STEP. ACTION is "kill" or
+// "freeze"; STEP is a step's name, or its ordinal in this process from 1.
+func fromEnvironment() func(string) {
+	action, target, _ := strings.Cut(os.Getenv("WEAVE_FAILPOINT"), ":")
+	signal, armed := map[string]unix.Signal{"kill": unix.SIGKILL, "freeze": unix.SIGSTOP}[action]
+	ordinal := 0
+	return func(name string) {
+		ordinal++
+		if !armed || (target != name && target != strconv.Itoa(ordinal)) {
+			return
+		}
+		armed = false
+		fmt.Fprintf(os.Stderr, "failpoint: %s at %s\n", action, name)
+		// Signal this very thread, so that it runs no further instruction.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		if err := unix.Tgkill(os.Getpid(), unix.Gettid(), signal); err != nil {
+			panic(err)
+		}
+	}
+}

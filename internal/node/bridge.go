@@ -1,0 +1,202 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/failpoint"
+	"weave-cni/internal/settings"
+	"weave-cni/netutil"
+)
+
+const (
+	ethernetMTU = 1500
+	// A bridge follows its ports' MTU until its own has been changed once. So it is
+	// created with this one, which also tells other callers that it is not finished.
+	unfinishedMTU = settings.MinMTU
+)
+
+// ErrConflict is returned, wrapped, when a configuration does not suit this node.
+var ErrConflict = errors.New("conflicts with this node")
+
+// FindBridge returns the named bridge. Its Index is 0 if it does not exist yet.
+func (n *Node) FindBridge(name string) (netutil.Link, error) {
+	link, err := n.Link(name)
+	if errors.Is(err, netutil.ErrNoLink) {
+		return netutil.Link{Name: name}, nil
+	}
+	if err == nil && link.Kind != "bridge" {
+		err = fmt.Errorf("bridge %q %w: that link is a %s; remove it, or name another bridge", name, ErrConflict, link.Kind)
+	}
+	return link, err
+}
+
+func finished(bridge netutil.Link) bool {
+	return bridge.Index != 0 && (bridge.Up || bridge.MTU != unfinishedMTU)
+}
+
+// DefaultMTU returns the bridge's MTU. For a new one it is that in the node's
+// settings, or of the default route's link, or 1500.
+func (n *Node) DefaultMTU(bridge netutil.Link) (int, error) {
+	if finished(bridge) {
+		return bridge.MTU, nil
+	}
+	if stored, err := settings.Load(settings.Path); err != nil || stored.MTU != 0 {
+		return stored.MTU, err
+	}
+	uplink, err := n.Uplink()
+	if uplink.Index == 0 {
+		return ethernetMTU, err
+	}
+	return min(uplink.MTU, settings.MaxMTU), nil
+}
+
+// Uplink returns the link of the best default route, IPv4 before IPv6. Its Index is 0 if there is none.
+func (n *Node) Uplink() (netutil.Link, error) {
+	defaults, err := n.Routes(func(r netutil.Route) bool {
+		return r.Dst.Bits() == 0 && r.Table == unix.RT_TABLE_MAIN && r.Link != 0
+	})
+	if len(defaults) == 0 {
+		return netutil.Link{}, err
+	}
+	// The kernel lists them in that very order.
+	return n.LinkAt(defaults[0].Link)
+}
+
+// missingGateways returns the segment's gateways that the bridge should have and has not.
+func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, error) {
+	if !s.IsGateway {
+		return nil, nil
+	}
+	if bridge.Index == 0 {
+		return s.Gateways, nil
+	}
+	held, err := n.Addresses(bridge)
+	return slices.DeleteFunc(slices.Clone(s.Gateways), func(gateway netip.Prefix) bool {
+		return slices.ContainsFunc(held, func(h netip.Prefix) bool { return h.Addr() == gateway.Addr() && h.Bits() <= gateway.Bits() })
+	}), err
+}
+
+// refuseOverlap keeps a new gateway from cutting the host off from a network that it is on.
+func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
+	for _, gateway := range gateways {
+		subnet := gateway.Masked()
+		covered, err := n.Routes(func(r netutil.Route) bool {
+			return r.Table == unix.RT_TABLE_MAIN && !r.Gateway.IsValid() && r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
+		})
+		if err != nil {
+			return err
+		}
+		for _, r := range covered {
+			// By name: another caller may have created the bridge just now.
+			if link, err := n.LinkAt(r.Link); err == nil && link.Name != bridge {
+				return fmt.Errorf("range %s %w, which is on %s dev %s; set IPALLOC_RANGE or ipam.subnet to a range that is free here",
+					subnet, ErrConflict, r.Dst, link.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// repairBridge creates or mends the bridge. Every step can be repeated or raced,
+// and it comes up last, so the next caller finishes what a killed one began.
+func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []Port) (netutil.Link, error) {
+	bridge, err := n.createBridge(name, mtu)
+	if err != nil {
+		return bridge, err
+	}
+	for _, p := range ports {
+		if p.Master != 0 || !p.Up { // one that is down is still being attached
+			continue
+		}
+		failpoint.Step("bridge.adopt")
+		if err := n.JoinBridge(p.Link, bridge, p.Label.Hairpin); err != nil && !errors.Is(err, netutil.ErrNoLink) {
+			return bridge, err
+		}
+	}
+	// Backwards, so that the caller's own gateway is the sign that all the others are there.
+	for _, s := range slices.Backward(segments) {
+		missing, err := n.missingGateways(bridge, s)
+		for _, gateway := range missing {
+			err = errors.Join(err, n.addGateway(bridge, gateway))
+		}
+		if err != nil {
+			return bridge, err
+		}
+	}
+	failpoint.Step("bridge.up")
+	return bridge, n.SetUp(bridge)
+}
+
+func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
+	failpoint.Step("bridge.create")
+	if err := n.AddBridge(name, n.bridgeMAC(name), unfinishedMTU); err != nil && !errors.Is(err, fs.ErrExist) {
+		return netutil.Link{}, err
+	}
+	bridge, err := n.FindBridge(name)
+	if err != nil {
+		return bridge, err
+	}
+	if bridge.Index == 0 {
+		return bridge, fmt.Errorf("the bridge %q was deleted as soon as it was created; try again", name)
+	}
+	if !finished(bridge) {
+		failpoint.Step("bridge.mtu")
+		if err := n.SetMTU(bridge, mtu); err != nil {
+			return bridge, err
+		}
+		bridge.MTU = mtu
+	}
+	if slices.Equal(bridge.MAC, n.bridgeMAC(name)) {
+		// No pod may become the host's router. Without IPv6 there is nothing to set.
+		_ = n.SetSysctl("ipv6/conf/"+name+"/accept_ra", "0")
+		return bridge, nil
+	}
+	if slices.Equal(bridge.MAC, make(net.HardwareAddr, len(bridge.MAC))) {
+		bridge.MAC = n.bridgeMAC(name) // it has lost its last port, and its MAC with that
+	}
+	// Someone else made it. Setting its MAC keeps it from following the ports'.
+	return bridge, n.SetMAC(bridge, bridge.MAC)
+}
+
+// bridgeMAC stays the same if the bridge is made again, so pods' caches stay
+// right, and differs between nodes, even clones.
+func (n *Node) bridgeMAC(name string) net.HardwareAddr {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return append(net.HardwareAddr{0x06}, digest(string(boot), strconv.FormatUint(n.ID(), 10), name)[:5]...)
+}
+
+func (n *Node) addGateway(bridge netutil.Link, gateway netip.Prefix) error {
+	failpoint.Step("bridge.gateway")
+	if gateway.Addr().Is6() {
+		if err := n.prepareIPv6Gateway(bridge, gateway); err != nil {
+			return err
+		}
+	}
+	if err := n.AddAddress(bridge, gateway); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+func (n *Node) prepareIPv6Gateway(bridge netutil.Link, gateway netip.Prefix) error {
+	if err := enableIPv6(n.Namespace, bridge, "accept_dad=0"); err != nil {
+		return err
+	}
+	// A link can have an IPv6 address only once, so a widened range replaces it.
+	held, err := n.Addresses(bridge)
+	for _, h := range held {
+		if h.Addr() == gateway.Addr() && h.Bits() > gateway.Bits() {
+			err = errors.Join(err, n.DeleteAddress(bridge, h))
+		}
+	}
+	return err
+}

@@ -1,0 +1,113 @@
+package node
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"weave-cni/netutil"
+)
+
+// Chains are per bridge and per subnet, never per pod, and named after what they hold.
+const (
+	forwardChainPrefix    = "WEAVE-FWD-"
+	masqueradeChainPrefix = "WEAVE-NAT-"
+)
+
+// families returns whether each family that the segment uses is IPv6.
+func (s Segment) families() (ipv6 []bool) {
+	for _, gateway := range s.Gateways {
+		if !slices.Contains(ipv6, gateway.Addr().Is6()) {
+			ipv6 = append(ipv6, gateway.Addr().Is6())
+		}
+	}
+	return ipv6
+}
+
+func (s Segment) forwardChains() (chains []netutil.Chain) {
+	for _, ipv6 := range s.families() {
+		chains = append(chains, netutil.Chain{
+			IPv6: ipv6, Table: "filter", Parent: "FORWARD", Name: chainName(forwardChainPrefix, s.Bridge),
+			Rules: []netutil.Rule{
+				{Comment: "from pods", Args: []string{"-i", s.Bridge, "-j", "ACCEPT"}},
+				{Comment: "replies and mapped ports", Args: []string{
+					"-o", s.Bridge, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT",
+				}},
+			},
+		})
+	}
+	return chains
+}
+
+// masqueradeChains touch only what leaves the bridge, so pods see each other's
+// addresses, and those of their clients.
+func (s Segment) masqueradeChains() (chains []netutil.Chain) {
+	for _, gateway := range s.Gateways {
+		subnet := gateway.Masked().String()
+		chains = append(chains, netutil.Chain{
+			IPv6: gateway.Addr().Is6(), Table: "nat", Parent: "POSTROUTING",
+			Name: chainName(masqueradeChainPrefix, s.Network, s.Bridge, subnet),
+			Rules: []netutil.Rule{{Comment: "pods to outside", Args: []string{
+				"-s", subnet, "!", "-d", subnet, "!", "-o", s.Bridge, "-j", "MASQUERADE",
+			}}},
+		})
+	}
+	return chains
+}
+
+func chainName(prefix string, contents ...string) string {
+	return prefix + strings.ToUpper(hex.EncodeToString(digest(contents...)[:6]))
+}
+
+// missingChains returns the chains to repair. A host without iptables has no
+// FORWARD policy to get past, so only masquerade cannot do without it.
+func (s Segment) missingChains() ([]netutil.Chain, error) {
+	chains := s.forwardChains()
+	if s.Masquerade {
+		chains = append(chains, s.masqueradeChains()...)
+	}
+	var missing []netutil.Chain
+	for _, c := range netutil.MissingChains(chains) {
+		if err := c.Available(); err == nil {
+			missing = append(missing, c)
+		} else if s.Masquerade {
+			return nil, fmt.Errorf(`cannot masquerade: %w; install it, or set "ipMasq": false (ipMasq: false needs no iptables)`, err)
+		}
+	}
+	return missing, nil
+}
+
+// stopMasquerading removes the chains from before ipMasq was turned off.
+func (s Segment) stopMasquerading() error {
+	for _, c := range s.masqueradeChains() {
+		if len(netutil.MissingChains([]netutil.Chain{c})) > 0 {
+			continue
+		}
+		if err := c.Remove(); err != nil && !errors.Is(err, netutil.ErrNoIPTables) {
+			return err
+		}
+	}
+	return nil
+}
+
+// repairFirewall does the first segment last, so that its chains are the sign that all are there.
+func repairFirewall(segments []Segment) error {
+	var chains []netutil.Chain
+	for i, s := range slices.Backward(segments) {
+		missing, err := s.missingChains()
+		if err != nil && i == 0 { // what older pods cannot have must not hold up this one
+			return err
+		}
+		for _, c := range missing {
+			if !slices.ContainsFunc(chains, func(other netutil.Chain) bool { return other.String() == c.String() }) {
+				chains = append(chains, c)
+			}
+		}
+	}
+	if len(chains) == 0 {
+		return nil
+	}
+	return netutil.RepairChains(chains)
+}

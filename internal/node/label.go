@@ -1,0 +1,77 @@
+package node
+
+import (
+	"net/netip"
+	"strings"
+
+	"weave-cni/ipam"
+)
+
+const (
+	labelFormat    = "weave-cni/1"
+	maxLabelLength = 255 // the kernel's limit for an alias
+)
+
+// A Segment is what one network needs of the node.
+type Segment struct {
+	Network    string
+	Bridge     string
+	Hairpin    bool
+	IsGateway  bool
+	Masquerade bool
+	// The gateway of each subnet, with the subnet's prefix length. One with no gateway stands for itself.
+	Gateways []netip.Prefix
+}
+
+// A Label is what a port says about itself, in its alias. It is enough to find
+// the port in GC, to restore its lease, and to rebuild its bridge and rules:
+//
+//	weave-cni/1 NETWORK CONTAINER IFNAME BRIDGE STORE FLAGS GATEWAY...
+type Label struct {
+	Segment
+	ContainerID, IfName string
+	Store               string // the StoreTag of its lease, or "-" if another plugin keeps that
+}
+
+// Attachment returns whose port it is.
+func (l Label) Attachment() ipam.Attachment {
+	return ipam.Attachment{Network: l.Network, ContainerID: l.ContainerID, IfName: l.IfName}
+}
+
+// String leaves out the gateways that do not fit; one of each family always does.
+func (l Label) String() string {
+	flags := flag(l.Hairpin, "h") + flag(l.IsGateway, "g") + flag(l.Masquerade, "m")
+	text := strings.Join([]string{labelFormat, l.Network, l.ContainerID, l.IfName, l.Bridge, l.Store, flags}, " ")
+	for _, gateway := range l.Gateways {
+		if longer := text + " " + gateway.String(); len(longer) <= maxLabelLength {
+			text = longer
+		}
+	}
+	return text
+}
+
+func flag(set bool, letter string) string {
+	if set {
+		return letter
+	}
+	return "-"
+}
+
+func parseLabel(alias string) (Label, bool) {
+	fields := strings.Fields(alias)
+	if len(fields) < 7 || fields[0] != labelFormat {
+		return Label{}, false
+	}
+	l := Label{ContainerID: fields[2], IfName: fields[3], Store: fields[5], Segment: Segment{
+		Network: fields[1], Bridge: fields[4],
+		Hairpin:    strings.Contains(fields[6], "h"),
+		IsGateway:  strings.Contains(fields[6], "g"),
+		Masquerade: strings.Contains(fields[6], "m"),
+	}}
+	for _, field := range fields[7:] {
+		if gateway, err := netip.ParsePrefix(field); err == nil {
+			l.Gateways = append(l.Gateways, gateway)
+		}
+	}
+	return l, true
+}

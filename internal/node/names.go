@@ -1,0 +1,75 @@
+package node
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/hex"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strings"
+
+	"weave-cni/ipam"
+)
+
+// Every name here outlives the binary that made it, so none may change.
+
+// PortPrefix starts the name of every port.
+const PortPrefix = "vethwepl"
+
+const (
+	maxNetworkName = 56
+	maxContainerID = 72
+)
+
+func digest(parts ...string) []byte {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return sum[:]
+}
+
+// Identify returns the attachment that a runtime's names stand for. Very long
+// ones are abbreviated, without ambiguity, so that they fit in a label.
+func Identify(network, containerID, ifName string) ipam.Attachment {
+	return ipam.Attachment{
+		Network:     abbreviate(network, maxNetworkName),
+		ContainerID: abbreviate(containerID, maxContainerID),
+		IfName:      ifName,
+	}
+}
+
+func abbreviate(name string, limit int) string {
+	if len(name) <= limit {
+		return name
+	}
+	suffix := "~" + hex.EncodeToString(digest(name)[:16]) // no valid name has a tilde
+	return name[:limit-len(suffix)] + suffix
+}
+
+func portName(a ipam.Attachment) string {
+	return PortPrefix + strings.ToLower(base32.HexEncoding.EncodeToString(digest(a.ContainerID, a.IfName)[:5])[:7])
+}
+
+// portMAC is 40 more bits of the attachment's identity, and unlike a label it is
+// there from the moment of creation. It starts high, because a bridge without a
+// MAC of its own takes its lowest port's.
+func portMAC(a ipam.Attachment) net.HardwareAddr {
+	return append(net.HardwareAddr{0xfe}, digest(a.Network, a.ContainerID, a.IfName)[:5]...)
+}
+
+// StoreTag tells the ports of one data directory from those of another.
+func StoreTag(dataDir string) string { return hex.EncodeToString(digest(filepath.Clean(dataDir))[:4]) }
+
+// addressGuard is the alternative name that a port bears for each of its pod's
+// addresses. udev rejects colons in such names.
+func addressGuard(bridge string, addr netip.Addr) string {
+	return bridge + "-" + strings.ReplaceAll(addr.String(), ":", "_")
+}
+
+func macGuard(bridge string, mac net.HardwareAddr) string {
+	return bridge + "-mac-" + hex.EncodeToString(mac)
+}
+
+func guardedAddress(bridge, altName string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(strings.ReplaceAll(strings.TrimPrefix(altName, bridge+"-"), "_", ":"))
+	return addr, err == nil && addr.Zone() == "" && !addr.Is4In6() && altName == addressGuard(bridge, addr)
+}

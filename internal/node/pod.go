@@ -1,0 +1,102 @@
+package node
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"weave-cni/internal/failpoint"
+	"weave-cni/netutil"
+)
+
+// linkPatience is longer than the second for which the kernel may hold back news of a carrier.
+const linkPatience = 3 * time.Second
+
+// A Pod is the container's end of a veth pair.
+type Pod struct {
+	*netutil.Namespace
+	Interface netutil.Link
+}
+
+// Configure brings the pod's interface up with its addresses. With ownRouter, the
+// node is its gateway, so it has no use for router advertisements.
+func (p Pod) Configure(addresses []netip.Prefix, ownRouter bool) error {
+	failpoint.Step("pod.configure")
+	var err error
+	if slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is6() }) {
+		settings := []string{"accept_dad=0", "ndisc_notify=1"}
+		if ownRouter {
+			settings = append(settings, "accept_ra=0")
+		}
+		err = enableIPv6(p.Namespace, p.Interface, settings...)
+	} else if ownRouter {
+		err = p.SuppressLinkLocal(p.Interface)
+	}
+	if err == nil {
+		err = p.SetUp(p.Interface)
+	}
+	for _, address := range addresses {
+		if err == nil {
+			err = p.AddAddress(p.Interface, address)
+		}
+	}
+	return err
+}
+
+// Connect puts the port on the bridge, and returns once packets pass.
+func (n *Node) Connect(port Port, pod Pod, bridge netutil.Link) error {
+	failpoint.Step("port.connect")
+	if err := n.SuppressLinkLocal(port.Link); err != nil {
+		return err
+	}
+	if err := n.JoinBridge(port.Link, bridge, port.Label.Hairpin); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(linkPatience)
+	if err := awaitRunning(n.Namespace, port.Link, deadline); err != nil {
+		return err
+	}
+	return awaitRunning(pod.Namespace, pod.Interface, deadline)
+}
+
+func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) error {
+	running, err := await(deadline, func() (bool, error) {
+		now, err := ns.LinkAt(link.Index)
+		return now.Running, err
+	})
+	if err == nil && !running {
+		return fmt.Errorf("link %q did not come up within %v; try again", link.Name, linkPatience)
+	}
+	return err
+}
+
+// Activate waits until the pod and its gateway answer, and tells the pod's neighbours that it is here.
+func (n *Node) Activate(port Port, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
+	failpoint.Step("pod.activate")
+	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(linkPatience)
+	awaitLocal(pod.Namespace, addrs, deadline)
+	if port.Label.IsGateway {
+		// A bridge that runs STP takes far longer, and is no reason to fail.
+		_ = awaitRunning(n.Namespace, bridge, deadline)
+		var gateways []netip.Addr
+		for _, gateway := range port.Label.Gateways {
+			gateways = append(gateways, gateway.Addr())
+		}
+		awaitLocal(n.Namespace, gateways, deadline)
+	}
+	// They may still have the MAC of the addresses' last holder.
+	return pod.Announce(pod.Interface)
+}
+
+// awaitLocal gives the kernel time to finish adding IPv6 addresses, which it does in the background.
+func awaitLocal(ns *netutil.Namespace, addrs []netip.Addr, deadline time.Time) {
+	for _, addr := range addrs {
+		if addr.Is6() {
+			_, _ = await(deadline, func() (bool, error) { return ns.IsLocal(addr), nil })
+		}
+	}
+}

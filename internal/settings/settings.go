@@ -1,0 +1,84 @@
+// Package settings reads and writes the node's settings: what a network
+// configuration that names no range or MTU falls back on.
+package settings
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"weave-cni/ipam"
+)
+
+// Where the node keeps its state, and the range it has unless told otherwise.
+const (
+	Path           = "/var/lib/weave/node.json"
+	DefaultDataDir = "/run/weave"
+	DefaultRange   = "10.32.0.0/12"
+)
+
+// The MTUs that a veth accepts.
+const (
+	MinMTU = 68
+	MaxMTU = 65535
+)
+
+const (
+	formatVersion = 1
+	maxSize       = 64 << 10
+)
+
+// Settings is the stored format.
+type Settings struct {
+	Version int    `json:"version"`
+	Range   string `json:"range,omitempty"` // in the form of IPALLOC_RANGE
+	MTU     int    `json:"mtu,omitempty"`
+}
+
+// Load reads the settings at path. A node without the file has the zero settings.
+func Load(path string) (Settings, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Settings{}, nil
+	} else if err != nil {
+		return Settings{}, fmt.Errorf("read the node settings: %w", err)
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
+	if err != nil {
+		return Settings{}, fmt.Errorf("read the node settings: %w", err)
+	}
+	s, err := parse(data)
+	if err != nil {
+		return Settings{}, fmt.Errorf("node settings %s: %w", path, err)
+	}
+	return s, nil
+}
+
+func parse(data []byte) (Settings, error) {
+	var s Settings
+	if len(data) > maxSize {
+		return s, fmt.Errorf("larger than %d bytes; correct or remove the file", maxSize)
+	}
+	// Unmarshal fills in what it can, so a later format still gives its version.
+	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &s)
+	switch {
+	case s.Version > formatVersion:
+		return s, fmt.Errorf("format version %d is newer than this program's %d; install the newer release again", s.Version, formatVersion)
+	case err != nil:
+		return s, fmt.Errorf("%w; correct or remove the file", err)
+	case s.Version != formatVersion:
+		return s, fmt.Errorf("version is %d or missing; it must be %d", s.Version, formatVersion)
+	case s.MTU != 0 && (s.MTU < MinMTU || s.MTU > MaxMTU):
+		return s, fmt.Errorf("mtu %d must be between %d and %d", s.MTU, MinMTU, MaxMTU)
+	case s.Range != "":
+		if _, err := ipam.ParsePools(s.Range); err != nil {
+			return s, fmt.Errorf("range: %w", err)
+		}
+	}
+	return s, nil
+}

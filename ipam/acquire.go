@@ -1,0 +1,163 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// maxRaces bounds the retries of one call. Each follows another caller's
+// progress, so only a store that is being deleted over and over reaches it.
+const maxRaces = 1000
+
+// A Request asks for one address from each pool.
+type Request struct {
+	Holder
+	Pools []Pool
+	Want  []netip.Addr // exact addresses, at most one for each pool
+	Avoid []netip.Addr // never chosen, though the store may think them free
+}
+
+// Validate reports what no state of the store could make possible.
+func (req Request) Validate() error {
+	ranges := slices.Concat(req.Pools...)
+	if len(ranges) == 0 || len(ranges) > MaxRanges || slices.ContainsFunc(req.Pools, func(p Pool) bool { return len(p) == 0 }) {
+		return fmt.Errorf("the request %w: it needs 1 to %d ranges, and no empty pool", ErrBadRequest, MaxRanges)
+	}
+	for i, r := range ranges {
+		if !r.valid() || slices.ContainsFunc(ranges[:i], r.Overlaps) {
+			return fmt.Errorf("the request %w: range %s is malformed or overlaps another", ErrBadRequest, r)
+		}
+	}
+	for _, addr := range req.Want {
+		i := slices.IndexFunc(req.Pools, func(p Pool) bool { return p.contains(addr) })
+		switch {
+		case slices.ContainsFunc(ranges, func(r Range) bool { return slices.Contains(r.reserved(), addr) }):
+			return fmt.Errorf("address %s %w: it is the gateway, network or broadcast address", addr, ErrBadRequest)
+		case i < 0:
+			return fmt.Errorf("address %s %w: it is outside the range %s", addr, ErrBadRequest, Pool(ranges))
+		case req.wanted(req.Pools[i]) != addr:
+			return fmt.Errorf("address %s %w beside %s: an interface gets one address from %s",
+				addr, ErrBadRequest, req.wanted(req.Pools[i]), req.Pools[i])
+		}
+	}
+	return nil
+}
+
+func (req Request) wanted(pool Pool) netip.Addr {
+	if i := slices.IndexFunc(req.Want, pool.contains); i >= 0 {
+		return req.Want[i]
+	}
+	return netip.Addr{}
+}
+
+func (req Request) metBy(addrs []netip.Addr) bool {
+	return slices.EqualFunc(req.Pools, addrs, func(pool Pool, addr netip.Addr) bool {
+		want := req.wanted(pool)
+		return pool.contains(addr) && (!want.IsValid() || want == addr)
+	})
+}
+
+// Acquire takes a lease, or returns the one that the same holder already has.
+// When addresses are short, it reclaims before it gives up.
+func (s *Store) Acquire(req Request) (lease Lease, err error) {
+	defer s.catchFault(&err)()
+	if err := req.Validate(); err != nil {
+		return Lease{}, err
+	}
+	lease, err = s.settle(req.Holder, func(r *record) error { return s.reserve(r, req, false) })
+	if errors.Is(err, ErrFull) || errors.Is(err, ErrInUse) {
+		if err := s.reclaim(); err != nil {
+			return Lease{}, err
+		}
+		lease, err = s.settle(req.Holder, func(r *record) error { return s.reserve(r, req, true) })
+	}
+	if err == nil && !req.metBy(lease.Addrs) {
+		return Lease{}, fmt.Errorf("%s is %w with %v, which is not what is asked for now; delete it first",
+			req.Attachment, ErrInUse, lease.Addrs)
+	}
+	return lease, err
+}
+
+// settle makes sure that the holder has a committed lease. If it has no record,
+// reserve fills in a new one.
+func (s *Store) settle(holder Holder, reserve func(*record) error) (lease Lease, err error) {
+	for range maxRaces {
+		if lease, err = s.attempt(holder, reserve); !errors.Is(err, errRaced) {
+			return lease, err
+		}
+	}
+	return Lease{}, fmt.Errorf("the state in %q keeps changing; is something deleting it? %w", s.dataDir, err)
+}
+
+func (s *Store) attempt(holder Holder, reserve func(*record) error) (Lease, error) {
+	r, err := s.readRecord(s.leaseSlot(holder.Attachment))
+	switch {
+	case err != nil:
+	case r == nil:
+		r, err = s.propose(holder, reserve)
+	case r.damage != nil:
+		err = s.discard(r)
+	case r.Link != holder.Link:
+		err = s.displace(r)
+	}
+	if err != nil {
+		return Lease{}, err
+	}
+	return r.Lease, s.commit(r)
+}
+
+// propose reserves addresses and publishes the record that claims them.
+func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, error) {
+	r := s.newRecord(holder)
+	err := reserve(r)
+	if err == nil {
+		if err = s.publishRecord(r); err == nil {
+			return r, nil
+		}
+	}
+	for _, addr := range r.Addrs {
+		s.chunks[chunkOf(addr).Addr()].sweep(offsetOf(addr))
+	}
+	// What we lacked may have gone to another call for this same attachment.
+	if name, _ := r.slot.occupant(); name != "" {
+		return nil, errRaced
+	}
+	return nil, err
+}
+
+// commit finishes the record's lease, whoever began it: its author may be frozen or dead.
+func (s *Store) commit(r *record) error {
+	for i, addr := range r.Addrs {
+		c, err := s.chunk(addr)
+		if err != nil {
+			return err
+		}
+		if !c.commit(offsetOf(addr), r.Nonces[i], r.id) {
+			return s.discard(r)
+		}
+	}
+	return nil
+}
+
+// displace makes way for a new link of an attachment. A new link never adopts
+// the old one's lease, which a slow reclaimer may be about to end.
+func (s *Store) displace(r *record) error {
+	state, err := s.linkState(r)
+	if err != nil {
+		return err
+	}
+	if state != LinkGone {
+		return fmt.Errorf("%s is %w with %v; delete it first", r.Attachment, ErrInUse, r.Addrs)
+	}
+	return s.discard(r)
+}
+
+// discard ends a record that is of no use, and asks for another attempt.
+func (s *Store) discard(r *record) error {
+	if err := s.end(r); err != nil {
+		return err
+	}
+	return errRaced
+}

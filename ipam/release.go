@@ -1,0 +1,83 @@
+package ipam
+
+import "fmt"
+
+// Release ends the attachment's lease, if it has one. It needs no free disk space.
+//
+// Remove the holder's link first. A lease whose link is alive is left alone: it
+// belongs to a later Acquire, which overtook this call.
+func (s *Store) Release(a Attachment) (err error) {
+	defer s.catchFault(&err)()
+	r, err := s.readRecord(s.leaseSlot(a))
+	if r == nil {
+		return err
+	}
+	return s.release(r)
+}
+
+// Prune releases every lease of the network for which keep is false, finished or not.
+func (s *Store) Prune(network string, keep func(Attachment) bool) (err error) {
+	defer s.catchFault(&err)()
+	s.removeDrafts()
+	return s.eachRecord(func(r *record) error {
+		if r.damage != nil || r.Network != network || keep(r.Attachment) {
+			return nil
+		}
+		return s.release(r)
+	})
+}
+
+func (s *Store) release(r *record) error {
+	if state, err := s.linkState(r); err != nil || state == LinkAlive {
+		return err
+	}
+	return s.end(r)
+}
+
+// linkState must be asked after r was read: the link was made before the record,
+// so only then does its absence prove anything.
+func (s *Store) linkState(r *record) (LinkState, error) {
+	if r.Link == (Link{}) {
+		return LinkUnknown, nil
+	}
+	state, err := s.witness.State(r.Link)
+	if err != nil {
+		return LinkUnknown, fmt.Errorf("look for link %q: %w", r.Link.Name, err)
+	}
+	return state, nil
+}
+
+// end gives back a record's addresses, then removes it. Both steps go by the
+// lease's id, so ending it late or twice cannot touch a newer lease.
+func (s *Store) end(r *record) error {
+	if r.damage != nil && r.id.leased() {
+		if err := s.giveBackEverywhere(r.id); err != nil {
+			return err
+		}
+	}
+	for _, addr := range r.Addrs {
+		c, err := s.existingChunk(addr)
+		if err != nil {
+			return err
+		}
+		if c != nil {
+			c.giveBack(offsetOf(addr), r.id)
+		}
+	}
+	if err := r.slot.evict(r.name); err != nil {
+		return fmt.Errorf("remove the lease record: %w", err)
+	}
+	return nil
+}
+
+func (s *Store) giveBackEverywhere(id owner) error {
+	chunks, err := s.existingChunks()
+	for _, c := range chunks {
+		for at, holder := range c.held() {
+			if holder == id {
+				c.giveBack(at, id)
+			}
+		}
+	}
+	return err
+}

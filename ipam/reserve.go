@@ -1,0 +1,89 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// reserve adds an address from each of the request's pools to r.
+func (s *Store) reserve(r *record, req Request, lastTry bool) error {
+	for _, rng := range slices.Concat(req.Pools...) {
+		if err := s.pin(rng); err != nil {
+			return err
+		}
+	}
+	for _, pool := range req.Pools {
+		if want := req.wanted(pool); want.IsValid() {
+			if _, err := s.surveyedChunk(want); err != nil {
+				return err
+			}
+			if err := s.reserveExactly(r, want); err != nil {
+				return err
+			}
+			continue
+		}
+		addr, nonce, err := s.reserveAny(pool, req.Avoid, lastTry)
+		if errors.Is(err, ErrFull) && lastTry {
+			return s.explainFull(pool)
+		} else if err != nil {
+			return err
+		}
+		r.Addrs, r.Nonces = append(r.Addrs, addr), append(r.Nonces, nonce)
+	}
+	return nil
+}
+
+func (s *Store) reserveExactly(r *record, addr netip.Addr) error {
+	c, err := s.chunk(addr)
+	if err != nil {
+		return err
+	}
+	nonce, ok := c.reserve(offsetOf(addr), true)
+	if !ok {
+		return fmt.Errorf("address %s is %w %s", addr, ErrInUse, s.describe(nonce))
+	}
+	r.Addrs, r.Nonces = append(r.Addrs, addr), append(r.Nonces, nonce)
+	return nil
+}
+
+// pin keeps a range's special addresses from every network that shares the store.
+// Only the gateway must be had: the others are pinned once their holder has left.
+func (s *Store) pin(r Range) error {
+	for _, addr := range r.reserved() {
+		c, err := s.chunk(addr)
+		if err != nil {
+			return err
+		}
+		if at := offsetOf(addr); !c.pin(at) && addr == r.Gateway {
+			return fmt.Errorf("the gateway %s is %w %s; delete that container, or choose another gateway",
+				addr, ErrInUse, s.describe(c.loadOwner(at)))
+		}
+	}
+	return nil
+}
+
+// describe completes the phrase "in use ...".
+func (s *Store) describe(id owner) string {
+	if id == pinned {
+		return "as the gateway, network or broadcast address of another range"
+	}
+	holder := "by another container"
+	_ = s.eachRecord(func(r *record) error { // the vague answer will do if this fails
+		if r.id == id && r.damage == nil {
+			holder = "by " + r.Attachment.String()
+		}
+		return nil
+	})
+	return holder
+}
+
+func (s *Store) explainFull(pool Pool) error {
+	usage, err := s.usage(pool)
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w in %s: %d of %d are in use; delete some containers, or widen the range",
+		ErrFull, pool, usage.Used, usage.Size)
+}

@@ -1,0 +1,180 @@
+package ipam
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	dirMode    = 0o700
+	fileMode   = 0o600
+	bootIDPath = "/proc/sys/kernel/random/boot_id"
+	bootPrefix = "boot-"
+	bootIDLen  = 36
+)
+
+// A Store is one caller's handle on the leases in a directory. It is not safe
+// for concurrent use, but any number of goroutines and processes may each open
+// their own. Keep it for one task: it goes on using a map that has been replaced.
+type Store struct {
+	dataDir string
+	dir     string // this boot's part of dataDir
+	witness Witness
+	chunks  map[netip.Addr]*chunk
+	random  func() uint64
+}
+
+// Open returns the store in dataDir. It creates nothing until a lease is taken.
+// Without a witness, no lease is reclaimed or restored.
+func Open(dataDir string, witness Witness) (*Store, error) {
+	boot, err := os.ReadFile(bootIDPath)
+	if err != nil {
+		return nil, fmt.Errorf("read the boot id (is /proc mounted?): %w", err)
+	}
+	if witness == nil {
+		witness = blind{}
+	}
+	s := &Store{
+		dataDir: dataDir,
+		// Containers end with the boot, so their leases do; and nothing needs fsync.
+		dir:     filepath.Join(dataDir, bootPrefix+strings.TrimSpace(string(boot))),
+		witness: witness,
+		chunks:  map[netip.Addr]*chunk{},
+		random:  rand.Uint64,
+	}
+	if err := s.checkPrivate(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close releases the store's memory. Leases stay.
+func (s *Store) Close() error {
+	var errs []error
+	for _, c := range s.chunks {
+		errs = append(errs, c.close())
+	}
+	clear(s.chunks)
+	return errors.Join(errs...)
+}
+
+func (s *Store) mapsDir() string   { return filepath.Join(s.dir, "maps") }
+func (s *Store) leasesDir() string { return filepath.Join(s.dir, "leases") }
+
+// checkPrivate refuses a directory in which another user could forge or remove leases.
+func (s *Store) checkPrivate() error {
+	for _, dir := range []string{s.dataDir, s.dir} {
+		var stat unix.Stat_t
+		switch err := unix.Stat(dir, &stat); {
+		case errors.Is(err, unix.ENOENT):
+			return nil
+		case err != nil:
+			return fmt.Errorf("state directory %q: %w", dir, err)
+		case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
+			return fmt.Errorf("state directory %q: %w; move that file away", dir, unix.ENOTDIR)
+		case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
+			return fmt.Errorf("state directory %q belongs to user %d, who could forge leases; chown it to root", dir, stat.Uid)
+		case stat.Mode&0o022 != 0:
+			return fmt.Errorf("state directory %q can be written by other users (mode %04o); chmod it to 700, or choose another",
+				dir, stat.Mode&0o7777)
+		}
+	}
+	return nil
+}
+
+// publish fills a slot, first making the store's directories or room, if either is what it lacks.
+func (s *Store) publish(at slot, name string, write func(*os.File) error) error {
+	err := at.publish(name, write)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if err = s.create(); err == nil {
+			err = at.publish(name, write)
+		}
+	case outOfSpace(err):
+		s.removeDrafts()
+		err = at.publish(name, write)
+	}
+	if outOfSpace(err) {
+		return fmt.Errorf("%w; free some space on the file system of %q", err, s.dataDir)
+	}
+	return err
+}
+
+// checkWritable fails if no record could be written.
+func (s *Store) checkWritable() error {
+	probe, name := slot(filepath.Join(s.leasesDir(), draftPrefix+uniqueName())), uniqueName()
+	err := s.publish(probe, name, func(file *os.File) error {
+		_, err := file.WriteString(name)
+		return err
+	})
+	return errors.Join(err, probe.evict(name))
+}
+
+func outOfSpace(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
+
+// create makes this boot's directories, and removes those of earlier boots.
+func (s *Store) create() error {
+	entries, _ := os.ReadDir(s.dataDir)
+	for _, entry := range entries {
+		id, isBoot := strings.CutPrefix(entry.Name(), bootPrefix)
+		dir := filepath.Join(s.dataDir, entry.Name())
+		if _, err := os.Stat(filepath.Join(dir, "maps")); isBoot && len(id) == bootIDLen && dir != s.dir && err == nil {
+			_ = os.RemoveAll(dir) // only space is at stake
+		}
+	}
+	for _, dir := range []string{s.mapsDir(), s.leasesDir()} {
+		if err := os.MkdirAll(dir, dirMode); err != nil {
+			return fmt.Errorf("create the state directory: %w", err)
+		}
+	}
+	return s.checkPrivate()
+}
+
+func (s *Store) removeDrafts() {
+	removeDrafts(s.mapsDir(), draftMaxAge)
+	removeDrafts(s.leasesDir(), draftMaxAge)
+}
+
+// openStored opens a file of the store, and calls anything but a plain file damaged.
+func openStored(path string, flag int) (*os.File, error) {
+	file, err := os.OpenFile(path, flag|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EISDIR) {
+		return nil, fmt.Errorf("%w: %w", errDamaged, err)
+	} else if err != nil {
+		return nil, err
+	}
+	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() {
+		_ = file.Close()
+		return nil, fmt.Errorf("%w: %s is not a plain file", errDamaged, path)
+	}
+	return file, nil
+}
+
+func newerFormat(found, known uint64) error {
+	return fmt.Errorf("format version %d is newer than this program's %d; install the newer release again, or reboot", found, known)
+}
+
+// catchFault turns the SIGBUS from a map that is truncated while in use into an
+// error. Call it as: defer s.catchFault(&err)().
+func (s *Store) catchFault(err *error) func() {
+	before := debug.SetPanicOnFault(true)
+	return func() {
+		debug.SetPanicOnFault(before)
+		switch cause := recover(); cause.(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			*err = errors.Join(fmt.Errorf("an address map in %q was cut short while in use; try again", s.dataDir), s.Close())
+		default:
+			panic(cause)
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package netutil
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+func family(addr netip.Addr) int {
+	if addr.Is4() {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
+// Addresses lists a link's addresses, each with its prefix length.
+func (ns *Namespace) Addresses(link Link) ([]netip.Prefix, error) {
+	header := nl.NewIfAddrmsg(unix.AF_UNSPEC)
+	header.Index = uint32(link.Index)
+	addrs, err := untilComplete(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
+		return ns.query(unix.RTM_GETADDR, unix.NLM_F_DUMP, func(payload []byte) error {
+			reply, attrs := nl.DeserializeIfAddrmsg(payload), payload[unix.SizeofIfAddrmsg:]
+			value := attribute(attrs, unix.IFA_LOCAL)
+			if value == nil {
+				value = attribute(attrs, unix.IFA_ADDRESS)
+			}
+			if addr, ok := netip.AddrFromSlice(value); ok && reply.Index == header.Index {
+				found(netip.PrefixFrom(addr, int(reply.Prefixlen)))
+			}
+			return nil
+		}, header)
+	})
+	return addrs, wrap(err, "list the addresses of %q", link.Name)
+}
+
+// AddAddress gives a link an address, without duplicate address detection.
+// The error wraps [io/fs.ErrExist] if it has it already.
+func (ns *Namespace) AddAddress(link Link, address netip.Prefix) error {
+	parts := addressParts(link, address)
+	if address.Addr().Is4() && address.Bits() < 31 {
+		broadcast := binary.BigEndian.Uint32(address.Addr().AsSlice()) | ^uint32(0)>>address.Bits()
+		parts = append(parts, nl.NewRtAttr(unix.IFA_BROADCAST, binary.BigEndian.AppendUint32(nil, broadcast)))
+	}
+	err := ns.change(unix.RTM_NEWADDR, unix.NLM_F_CREATE|unix.NLM_F_EXCL, parts...)
+	if address.Addr().Is6() && (errors.Is(err, unix.EACCES) || errors.Is(err, unix.EOPNOTSUPP)) {
+		err = fmt.Errorf("%w; turn IPv6 on, or use an IPv4 range", err)
+	}
+	return wrap(err, "give %q the address %s", link.Name, address)
+}
+
+// DeleteAddress takes an address from a link, and succeeds if it is gone already.
+func (ns *Namespace) DeleteAddress(link Link, address netip.Prefix) error {
+	err := ns.change(unix.RTM_DELADDR, 0, addressParts(link, address)...)
+	if errors.Is(err, unix.EADDRNOTAVAIL) {
+		return nil
+	}
+	return wrap(err, "take the address %s from %q", address, link.Name)
+}
+
+func addressParts(link Link, address netip.Prefix) []part {
+	header := nl.NewIfAddrmsg(family(address.Addr()))
+	header.Index, header.Prefixlen = uint32(link.Index), uint8(address.Bits())
+	if address.Addr().Is6() {
+		header.Flags = unix.IFA_F_NODAD
+	}
+	bytes := address.Addr().AsSlice()
+	return []part{header, nl.NewRtAttr(unix.IFA_LOCAL, bytes), nl.NewRtAttr(unix.IFA_ADDRESS, bytes)}
+}
+
+// IsLocal reports whether packets for addr are delivered to this namespace.
+// For a new IPv6 address that comes a moment after AddAddress returns.
+func (ns *Namespace) IsLocal(addr netip.Addr) bool {
+	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family(addr)), Dst_len: uint8(addr.BitLen())}}
+	local := false
+	err := ns.query(unix.RTM_GETROUTE, 0, func(payload []byte) error {
+		local = nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL
+		return nil
+	}, header, nl.NewRtAttr(unix.RTA_DST, addr.AsSlice()))
+	return err == nil && local
+}

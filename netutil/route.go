@@ -1,0 +1,106 @@
+package netutil
+
+import (
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// A Route is a unicast route with one next hop. Zero values mean the kernel's defaults.
+type Route struct {
+	Dst     netip.Prefix
+	Gateway netip.Addr // if not set, Dst is on the link
+	OnLink  bool       // Gateway is on the link, though in none of its subnets
+	Link    int        // the link's index
+	Table   int
+	Metric  int
+	Scope   int
+	MTU     int
+	AdvMSS  int
+}
+
+// String reads like ip-route(8).
+func (r Route) String() string {
+	if r.Gateway.IsValid() {
+		return r.Dst.String() + " via " + r.Gateway.String()
+	}
+	return r.Dst.String()
+}
+
+// AddRoute adds a route. If there is one to the same destination it is added
+// behind that, or with exclusive not at all: the error then wraps [io/fs.ErrExist].
+func (ns *Namespace) AddRoute(r Route, exclusive bool) error {
+	header := nl.NewRtMsg()
+	header.Family, header.Dst_len, header.Scope = uint8(family(r.Dst.Addr())), uint8(r.Dst.Bits()), uint8(r.Scope)
+	if r.OnLink {
+		header.Flags = unix.RTNH_F_ONLINK
+	}
+	parts := []part{header, nl.NewRtAttr(unix.RTA_DST, r.Dst.Addr().AsSlice()), uint32Attr(unix.RTA_OIF, r.Link)}
+	if r.Gateway.IsValid() {
+		parts = append(parts, nl.NewRtAttr(unix.RTA_GATEWAY, r.Gateway.AsSlice()))
+	}
+	parts = append(parts, nonZero(unix.RTA_TABLE, r.Table)...)
+	parts = append(parts, nonZero(unix.RTA_PRIORITY, r.Metric)...)
+	if metrics := append(nonZero(unix.RTAX_MTU, r.MTU), nonZero(unix.RTAX_ADVMSS, r.AdvMSS)...); metrics != nil {
+		parts = append(parts, nested(unix.RTA_METRICS, metrics...))
+	}
+	flags := unix.NLM_F_CREATE | unix.NLM_F_APPEND
+	if exclusive {
+		flags = unix.NLM_F_CREATE | unix.NLM_F_EXCL
+	}
+	return wrap(ns.change(unix.RTM_NEWROUTE, flags, parts...), "add the route %s", r)
+}
+
+func nonZero(kind, value int) []part {
+	if value == 0 {
+		return nil
+	}
+	return []part{uint32Attr(kind, value)}
+}
+
+// Routes lists the unicast routes of all tables that keep accepts, one for each
+// next hop. It fills in Dst, Gateway, Link, Table and Metric.
+func (ns *Namespace) Routes(keep func(Route) bool) ([]Route, error) {
+	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
+	routes, err := untilComplete(func(r Route) Route { return r }, func(found func(Route)) error {
+		return ns.Do(func() error {
+			return netlink.RouteListFilteredIter(netlink.FAMILY_ALL, everyTable, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE,
+				func(route netlink.Route) bool {
+					for _, r := range nextHops(route) {
+						if keep(r) {
+							found(r)
+						}
+					}
+					return true
+				})
+		})
+	})
+	return routes, wrap(err, "list routes")
+}
+
+func nextHops(route netlink.Route) []Route {
+	if route.Dst == nil || (route.Family != unix.AF_INET && route.Family != unix.AF_INET6) {
+		return nil
+	}
+	hops := route.MultiPath
+	if len(hops) == 0 {
+		hops = []*netlink.NexthopInfo{{LinkIndex: route.LinkIndex, Gw: route.Gw}}
+	}
+	bits, _ := route.Dst.Mask.Size()
+	routes := make([]Route, len(hops))
+	for i, hop := range hops {
+		routes[i] = Route{
+			Dst: netip.PrefixFrom(toAddr(route.Dst.IP), bits), Gateway: toAddr(hop.Gw),
+			Link: hop.LinkIndex, Table: route.Table, Metric: route.Priority,
+		}
+	}
+	return routes
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}

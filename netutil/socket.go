@@ -1,0 +1,164 @@
+package netutil
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"syscall"
+
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	receiveBufferSize = 64 << 10
+	maxDumpAttempts   = 10
+)
+
+// A socket is a blocking netlink socket with one buffer for all its replies.
+// The library's own allocates 64 KiB and arms the poller for each of them.
+type socket struct {
+	fd     int
+	buffer []byte
+}
+
+type part = nl.NetlinkRequestData
+
+func dial(protocol int) (*socket, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return nil, fmt.Errorf("open a netlink socket: %w", err)
+	}
+	// Reasons with errors, and dumps filtered in the kernel. Old kernels do without.
+	for _, option := range []int{unix.NETLINK_CAP_ACK, unix.NETLINK_EXT_ACK, unix.NETLINK_GET_STRICT_CHK} {
+		_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, option, 1)
+	}
+	return &socket{fd: fd, buffer: make([]byte, receiveBufferSize)}, nil
+}
+
+func (s *socket) close() { _ = unix.Close(s.fd) }
+
+// exchange sends a request and hands each reply's payload to visit, which must
+// not keep it. An incomplete dump ends in nl.ErrDumpInterrupted.
+func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...part) error {
+	request := nl.NewNetlinkRequest(kind, flags)
+	request.Data = parts
+	if err := unix.Sendto(s.fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+		return err
+	}
+	var failure error
+	for {
+		messages, err := s.receive()
+		if err != nil {
+			return err
+		}
+		for _, m := range messages {
+			if m.Header.Seq != request.Seq {
+				continue
+			}
+			if m.Header.Flags&unix.NLM_F_DUMP_INTR != 0 && failure == nil {
+				failure = nl.ErrDumpInterrupted
+			}
+			if m.Header.Type == unix.NLMSG_ERROR || m.Header.Type == unix.NLMSG_DONE {
+				return errors.Join(verdict(m), failure)
+			}
+			if err := visit(m.Data); err != nil {
+				failure = err
+			}
+			if m.Header.Flags&unix.NLM_F_MULTI == 0 {
+				return failure
+			}
+		}
+	}
+}
+
+func (s *socket) receive() ([]syscall.NetlinkMessage, error) {
+	for {
+		n, _, err := unix.Recvfrom(s.fd, s.buffer, 0)
+		if err == nil {
+			return syscall.ParseNetlinkMessage(s.buffer[:n])
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, err
+		}
+	}
+}
+
+// verdict returns the errno in a request's last reply, with the kernel's reason if it gave one.
+func verdict(m syscall.NetlinkMessage) error {
+	const errnoSize = 4
+	if len(m.Data) < errnoSize || binary.NativeEndian.Uint32(m.Data) == 0 {
+		return nil
+	}
+	errno := unix.Errno(-int32(binary.NativeEndian.Uint32(m.Data)))
+	if m.Header.Type == unix.NLMSG_ERROR && m.Header.Flags&unix.NLM_F_CAPPED != 0 {
+		if reason := attribute(m.Data[errnoSize+unix.SizeofNlMsghdr:], unix.NLMSGERR_ATTR_MSG); reason != nil {
+			return fmt.Errorf("%w (%s)", errno, unix.ByteSliceToString(reason))
+		}
+	}
+	return errno
+}
+
+// attribute returns the value of the first attribute of a kind, or nil.
+func attribute(data []byte, kind uint16) []byte {
+	attrs, _ := nl.ParseRouteAttr(data)
+	for _, attr := range attrs {
+		if attr.Attr.Type&nl.NLA_TYPE_MASK == kind {
+			return bytes.Clone(attr.Value)
+		}
+	}
+	return nil
+}
+
+func (ns *Namespace) query(kind, flags int, visit func([]byte) error, parts ...part) error {
+	if ns.socket == nil {
+		err := ns.Do(func() (err error) {
+			ns.socket, err = dial(unix.NETLINK_ROUTE)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return ns.socket.exchange(kind, flags, visit, parts...)
+}
+
+func (ns *Namespace) change(kind, flags int, parts ...part) error {
+	return ns.query(kind, flags|unix.NLM_F_ACK, func([]byte) error { return nil }, parts...)
+}
+
+// untilComplete repeats a dump that concurrent changes interrupt. On a busy node
+// none may complete, so it then returns what all the attempts saw together.
+func untilComplete[T any, K comparable](key func(T) K, dump func(found func(T)) error) ([]T, error) {
+	var items []T
+	position := map[K]int{}
+	for range maxDumpAttempts {
+		err := dump(func(item T) {
+			if i, seen := position[key(item)]; seen {
+				items[i] = item
+				return
+			}
+			position[key(item)] = len(items)
+			items = append(items, item)
+		})
+		if !errors.Is(err, nl.ErrDumpInterrupted) {
+			return items, err
+		}
+	}
+	return items, nil
+}
+
+func uint32Attr(kind, value int) *nl.RtAttr { return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value))) }
+
+func stringAttr(kind int, value string) *nl.RtAttr {
+	return nl.NewRtAttr(kind, nl.ZeroTerminated(value))
+}
+
+func nested(kind int, children ...part) *nl.RtAttr {
+	attr := nl.NewRtAttr(kind, nil)
+	for _, child := range children {
+		attr.AddChild(child)
+	}
+	return attr
+}

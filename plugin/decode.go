@@ -1,0 +1,186 @@
+package plugin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+)
+
+const (
+	maxKeys       = 1024 // in one object
+	byteOrderMark = "\ufeff"
+)
+
+// A field is one value of a JSON document, not yet decoded. Its methods return
+// the zero value if it is absent or wrong; the first mistake, with its key and
+// value, is kept for [object.err]. So a parser reads straight through, and never
+// decodes, or trips over, what it does not ask for.
+type field struct {
+	key     string
+	raw     json.RawMessage
+	mistake *error
+}
+
+type object struct {
+	field
+	members map[string]json.RawMessage // by lower-case key: like other plugins, we ignore case
+}
+
+func decode(data []byte) (object, error) {
+	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
+	if !json.Valid(data) {
+		return object{}, errorf(types.ErrDecodingFailure, "the network configuration is not JSON: %w", locate(data))
+	}
+	root := field{raw: bytes.TrimSpace(data), mistake: new(error)}.object()
+	return root, root.err()
+}
+
+// locate says where invalid JSON goes wrong.
+func locate(data []byte) error {
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
+		return errors.New("it is UTF-16; save it as UTF-8")
+	}
+	err := json.Unmarshal(data, new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		upTo := data[:max(syntax.Offset-1, 0)]
+		return fmt.Errorf("line %d, column %d: %w", 1+bytes.Count(upTo, []byte("\n")), len(upTo)-bytes.LastIndexByte(upTo, '\n'), err)
+	}
+	return err
+}
+
+func (f field) err() error { return *f.mistake }
+
+func (f field) present() bool { return len(f.raw) > 0 && string(f.raw) != "null" }
+
+// invalid records that the value, though of the right type, cannot be used.
+func (f field) invalid(format string, args ...any) {
+	f.fail(types.ErrInvalidNetworkConfig, format, args...)
+}
+
+func (f field) fail(code uint, format string, args ...any) {
+	if *f.mistake != nil {
+		return
+	}
+	const shown = 100
+	key, value := f.key, "(not set)"
+	if key == "" {
+		key = "the network configuration"
+	}
+	if len(f.raw) > 0 {
+		value = printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*shown)])), " "), shown)
+	}
+	*f.mistake = errorf(code, "%s %s: %w", key, value, fmt.Errorf(format, args...))
+}
+
+// is reports whether the field is present and starts like the wanted type.
+func (f field) is(starts, wanted string) bool {
+	if f.present() && !strings.ContainsRune(starts, rune(f.raw[0])) {
+		f.fail(types.ErrDecodingFailure, "must be %s", wanted)
+		return false
+	}
+	return f.present()
+}
+
+// each visits the members of an object or the items of a list, up to limit.
+func (f field) each(limit int, visit func(name string, raw json.RawMessage)) {
+	decoder := json.NewDecoder(bytes.NewReader(f.raw))
+	_, err := decoder.Token()
+	for count := 0; err == nil && decoder.More(); count++ {
+		if count == limit {
+			f.invalid("has more than the limit of %d entries", limit)
+			return
+		}
+		var name json.Token
+		var raw json.RawMessage
+		if f.raw[0] == '{' {
+			name, _ = decoder.Token()
+		}
+		if err = decoder.Decode(&raw); err == nil {
+			key, _ := name.(string)
+			visit(key, raw)
+		}
+	}
+	if err != nil {
+		f.fail(types.ErrDecodingFailure, "%w", err)
+	}
+}
+
+func (f field) object() object {
+	o := object{f, map[string]json.RawMessage{}}
+	if f.is("{", "an object, in { }") {
+		f.each(maxKeys, func(name string, raw json.RawMessage) { o.members[strings.ToLower(name)] = raw })
+	}
+	return o
+}
+
+func (o object) get(name string) field {
+	return field{strings.TrimPrefix(o.key+"."+name, "."), o.members[strings.ToLower(name)], o.mistake}
+}
+
+func (f field) list(limit int) (items []field) {
+	if f.is("[", "a list, in [ ]") {
+		f.each(limit, func(_ string, raw json.RawMessage) {
+			items = append(items, field{f.key + "[" + strconv.Itoa(len(items)) + "]", raw, f.mistake})
+		})
+	}
+	return items
+}
+
+func (f field) text() (text string) {
+	if f.is(`"`, "a string, in quotes") {
+		_ = json.Unmarshal(f.raw, &text) // the document is valid
+	}
+	return strings.TrimSpace(text)
+}
+
+func (f field) texts(limit int) (texts []string) {
+	for _, item := range f.list(limit) {
+		texts = append(texts, item.text())
+	}
+	return texts
+}
+
+func (f field) boolean(otherwise bool) bool {
+	if f.is("tf", "true or false, without quotes") {
+		return f.raw[0] == 't'
+	}
+	return otherwise
+}
+
+func (f field) integer(least, most int) int {
+	if !f.is("-0123456789", "a number, without quotes") {
+		return 0
+	}
+	number, err := strconv.ParseFloat(string(f.raw), 64)
+	if err != nil || number < float64(least) || number > float64(most) || number != float64(int(number)) {
+		f.invalid("must be a whole number from %d to %d", least, most)
+		return 0
+	}
+	return int(number)
+}
+
+func (f field) addr() netip.Addr {
+	text := f.text()
+	addr, err := netip.ParseAddr(text)
+	if text != "" && (err != nil || addr.Zone() != "") {
+		f.invalid("must be an IP address, like 10.32.0.1")
+		return netip.Addr{}
+	}
+	return addr.Unmap()
+}
+
+// prefix is for a field that is required.
+func (f field) prefix() netip.Prefix {
+	prefix, err := netip.ParsePrefix(f.text())
+	if err != nil || prefix.Addr().Is4In6() {
+		f.invalid("must be an address with a prefix length, like 10.32.0.0/12")
+		return netip.Prefix{}
+	}
+	return prefix
+}

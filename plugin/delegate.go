@@ -1,0 +1,113 @@
+package plugin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"weave-cni/ipam"
+)
+
+// A delegate is another IPAM plugin. We run it ourselves: the library's invoke
+// package links OpenTelemetry, whose start-up every pod would pay for.
+type delegate struct {
+	*call
+	name   string
+	wishes wishes
+}
+
+func (d *delegate) configure(w wishes) ([]netip.Prefix, error) {
+	d.wishes = w
+	_, err := d.path()
+	return nil, err
+}
+
+func (d *delegate) delegated() bool { return true }
+func (d *delegate) tag() string     { return "-" }
+
+func (d *delegate) acquire(ipam.Link, []netip.Addr) (grant, error) {
+	output, err := d.run("ADD")
+	if err != nil {
+		return grant{}, err
+	}
+	doc, err := decode(output)
+	if err != nil {
+		return grant{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is no result", d.name, output)
+	}
+	g := parseResult(doc).grant
+	if err := doc.err(); err != nil {
+		return g, fmt.Errorf("the result of IPAM plugin %q: %w", d.name, err)
+	}
+	if len(g.addresses) == 0 {
+		return g, fmt.Errorf("IPAM plugin %q gave no address; check its configuration", d.name)
+	}
+	for i, addr := range d.wishes.addrs {
+		if !slices.Contains(g.addrs(), addr) {
+			return g, fmt.Errorf("%s: address %s %w: IPAM plugin %q gave %v", d.wishes.sources[i], addr, ipam.ErrBadRequest, d.name, g.addrs())
+		}
+	}
+	return g, nil
+}
+
+func (d *delegate) release() error                         { return d.tell("DEL") }
+func (d *delegate) check([]netip.Addr) error               { return d.tell("CHECK") }
+func (d *delegate) collect(map[ipam.Attachment]bool) error { return d.tell("GC") }
+func (d *delegate) ready() error                           { return d.tell("STATUS") }
+
+func (d *delegate) tell(command string) error {
+	_, err := d.run(command)
+	return err
+}
+
+func (d *delegate) path() (string, error) {
+	for _, dir := range filepath.SplitList(d.getenv("CNI_PATH")) {
+		path, err := filepath.Abs(filepath.Join(dir, d.name))
+		if info, statErr := os.Stat(path); dir != "" && err == nil && statErr == nil && info.Mode().IsRegular() {
+			return path, nil
+		}
+	}
+	return "", errorf(types.ErrInvalidNetworkConfig, "ipam.type %.100q: no such plugin in CNI_PATH %q; install it, or leave ipam.type out",
+		d.name, d.getenv("CNI_PATH"))
+}
+
+func (d *delegate) run(command string) ([]byte, error) {
+	const busyRetries, busyPause = 50, 100 * time.Millisecond
+	path, err := d.path()
+	if err != nil {
+		return nil, err
+	}
+	for retries := 0; ; retries++ {
+		cmd := exec.Command(path)
+		cmd.Env = append(os.Environ(), "CNI_COMMAND="+command)
+		cmd.Stdin, cmd.Stderr = bytes.NewReader(bytes.TrimPrefix(d.stdin, []byte(byteOrderMark))), os.Stderr
+		output, err := cmd.Output()
+		switch {
+		case err == nil:
+			return output, nil
+		case errors.Is(err, syscall.ETXTBSY) && retries < busyRetries: // it is being upgraded in place
+			time.Sleep(busyPause)
+		default:
+			return nil, d.explain(command, output, err)
+		}
+	}
+}
+
+// explain keeps the plugin's own code and words.
+func (d *delegate) explain(command string, output []byte, err error) error {
+	var reported types.Error
+	if json.Unmarshal(output, &reported) == nil && reported.Code != 0 {
+		return errorf(reported.Code, "IPAM plugin %q: %w", d.name, &reported)
+	}
+	return errorf(types.ErrInternal, "IPAM plugin %q failed at %s: %w, and printed %.200q", d.name, command, err, strings.TrimSpace(string(output)))
+}

@@ -1,0 +1,91 @@
+package plugin
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"unicode"
+
+	"github.com/containernetworking/cni/pkg/types"
+	cniversion "github.com/containernetworking/cni/pkg/version"
+
+	"weave-cni/internal/node"
+	"weave-cni/ipam"
+)
+
+// Codes of our own, from the range that the specification leaves to plugins.
+const (
+	codeInUse       = 100
+	codeCheckFailed = 101
+)
+
+const maxMessageLength = 4096
+
+var errHostNamespace = errors.New("this is the host's own network namespace")
+
+// A codedError has a CNI error code. Unlike types.Error it can wrap and be wrapped.
+type codedError struct {
+	code uint
+	error
+}
+
+func (e codedError) Unwrap() error { return e.error }
+
+func errorf(code uint, format string, args ...any) error {
+	return codedError{code, fmt.Errorf(format, args...)}
+}
+
+func codeOf(err error) uint {
+	if coded, ok := errors.AsType[codedError](err); ok {
+		return coded.code
+	}
+	switch _, isFile := errors.AsType[*fs.PathError](err); {
+	case errors.Is(err, ipam.ErrFull):
+		return types.ErrTryAgainLater
+	case errors.Is(err, ipam.ErrInUse):
+		return codeInUse
+	case errors.Is(err, ipam.ErrBadRequest), errors.Is(err, node.ErrConflict):
+		return types.ErrInvalidNetworkConfig
+	case isFile:
+		return types.ErrIOFailure
+	}
+	return types.ErrInternal
+}
+
+// report prints err the way the specification has it.
+func (c *call) report(err error) {
+	message := printable(strings.ReplaceAll(err.Error(), "\n", "; "), maxMessageLength)
+	if c.command == "DEL" {
+		// containerd takes these words for success, and would not try again.
+		message = strings.ReplaceAll(message, "not found", "missing")
+	}
+	encoder := json.NewEncoder(c.stdout)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(struct { // the exit status still tells if this fails
+		CNIVersion string `json:"cniVersion"`
+		Code       uint   `json:"code"`
+		Msg        string `json:"msg"`
+	}{printable(cmp.Or(c.cniVersion, cniversion.Current()), maxNameLength), codeOf(err), message})
+}
+
+// warn logs what does not fail the call.
+func warn(err error) {
+	fmt.Fprintln(os.Stderr, "weave-cni:", printable(err.Error(), maxMessageLength))
+}
+
+// printable makes text from the caller safe for a terminal, and bounds its length.
+func printable(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) || r == unicode.ReplacementChar {
+			return '?'
+		}
+		return r
+	}, text)
+}

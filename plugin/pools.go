@@ -1,0 +1,147 @@
+package plugin
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"weave-cni/internal/settings"
+	"weave-cni/ipam"
+)
+
+const rangeVariable = "IPALLOC_RANGE"
+
+// parsePools returns the pools that the configuration names, in host-local's
+// order, or else the node's default ones.
+func parsePools(doc object, getenv func(string) string) ([]ipam.Pool, error) {
+	section := doc.get("ipam").object()
+	var p poolParser
+	p.addSets(doc.get("runtimeConfig").object().get("ipRanges"))
+	if section.get("subnet").text() != "" {
+		p.addSet(section.field, []field{section.field})
+	}
+	p.addSets(section.get("ranges"))
+	if doc.err() != nil || len(p.pools) > 0 {
+		return p.pools, doc.err()
+	}
+	pools, err := defaultPools(getenv)
+	if err != nil {
+		return nil, err
+	}
+	narrowDefault(pools, section)
+	return pools, doc.err()
+}
+
+func defaultPools(getenv func(string) string) ([]ipam.Pool, error) {
+	if text := getenv(rangeVariable); strings.Trim(text, " \t\r\n\"'") != "" {
+		pools, err := ipam.ParsePools(text)
+		if err != nil {
+			return nil, errorf(types.ErrInvalidNetworkConfig, "%s: %w", rangeVariable, err)
+		}
+		return pools, nil
+	}
+	stored, err := settings.Load(settings.Path)
+	if err != nil {
+		return nil, errorf(types.ErrInvalidNetworkConfig, "%w", err)
+	}
+	return ipam.ParsePools(cmp.Or(stored.Range, settings.DefaultRange))
+}
+
+// narrowDefault applies bounds and a gateway that were given without a subnet
+// to the default range that they fall in.
+func narrowDefault(pools []ipam.Pool, section object) {
+	hint := cmp.Or(section.get("gateway").addr(), section.get("rangeStart").addr(), section.get("rangeEnd").addr())
+	chosen := &pools[0][0]
+	for _, pool := range pools {
+		if i := slices.IndexFunc(pool, func(r ipam.Range) bool { return r.Subnet.Contains(hint) }); i >= 0 {
+			chosen = &pool[i]
+		}
+	}
+	*chosen = narrow(*chosen, section)
+}
+
+type poolParser struct {
+	pools []ipam.Pool
+	all   ipam.Pool
+}
+
+func (p *poolParser) addSets(sets field) {
+	for _, set := range sets.list(ipam.MaxRanges) {
+		p.addSet(set, set.list(ipam.MaxRanges))
+	}
+}
+
+func (p *poolParser) addSet(set field, items []field) {
+	if len(items) == 0 {
+		set.invalid("must list at least one range")
+	}
+	var pool ipam.Pool
+	for _, item := range items {
+		r := parseRange(item.object())
+		switch clash := slices.IndexFunc(p.all, r.Overlaps); {
+		case item.err() != nil:
+			return
+		case clash >= 0:
+			item.invalid("overlaps %s", p.all[clash])
+		case len(pool) > 0 && pool[0].First.Is4() != r.First.Is4():
+			item.invalid("is of another family than %s; give each family a list of its own", pool[0])
+		case len(p.all) == ipam.MaxRanges:
+			item.invalid("is past the limit of %d ranges", ipam.MaxRanges)
+		}
+		pool, p.all = append(pool, r), append(p.all, r)
+	}
+	p.pools = append(p.pools, pool)
+}
+
+func parseRange(o object) ipam.Range {
+	subnet := o.get("subnet")
+	r, err := ipam.NewRange(subnet.prefix())
+	if err != nil {
+		subnet.invalid("%w", err)
+		return r
+	}
+	return narrow(r, o)
+}
+
+func narrow(r ipam.Range, o object) ipam.Range {
+	whole := r
+	inside := func(key string, otherwise netip.Addr) netip.Addr {
+		addr := o.get(key).addr()
+		if addr.IsValid() && !whole.Subnet.Contains(addr) {
+			o.get(key).invalid("is outside the subnet %s", whole.Subnet)
+		}
+		return cmp.Or(addr, otherwise)
+	}
+	r.First, r.Last, r.Gateway = inside("rangeStart", r.First), inside("rangeEnd", r.Last), inside("gateway", r.Gateway)
+	// The bounds may touch the network and broadcast addresses, which are skipped.
+	if r.First.Less(whole.First) {
+		r.First = whole.First
+	}
+	if whole.Last.Less(r.Last) {
+		r.Last = whole.Last
+	}
+	switch {
+	case !whole.Contains(r.Gateway):
+		o.get("gateway").invalid("is the network or broadcast address of %s", r.Subnet)
+	case r.Last.Less(r.First) && o.get("rangeStart").present():
+		o.get("rangeStart").invalid("is after the range's end, %s", r.Last)
+	case r.Last.Less(r.First):
+		o.get("rangeEnd").invalid("is before the range's start, %s", r.First)
+	}
+	return r
+}
+
+// checkFamilies refuses what a result of an old version has no room for.
+func checkFamilies(cniVersion string, pools []ipam.Pool) error {
+	for i, pool := range pools {
+		sameFamily := func(other ipam.Pool) bool { return other[0].First.Is4() == pool[0].First.Is4() }
+		if before(cniVersion, "0.3.0") && slices.ContainsFunc(pools[:i], sameFamily) {
+			return errorf(types.ErrInvalidNetworkConfig,
+				"cniVersion %q can report one address of each family, but ipam.ranges asks for more; use 0.3.0 or later", cniVersion)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+// Package plugin is the CNI side of weave-cni: the plugins weave-net and
+// weave-ipam, their configuration, verbs and results.
+package plugin
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/types"
+	cniversion "github.com/containernetworking/cni/pkg/version"
+
+	"weave-cni/internal/version"
+)
+
+// The names under which runtimes call the plugins.
+const (
+	NetName  = "weave-net"
+	IPAMName = "weave-ipam"
+)
+
+const maxConfigSize = 1 << 20
+
+// RunNet serves one call to weave-net, from the process's environment and
+// standard streams, and returns the exit status.
+func RunNet() int {
+	return serve(NetName, verbs{"ADD": netAdd, "DEL": netDel, "CHECK": netCheck, "GC": netGC, "STATUS": netStatus})
+}
+
+// RunIPAM is like [RunNet], for weave-ipam.
+func RunIPAM() int {
+	return serve(IPAMName, verbs{"ADD": ipamAdd, "DEL": ipamDel, "CHECK": ipamCheck, "GC": ipamGC, "STATUS": ipamStatus})
+}
+
+type verbs map[string]func(*call) error
+
+// serve stands in for the library's skel, which reads input of any size, refuses
+// the host's namespace only after the damage, and can fail a DEL for a stale one.
+func serve(name string, handlers verbs) int {
+	c := &call{command: os.Getenv("CNI_COMMAND"), getenv: os.Getenv, stdout: os.Stdout}
+	var err error
+	switch handler := handlers[c.command]; {
+	case c.command == "":
+		fmt.Fprintf(os.Stderr, "CNI plugin %s %s\nCNI protocol versions supported: %s\n",
+			name, version.Version, strings.Join(cniversion.All.SupportedVersions(), ", "))
+	case c.command == "VERSION":
+		err = cniversion.All.Encode(c.stdout)
+	case handler == nil:
+		err = errorf(types.ErrInvalidEnvironmentVariables, "CNI_COMMAND %.64q is not one of ADD, DEL, CHECK, GC, STATUS, VERSION", c.command)
+	default:
+		if err = c.read(os.Stdin); err == nil {
+			err = c.withNode(handler)
+		}
+	}
+	if err != nil {
+		c.report(err)
+		return 1
+	}
+	return 0
+}
+
+// read takes in what every verb needs. The rest of the configuration is left to
+// the verbs that use it, so that a mistake in it cannot block DEL.
+func (c *call) read(stdin io.Reader) (err error) {
+	if c.stdin, err = io.ReadAll(io.LimitReader(stdin, maxConfigSize+1)); err != nil {
+		return errorf(types.ErrIOFailure, "read the network configuration from standard input: %w", err)
+	}
+	if len(c.stdin) > maxConfigSize {
+		return errorf(types.ErrInvalidNetworkConfig, "the network configuration is larger than the limit of 1 MiB")
+	}
+	if c.document, err = decode(c.stdin); err != nil {
+		return err
+	}
+	if c.header, err = parseHeader(c.document); err != nil {
+		return err
+	}
+	if err := checkVersion(c.cniVersion, c.command); err != nil {
+		return err
+	}
+	return c.readEnvironment()
+}
+
+func checkVersion(cniVersion, command string) error {
+	supported := cniversion.All.SupportedVersions()
+	if !slices.Contains(supported, cniVersion) {
+		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %.64q is not one of %s", cniVersion, strings.Join(supported, ", "))
+	}
+	since := map[string]string{"CHECK": "0.4.0", "GC": "1.1.0", "STATUS": "1.1.0"}[command]
+	if before(cniVersion, since) {
+		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %q has no %s; it needs %s or later", cniVersion, command, since)
+	}
+	return nil
+}
+
+// before compares two of the supported versions.
+func before(a, b string) bool {
+	supported := cniversion.All.SupportedVersions()
+	return slices.Index(supported, a) < slices.Index(supported, b)
+}

@@ -1,0 +1,165 @@
+package plugin
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	types100 "github.com/containernetworking/cni/pkg/types/100"
+
+	"weave-cni/netutil"
+)
+
+const maxResultEntries = 1024
+
+// An address is one that a pod is given.
+type address struct {
+	prefix  netip.Prefix
+	gateway netip.Addr // may be missing
+	// The index of its interface in a result, or -1.
+	iface int
+}
+
+// A grant is an IPAM plugin's answer.
+type grant struct {
+	addresses []address
+	routes    []route
+	dns       types.DNS
+}
+
+// A result is a whole chain's answer, in no particular version.
+type result struct {
+	interfaces []*types100.Interface
+	grant
+}
+
+// addressFor returns the first address of like's family.
+func (g grant) addressFor(like netip.Addr) (address, bool) {
+	for _, a := range g.addresses {
+		if a.prefix.Addr().Is4() == like.Is4() {
+			return a, true
+		}
+	}
+	return address{}, false
+}
+
+func (g grant) addrs() (addrs []netip.Addr) {
+	for _, a := range g.addresses {
+		addrs = append(addrs, a.prefix.Addr())
+	}
+	return addrs
+}
+
+func (g grant) prefixes() (prefixes []netip.Prefix) {
+	for _, a := range g.addresses {
+		prefixes = append(prefixes, a.prefix)
+	}
+	return prefixes
+}
+
+// gateways is in the form of [node.Segment.Gateways].
+func (g grant) gateways() (gateways []netip.Prefix) {
+	for _, a := range g.addresses {
+		gateway := a.prefix.Masked()
+		if a.prefix.Contains(a.gateway) {
+			gateway = netip.PrefixFrom(a.gateway, a.prefix.Bits())
+		}
+		if !slices.Contains(gateways, gateway) {
+			gateways = append(gateways, gateway)
+		}
+	}
+	return gateways
+}
+
+// parseResult reads a result of any version. The library's decoder panics on a null entry.
+func parseResult(o object) result {
+	r := result{grant: grant{routes: parseRoutes(o.get("routes")), dns: parseDNS(o.get("dns").object())}}
+	for _, item := range o.get("interfaces").list(maxResultEntries) {
+		i := item.object()
+		r.interfaces = append(r.interfaces, &types100.Interface{
+			Name: i.get("name").text(), Mac: i.get("mac").text(), Mtu: i.get("mtu").integer(0, 1<<30),
+			Sandbox: i.get("sandbox").text(), SocketPath: i.get("socketPath").text(), PciID: i.get("pciID").text(),
+		})
+	}
+	for _, item := range o.get("ips").list(maxResultEntries) {
+		ip := item.object()
+		a := address{prefix: ip.get("address").prefix(), gateway: ip.get("gateway").addr(), iface: -1}
+		if index := ip.get("interface"); index.present() {
+			a.iface = index.integer(-1, maxResultEntries)
+		}
+		r.addresses = append(r.addresses, a)
+	}
+	for _, key := range []string{"ip4", "ip6"} { // before 0.3.0
+		if ip := o.get(key).object(); ip.present() {
+			r.addresses = append(r.addresses, address{prefix: ip.get("ip").prefix(), gateway: ip.get("gateway").addr(), iface: -1})
+			r.routes = append(r.routes, parseRoutes(ip.get("routes"))...)
+		}
+	}
+	return r
+}
+
+// extend adds an attachment to the result so far. The last of the links is the pod's.
+func (r result) extend(g grant, sandbox string, links ...netutil.Link) result {
+	for _, link := range links {
+		r.interfaces = append(r.interfaces, &types100.Interface{Name: link.Name, Mac: link.MAC.String(), Mtu: link.MTU})
+	}
+	pod := len(r.interfaces) - 1
+	r.interfaces[pod].Sandbox = sandbox
+	for _, a := range g.addresses {
+		a.iface = pod
+		r.addresses = append(r.addresses, a)
+	}
+	r.routes = append(r.routes, g.routes...)
+	if !g.dns.IsEmpty() {
+		r.dns = g.dns
+	}
+	return r
+}
+
+// encode returns the result as JSON of the given version.
+func (r result) encode(cniVersion string) ([]byte, error) {
+	current := &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: r.interfaces, DNS: r.dns}
+	for _, a := range r.addresses {
+		ip := &types100.IPConfig{Address: ipNet(a.prefix), Gateway: a.gateway.AsSlice()}
+		if a.iface >= 0 {
+			ip.Interface = &a.iface
+		}
+		current.IPs = append(current.IPs, ip)
+	}
+	for _, route := range r.routes {
+		current.Routes = append(current.Routes, &types.Route{
+			Dst: ipNet(route.Dst), GW: route.Gateway.AsSlice(), MTU: route.MTU, AdvMSS: route.AdvMSS,
+			Priority: route.Metric, Table: unlessZero(route.Table), Scope: unlessZero(route.Scope),
+		})
+	}
+	converted, err := current.GetAsVersion(cniVersion)
+	if err != nil {
+		return nil, fmt.Errorf("express the result in cniVersion %q: %w", cniVersion, err)
+	}
+	return json.Marshal(converted)
+}
+
+func (c *call) print(r result) error {
+	data, err := r.encode(c.cniVersion)
+	if err != nil {
+		return err
+	}
+	if _, err := c.stdout.Write(append(data, '\n')); err != nil {
+		return errorf(types.ErrIOFailure, "write the result: %w", err)
+	}
+	return nil
+}
+
+func ipNet(p netip.Prefix) net.IPNet {
+	return net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+func unlessZero(n int) *int {
+	if n == 0 {
+		return nil
+	}
+	return &n
+}

@@ -1,0 +1,68 @@
+package plugin
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/netutil"
+)
+
+const maxRoutes = 1024
+
+// A route is one for a pod, as a configuration or a result states it.
+type route struct {
+	netutil.Route
+	implied bool // a default route that nobody asked for, which yields to the pod's own
+}
+
+func parseRoutes(list field) []route {
+	var routes []route
+	for _, item := range list.list(maxRoutes) {
+		o := item.object()
+		r := netutil.Route{
+			Dst:     o.get("dst").prefix().Masked(),
+			Gateway: o.get("gw").addr(),
+			MTU:     o.get("mtu").integer(0, math.MaxUint16),
+			AdvMSS:  o.get("advmss").integer(0, math.MaxUint16),
+			Metric:  o.get("priority").integer(0, math.MaxInt32),
+			Table:   o.get("table").integer(0, math.MaxInt32),
+			Scope:   o.get("scope").integer(0, math.MaxUint8),
+		}
+		if r.Gateway.IsValid() && r.Gateway.Is4() != r.Dst.Addr().Is4() {
+			o.get("gw").invalid("is of another family than the destination %s", r.Dst)
+		}
+		routes = append(routes, route{Route: r})
+	}
+	return routes
+}
+
+// planRoutes returns the routes to give a pod. If none are listed, and the
+// configuration has no "routes" key at all, it gets a default route for each family.
+func planRoutes(g grant, keyPresent bool) []route {
+	routes := slices.Clone(g.routes)
+	if len(routes) == 0 && !keyPresent {
+		for _, anywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+			if a, _ := g.addressFor(anywhere); a.gateway.IsValid() {
+				routes = append(routes, route{Route: netutil.Route{Dst: netip.PrefixFrom(anywhere, 0)}, implied: true})
+			}
+		}
+	}
+	var planned []route
+	for _, r := range routes {
+		a, ok := g.addressFor(r.Dst.Addr())
+		if !ok {
+			continue // so that one file can serve nodes with and without that family
+		}
+		if r.Gateway.IsUnspecified() {
+			r.Gateway = netip.Addr{}
+		} else if !r.Gateway.IsValid() && r.Scope < unix.RT_SCOPE_LINK {
+			r.Gateway = a.gateway
+		}
+		r.OnLink = r.Gateway.IsValid() && r.Gateway == a.gateway && !a.prefix.Contains(a.gateway)
+		planned = append(planned, r)
+	}
+	return planned
+}

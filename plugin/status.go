@@ -1,0 +1,48 @@
+package plugin
+
+import (
+	"github.com/containernetworking/cni/pkg/types"
+)
+
+func netStatus(c *call) error {
+	conf, err := parseNetConfig(c.document, c.network)
+	if err != nil {
+		return err
+	}
+	allocator, err := c.allocator(conf.Bridge)
+	if err != nil {
+		return err
+	}
+	if conf.Gateways, err = allocator.configure(wishes{}); err != nil {
+		if allocator.delegated() {
+			return unavailable(err) // it may yet be installed
+		}
+		return err
+	}
+	if err := c.checkNodeReady(conf); err != nil {
+		return unavailable(err)
+	}
+	return unavailable(allocator.ready())
+}
+
+func (c *call) checkNodeReady(conf netConfig) error {
+	bridge, err := c.node.FindBridge(conf.Bridge)
+	if err == nil && conf.mtu == 0 {
+		conf.mtu, err = c.node.DefaultMTU(bridge)
+	}
+	if err == nil {
+		_, err = c.node.Assess(conf.Segment, bridge, conf.mtu)
+	}
+	if err != nil {
+		return err
+	}
+	return c.node.CheckRoom(bridge)
+}
+
+// unavailable gives err the code with which STATUS says that ADD would fail.
+func unavailable(err error) error {
+	if err == nil || codeOf(err) == types.ErrLimitedConnectivity {
+		return err
+	}
+	return codedError{types.ErrPluginNotAvailable, err}
+}
