@@ -134,7 +134,7 @@ func (s *Store) commit(r *record) error {
 		if err != nil {
 			return err
 		}
-		if !c.commit(offsetOf(addr), r.Nonces[i], r.id) {
+		if !c.commit(offsetOf(addr), r.nonces[i], r.id) {
 			return s.discard(r)
 		}
 	}

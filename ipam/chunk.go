@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"unsafe"
+
+	"weave-cni/internal/rawfile"
 
 	"golang.org/x/sys/unix"
 )
@@ -75,7 +76,7 @@ func (s *Store) chunk(addr netip.Addr) (*chunk, error) {
 			return nil, fmt.Errorf("remove a damaged address map: %w", err)
 		}
 	}
-	err = s.publish(s.chunkSlot(base), uniqueName(), func(file *os.File) error { return s.writeChunk(file, base) })
+	err = s.publish(s.chunkSlot(base), uniqueName(), func(file rawfile.File) error { return s.writeChunk(file, base) })
 	if err != nil && !errors.Is(err, errRaced) {
 		return nil, fmt.Errorf("create the address map for %s: %w", chunkOf(addr), err)
 	}
@@ -133,15 +134,15 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	if name == "" {
 		return nil, "", err
 	}
-	file, err := openStored(s.chunkSlot(base).file(name), os.O_RDWR)
+	file, size, err := openStored(s.chunkSlot(base).file(name), unix.O_RDWR)
 	if absent(err) {
 		return nil, "", nil
 	} else if err != nil {
 		return nil, name, err
 	}
 	defer file.Close()
-	if err := checkChunk(file, base); err != nil {
-		return nil, name, fmt.Errorf("address map %s: %w", file.Name(), err)
+	if err := checkChunk(file, size, base); err != nil {
+		return nil, name, fmt.Errorf("address map %s: %w", file.Path, err)
 	}
 	c, err := mapChunk(file, base)
 	if err != nil {
@@ -151,43 +152,39 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	return c, name, nil
 }
 
-func checkChunk(file *os.File, base netip.Addr) error {
+func checkChunk(file rawfile.File, size int64, base netip.Addr) error {
 	var header chunkHeader
-	info, err := file.Stat()
+	data, err := file.Read(len(header.bytes()))
 	if err != nil {
 		return err
 	}
-	if info.Size() >= int64(len(header.bytes())) {
-		if _, err := file.ReadAt(header.bytes(), 0); err != nil {
-			return err
-		}
-	}
+	copy(header.bytes(), data)
 	switch {
 	case string(header.magic[:]) == chunkMagic && header.version > chunkVersion:
 		return newerFormat(header.version, chunkVersion)
 	case header != headerFor(base):
 		return fmt.Errorf("%w: bad header", errDamaged)
-	case info.Size() != int64(chunkSize):
-		return fmt.Errorf("%w: %d bytes long, not %d", errDamaged, info.Size(), chunkSize)
+	case size != int64(chunkSize):
+		return fmt.Errorf("%w: %d bytes long, not %d", errDamaged, size, chunkSize)
 	}
 	return nil
 }
 
-func mapChunk(file *os.File, base netip.Addr) (*chunk, error) {
-	memory, err := unix.Mmap(int(file.Fd()), 0, chunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+func mapChunk(file rawfile.File, base netip.Addr) (*chunk, error) {
+	memory, err := unix.Mmap(file.FD, 0, chunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return nil, fmt.Errorf("map %s: %w", file.Name(), err)
+		return nil, fmt.Errorf("map %s: %w", file.Path, err)
 	}
 	return &chunk{bitmap: &(*chunkFile)(unsafe.Pointer(&memory[0])).bitmap, base: base, memory: memory}, nil
 }
 
 // writeChunk fills a new map file, entering the leases that have a record.
-func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
-	if err := preallocate(file); err != nil {
+func (s *Store) writeChunk(file rawfile.File, base netip.Addr) error {
+	header := headerFor(base)
+	if err := file.Write(header.bytes()); err != nil {
 		return err
 	}
-	header := headerFor(base)
-	if _, err := file.WriteAt(header.bytes(), 0); err != nil {
+	if err := preallocate(file); err != nil {
 		return err
 	}
 	c, err := mapChunk(file, base)
@@ -206,11 +203,11 @@ func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
 	return errors.Join(err, c.close())
 }
 
-// preallocate claims every block now: touching a hole on a full disk is SIGBUS.
-func preallocate(file *os.File) error {
-	err := unix.Fallocate(int(file.Fd()), 0, 0, int64(chunkSize))
+// preallocate claims every block after the header now: touching a hole on a full disk is SIGBUS.
+func preallocate(file rawfile.File) error {
+	err := unix.Fallocate(file.FD, 0, 0, int64(chunkSize))
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {
-		_, err = file.Write(make([]byte, chunkSize))
+		return file.Write(make([]byte, unsafe.Sizeof(bitmap{})))
 	}
 	return err
 }

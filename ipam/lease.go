@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
-	"unicode/utf8"
 )
 
 // Errors that a caller may want to tell apart, with [errors.Is].
@@ -19,9 +16,9 @@ var (
 
 // An Attachment is one interface of one container on one network. It holds at most one lease.
 type Attachment struct {
-	Network     string `json:"network"`
-	ContainerID string `json:"containerID"`
-	IfName      string `json:"ifName"`
+	Network     string
+	ContainerID string
+	IfName      string
 }
 
 // String names the attachment for an operator.
@@ -29,33 +26,26 @@ func (a Attachment) String() string {
 	return fmt.Sprintf("interface %q of container %q on network %q", a.IfName, a.ContainerID, a.Network)
 }
 
-// valid reports whether the names survive a trip through JSON and into a slot's name.
-func (a Attachment) valid() bool {
-	return !slices.ContainsFunc([]string{a.Network, a.ContainerID, a.IfName}, func(name string) bool {
-		return !utf8.ValidString(name) || strings.ContainsRune(name, 0)
-	})
-}
-
 // A Holder is an attachment, and what is known about it when it takes a lease.
 type Holder struct {
 	Attachment
-	Pod     string `json:"pod,omitempty"`     // namespace/name, for operators
-	Sandbox string `json:"sandbox,omitempty"` // the path of its network namespace, for operators
+	Pod     string // namespace/name, for operators
+	Sandbox string // the path of its network namespace, for operators
 	// Link, if set, must exist before the lease is taken. The lease then ends with it.
-	Link Link `json:"link,omitzero"`
+	Link Link
 }
 
 // A Link identifies the host's end of a container's interface.
 type Link struct {
-	Name      string `json:"name"`
-	Index     int    `json:"index"`
-	Namespace uint64 `json:"namespace"`
+	Name      string
+	Index     int
+	Namespace uint64
 }
 
 // A Lease is a holder's claim on one address from each pool it asked for.
 type Lease struct {
 	Holder
-	Addrs []netip.Addr `json:"addrs"`
+	Addrs []netip.Addr
 }
 
 // LinkState is what can be proved about a link.

@@ -3,32 +3,23 @@ package ipam
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/netip"
-	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
-	"weave-cni/internal/failpoint"
-)
+	"golang.org/x/sys/unix"
 
-const (
-	recordVersion = 1
-	maxRecordSize = 64 << 10
+	"weave-cni/internal/failpoint"
+	"weave-cni/internal/rawfile"
 )
 
 // A record is the immutable file that says who holds a lease. It sits in its
 // attachment's slot under the lease's id, from before the first commit until
 // after the last address is given back.
 type record struct {
-	Version uint64 `json:"version"`
 	Lease
-	// The reservation of each address, so that anyone can finish the commit.
-	Nonces []owner `json:"nonces"`
+	nonces []owner // the reservation of each address, so that anyone can finish the commit
 
 	id     owner
 	slot   slot
@@ -47,26 +38,19 @@ func (s *Store) newRecord(holder Holder) *record {
 		id = id&^tagMask | tagLinked
 	}
 	return &record{
-		Version: recordVersion,
-		Lease:   Lease{Holder: holder},
-		id:      id,
-		slot:    s.leaseSlot(holder.Attachment),
-		name:    strconv.FormatUint(uint64(id), 16),
+		Lease: Lease{Holder: holder},
+		id:    id,
+		slot:  s.leaseSlot(holder.Attachment),
+		name:  strconv.FormatUint(uint64(id), 16),
 	}
 }
 
 func (s *Store) publishRecord(r *record) error {
-	data, err := json.Marshal(r)
-	if err != nil {
-		return fmt.Errorf("encode the lease: %w", err)
-	}
+	data := r.encode()
 	if len(data) >= maxRecordSize || !r.wellFormed() {
-		return fmt.Errorf("the lease %w: its addresses or its holder's names are malformed", ErrBadRequest)
+		return fmt.Errorf("the lease %w: its addresses are malformed, or its holder's names too long", ErrBadRequest)
 	}
-	err = s.publish(r.slot, r.name, func(file *os.File) error {
-		_, err := file.Write(append(data, '\n'))
-		return err
-	})
+	err := s.publish(r.slot, r.name, func(file rawfile.File) error { return file.Write(data) })
 	if err != nil {
 		return fmt.Errorf("record the lease: %w", err)
 	}
@@ -97,40 +81,20 @@ func (s *Store) readRecord(at slot) (*record, error) {
 
 func (s *Store) load(r *record) error {
 	failpoint.Step("record.load")
-	file, err := openStored(r.slot.file(r.name), os.O_RDONLY)
+	file, _, err := openStored(r.slot.file(r.name), unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxRecordSize))
-	if err != nil {
-		return err
+	data, err := file.Read(maxRecordSize)
+	if err == nil {
+		err = r.decode(string(data))
 	}
-	if err := json.Unmarshal(data, r); err != nil {
-		// A later format need share nothing with this one but the version key.
-		var head struct{ Version uint64 }
-		if json.Unmarshal(data, &head) != nil || head.Version <= recordVersion {
-			return fmt.Errorf("%w: %w", errDamaged, err)
-		}
-		r.Version = head.Version
+	if err == nil && s.leaseSlot(r.Attachment) != r.slot {
+		return fmt.Errorf("%w: it is another attachment's", errDamaged)
 	}
-	if r.Version > recordVersion {
-		return newerFormat(r.Version, recordVersion)
-	}
-	if !r.wellFormed() || s.leaseSlot(r.Attachment) != r.slot {
-		return fmt.Errorf("%w: its contents do not match its name", errDamaged)
-	}
-	return nil
+	return err
 }
-
-func (r *record) wellFormed() bool {
-	return r.Version == recordVersion && r.valid() && r.id.leased() && r.id.linked() == (r.Link != Link{}) &&
-		len(r.Addrs) > 0 && len(r.Addrs) <= MaxRanges && len(r.Addrs) == len(r.Nonces) &&
-		!slices.ContainsFunc(r.Addrs, func(a netip.Addr) bool { return !plain(a) }) &&
-		!slices.ContainsFunc(r.Nonces, func(o owner) bool { return !o.free() })
-}
-
-func plain(a netip.Addr) bool { return a.IsValid() && a.Zone() == "" && !a.Is4In6() }
 
 // eachRecord visits every record that exists throughout the call, damaged ones too.
 func (s *Store) eachRecord(visit func(*record) error) error {

@@ -30,7 +30,7 @@ func (s *Store) reserve(r *record, req Request, lastTry bool) error {
 		} else if err != nil {
 			return err
 		}
-		r.Addrs, r.Nonces = append(r.Addrs, addr), append(r.Nonces, nonce)
+		r.Addrs, r.nonces = append(r.Addrs, addr), append(r.nonces, nonce)
 	}
 	return nil
 }
@@ -44,7 +44,7 @@ func (s *Store) reserveExactly(r *record, addr netip.Addr) error {
 	if !ok {
 		return fmt.Errorf("address %s is %w %s", addr, ErrInUse, s.describe(nonce))
 	}
-	r.Addrs, r.Nonces = append(r.Addrs, addr), append(r.Nonces, nonce)
+	r.Addrs, r.nonces = append(r.Addrs, addr), append(r.nonces, nonce)
 	return nil
 }
 

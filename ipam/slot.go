@@ -3,17 +3,18 @@ package ipam
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/failpoint"
+	"weave-cni/internal/rawfile"
 )
 
 // A slot is a directory that holds at most one file, whose name is never reused.
@@ -32,27 +33,22 @@ var errRaced = errors.New("lost a race")
 func (s slot) file(name string) string { return filepath.Join(string(s), name) }
 
 // occupant returns the name of the slot's file, or "" if it is empty.
-func (s slot) occupant() (string, error) {
+func (s slot) occupant() (name string, err error) {
 	failpoint.Step("slot.read")
-	dir, err := os.OpenFile(string(s), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	dir, err := rawfile.Open(string(s), unix.O_RDONLY|unix.O_DIRECTORY)
+	if err == nil {
+		name, err = dir.FirstName()
+		_ = dir.Close() // it was only read
+	}
 	if absent(err) {
 		return "", nil
-	} else if err != nil {
-		return "", err
 	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(1)
-	if errors.Is(err, io.EOF) || absent(err) {
-		return "", nil
-	} else if err != nil {
-		return "", err
-	}
-	return names[0], nil
+	return name, err
 }
 
 // publish has write fill a new file out of sight, then moves it into the slot.
 // It returns errRaced if the slot is taken.
-func (s slot) publish(name string, write func(*os.File) error) error {
+func (s slot) publish(name string, write func(rawfile.File) error) error {
 	draft := slot(filepath.Join(filepath.Dir(string(s)), draftPrefix+uniqueName()))
 	err := draft.create(name, write)
 	if err == nil {
@@ -72,11 +68,11 @@ func (s slot) publish(name string, write func(*os.File) error) error {
 	return err
 }
 
-func (s slot) create(name string, write func(*os.File) error) error {
+func (s slot) create(name string, write func(rawfile.File) error) error {
 	if err := os.Mkdir(string(s), dirMode); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(s.file(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, fileMode)
+	file, err := rawfile.Open(s.file(name), unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 	if err != nil {
 		return err
 	}
@@ -128,7 +124,7 @@ func removeDrafts(dir string, age time.Duration) {
 	}
 }
 
-func uniqueName() string { return fmt.Sprintf("%016x", rand.Uint64()) }
+func uniqueName() string { return strconv.FormatUint(rand.Uint64(), 16) }
 
 func absent(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)

@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,12 +12,13 @@ import (
 	"runtime/debug"
 	"strings"
 
+	"weave-cni/internal/rawfile"
+
 	"golang.org/x/sys/unix"
 )
 
 const (
 	dirMode    = 0o700
-	fileMode   = 0o600
 	bootIDPath = "/proc/sys/kernel/random/boot_id"
 	bootPrefix = "boot-"
 	bootIDLen  = 36
@@ -36,7 +38,7 @@ type Store struct {
 // Open returns the store in dataDir. It creates nothing until a lease is taken.
 // Without a witness, no lease is reclaimed or restored.
 func Open(dataDir string, witness Witness) (*Store, error) {
-	boot, err := os.ReadFile(bootIDPath)
+	boot, err := rawfile.Read(bootIDPath, bootIDLen)
 	if err != nil {
 		return nil, fmt.Errorf("read the boot id (is /proc mounted?): %w", err)
 	}
@@ -46,7 +48,7 @@ func Open(dataDir string, witness Witness) (*Store, error) {
 	s := &Store{
 		dataDir: dataDir,
 		// Containers end with the boot, so their leases do; and nothing needs fsync.
-		dir:     filepath.Join(dataDir, bootPrefix+strings.TrimSpace(string(boot))),
+		dir:     filepath.Join(dataDir, bootPrefix+string(bytes.TrimSpace(boot))),
 		witness: witness,
 		chunks:  map[netip.Addr]*chunk{},
 		random:  rand.Uint64,
@@ -92,7 +94,7 @@ func (s *Store) checkPrivate() error {
 }
 
 // publish fills a slot, first making the store's directories or room, if either is what it lacks.
-func (s *Store) publish(at slot, name string, write func(*os.File) error) error {
+func (s *Store) publish(at slot, name string, write func(rawfile.File) error) error {
 	err := at.publish(name, write)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -112,10 +114,7 @@ func (s *Store) publish(at slot, name string, write func(*os.File) error) error 
 // checkWritable fails if no record could be written.
 func (s *Store) checkWritable() error {
 	probe, name := slot(filepath.Join(s.leasesDir(), draftPrefix+uniqueName())), uniqueName()
-	err := s.publish(probe, name, func(file *os.File) error {
-		_, err := file.WriteString(name)
-		return err
-	})
+	err := s.publish(probe, name, func(file rawfile.File) error { return file.Write([]byte(name)) })
 	return errors.Join(err, probe.evict(name))
 }
 
@@ -145,18 +144,22 @@ func (s *Store) removeDrafts() {
 }
 
 // openStored opens a file of the store, and calls anything but a plain file damaged.
-func openStored(path string, flag int) (*os.File, error) {
-	file, err := os.OpenFile(path, flag|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+func openStored(path string, flags int) (file rawfile.File, size int64, err error) {
+	file, err = rawfile.Open(path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EISDIR) {
-		return nil, fmt.Errorf("%w: %w", errDamaged, err)
-	} else if err != nil {
-		return nil, err
+		err = fmt.Errorf("%w: %w", errDamaged, err)
 	}
-	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() {
+	if err != nil {
+		return file, 0, err
+	}
+	var stat unix.Stat_t
+	if err = unix.Fstat(file.FD, &stat); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		err = fmt.Errorf("%w: %s is not a plain file", errDamaged, path)
+	}
+	if err != nil {
 		_ = file.Close()
-		return nil, fmt.Errorf("%w: %s is not a plain file", errDamaged, path)
 	}
-	return file, nil
+	return file, stat.Size, err
 }
 
 func newerFormat(found, known uint64) error {

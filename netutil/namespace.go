@@ -5,9 +5,10 @@ package netutil
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"strings"
+
+	"weave-cni/internal/rawfile"
 
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
@@ -88,7 +89,7 @@ func (ns *Namespace) Do(f func() error) error {
 // Sysctl reads a setting below /proc/sys/net, such as "ipv4/ip_forward".
 func (ns *Namespace) Sysctl(key string) (value string, err error) {
 	err = ns.Do(func() error {
-		data, err := os.ReadFile("/proc/sys/net/" + key)
+		data, err := rawfile.Read("/proc/sys/net/"+key, 256)
 		value = strings.TrimSpace(string(data))
 		return err
 	})
@@ -97,5 +98,5 @@ func (ns *Namespace) Sysctl(key string) (value string, err error) {
 
 // SetSysctl writes a setting below /proc/sys/net.
 func (ns *Namespace) SetSysctl(key, value string) error {
-	return ns.Do(func() error { return os.WriteFile("/proc/sys/net/"+key, []byte(value), 0) })
+	return ns.Do(func() error { return rawfile.Write("/proc/sys/net/"+key, value) })
 }

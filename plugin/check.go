@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	types100 "github.com/containernetworking/cni/pkg/types/100"
-
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
@@ -54,8 +52,8 @@ func checkFailed(c *call, faults error) error {
 func (c *call) expected() (want grant) {
 	key := c.document.get("prevResult")
 	previous := parseResult(key.object())
-	index := slices.IndexFunc(previous.interfaces, func(i *types100.Interface) bool {
-		return i.Name == c.attachment.IfName && i.Sandbox != ""
+	index := slices.IndexFunc(previous.interfaces, func(i resultInterface) bool {
+		return i.name == c.attachment.IfName && i.sandbox != ""
 	})
 	for _, a := range previous.addresses {
 		if a.iface == index {

@@ -23,13 +23,13 @@ const (
 // decodes, or trips over, what it does not ask for.
 type field struct {
 	key     string
-	raw     json.RawMessage
+	raw     []byte
 	mistake *error
 }
 
 type object struct {
 	field
-	members map[string]json.RawMessage // by lower-case key: like other plugins, we ignore case
+	members [][]byte // keys and values in turn
 }
 
 func decode(data []byte) (object, error) {
@@ -87,56 +87,51 @@ func (f field) is(starts, wanted string) bool {
 	return f.present()
 }
 
-// each visits the members of an object or the items of a list, up to limit.
-func (f field) each(limit int, visit func(name string, raw json.RawMessage)) {
-	decoder := json.NewDecoder(bytes.NewReader(f.raw))
-	_, err := decoder.Token()
-	for count := 0; err == nil && decoder.More(); count++ {
-		if count == limit {
-			f.invalid("has more than the limit of %d entries", limit)
-			return
-		}
-		var name json.Token
-		var raw json.RawMessage
-		if f.raw[0] == '{' {
-			name, _ = decoder.Token()
-		}
-		if err = decoder.Decode(&raw); err == nil {
-			key, _ := name.(string)
-			visit(key, raw)
-		}
-	}
-	if err != nil {
-		f.fail(types.ErrDecodingFailure, "%w", err)
-	}
-}
-
 func (f field) object() object {
-	o := object{f, map[string]json.RawMessage{}}
-	if f.is("{", "an object, in { }") {
-		f.each(maxKeys, func(name string, raw json.RawMessage) { o.members[strings.ToLower(name)] = raw })
+	o := object{field: f}
+	if !f.is("{", "an object, in { }") {
+		return o
+	}
+	for element := range elements(f.raw) {
+		if len(o.members) == 2*maxKeys {
+			f.invalid("has more than the limit of %d keys", maxKeys)
+			return object{field: f}
+		}
+		o.members = append(o.members, element)
 	}
 	return o
 }
 
+// get ignores letter case and takes the last of a repeated key, as other plugins do.
 func (o object) get(name string) field {
-	return field{strings.TrimPrefix(o.key+"."+name, "."), o.members[strings.ToLower(name)], o.mistake}
+	f := field{key: strings.TrimPrefix(o.key+"."+name, "."), mistake: o.mistake}
+	for i := 0; i < len(o.members); i += 2 {
+		if strings.EqualFold(unquote(o.members[i]), name) {
+			f.raw = o.members[i+1]
+		}
+	}
+	return f
 }
 
 func (f field) list(limit int) (items []field) {
-	if f.is("[", "a list, in [ ]") {
-		f.each(limit, func(_ string, raw json.RawMessage) {
-			items = append(items, field{f.key + "[" + strconv.Itoa(len(items)) + "]", raw, f.mistake})
-		})
+	if !f.is("[", "a list, in [ ]") {
+		return nil
+	}
+	for element := range elements(f.raw) {
+		if len(items) == limit {
+			f.invalid("has more than the limit of %d entries", limit)
+			return nil
+		}
+		items = append(items, field{f.key + "[" + strconv.Itoa(len(items)) + "]", element, f.mistake})
 	}
 	return items
 }
 
-func (f field) text() (text string) {
+func (f field) text() string {
 	if f.is(`"`, "a string, in quotes") {
-		_ = json.Unmarshal(f.raw, &text) // the document is valid
+		return strings.TrimSpace(unquote(f.raw))
 	}
-	return strings.TrimSpace(text)
+	return ""
 }
 
 func (f field) texts(limit int) (texts []string) {

@@ -11,7 +11,6 @@ import (
 	"unicode"
 
 	"github.com/containernetworking/cni/pkg/types"
-	cniversion "github.com/containernetworking/cni/pkg/version"
 
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
@@ -69,7 +68,7 @@ func (c *call) report(err error) {
 		CNIVersion string `json:"cniVersion"`
 		Code       uint   `json:"code"`
 		Msg        string `json:"msg"`
-	}{printable(cmp.Or(c.cniVersion, cniversion.Current()), maxNameLength), codeOf(err), message})
+	}{printable(cmp.Or(c.cniVersion, newestVersion), maxNameLength), codeOf(err), message})
 }
 
 // warn logs what does not fail the call.

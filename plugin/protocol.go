@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
-	cniversion "github.com/containernetworking/cni/pkg/version"
 
 	"weave-cni/internal/version"
 )
@@ -22,6 +21,11 @@ const (
 )
 
 const maxConfigSize = 1 << 20
+
+// versions are those of the specification that we speak, oldest first.
+var versions = []string{"0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"}
+
+const newestVersion = "1.1.0"
 
 // RunNet serves one call to weave-net, from the process's environment and
 // standard streams, and returns the exit status.
@@ -44,9 +48,9 @@ func serve(name string, handlers verbs) int {
 	switch handler := handlers[c.command]; {
 	case c.command == "":
 		fmt.Fprintf(os.Stderr, "CNI plugin %s %s\nCNI protocol versions supported: %s\n",
-			name, version.Version, strings.Join(cniversion.All.SupportedVersions(), ", "))
+			name, version.Version, strings.Join(versions, ", "))
 	case c.command == "VERSION":
-		err = cniversion.All.Encode(c.stdout)
+		_, err = fmt.Fprintf(c.stdout, `{"cniVersion":%q,"supportedVersions":["%s"]}`+"\n", newestVersion, strings.Join(versions, `","`))
 	case handler == nil:
 		err = errorf(types.ErrInvalidEnvironmentVariables, "CNI_COMMAND %.64q is not one of ADD, DEL, CHECK, GC, STATUS, VERSION", c.command)
 	default:
@@ -83,9 +87,8 @@ func (c *call) read(stdin io.Reader) (err error) {
 }
 
 func checkVersion(cniVersion, command string) error {
-	supported := cniversion.All.SupportedVersions()
-	if !slices.Contains(supported, cniVersion) {
-		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %.64q is not one of %s", cniVersion, strings.Join(supported, ", "))
+	if !slices.Contains(versions, cniVersion) {
+		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %.64q is not one of %s", cniVersion, strings.Join(versions, ", "))
 	}
 	since := map[string]string{"CHECK": "0.4.0", "GC": "1.1.0", "STATUS": "1.1.0"}[command]
 	if before(cniVersion, since) {
@@ -96,6 +99,5 @@ func checkVersion(cniVersion, command string) error {
 
 // before compares two of the supported versions.
 func before(a, b string) bool {
-	supported := cniversion.All.SupportedVersions()
-	return slices.Index(supported, a) < slices.Index(supported, b)
+	return slices.Index(versions, a) < slices.Index(versions, b)
 }

@@ -1,9 +1,9 @@
 package plugin
 
 import (
-	"io"
-	"os"
 	"strings"
+
+	"weave-cni/internal/rawfile"
 
 	"github.com/containernetworking/cni/pkg/types"
 )
@@ -15,13 +15,7 @@ func readResolvConf(key field) (dns types.DNS) {
 	if key.text() == "" {
 		return dns
 	}
-	file, err := os.Open(key.text())
-	if err != nil {
-		key.invalid("%w", err)
-		return dns
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxResolvConfSize))
+	data, err := rawfile.Read(key.text(), maxResolvConfSize)
 	if err != nil {
 		key.invalid("%w", err)
 	}

@@ -1,14 +1,10 @@
 package plugin
 
 import (
-	"encoding/json"
-	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
-	types100 "github.com/containernetworking/cni/pkg/types/100"
 
 	"weave-cni/netutil"
 )
@@ -32,8 +28,13 @@ type grant struct {
 
 // A result is a whole chain's answer, in no particular version.
 type result struct {
-	interfaces []*types100.Interface
+	interfaces []resultInterface
 	grant
+}
+
+type resultInterface struct {
+	name, mac, sandbox, socketPath, pciID string
+	mtu                                   int
 }
 
 // addressFor returns the first address of like's family.
@@ -79,9 +80,9 @@ func parseResult(o object) result {
 	r := result{grant: grant{routes: parseRoutes(o.get("routes")), dns: parseDNS(o.get("dns").object())}}
 	for _, item := range o.get("interfaces").list(maxResultEntries) {
 		i := item.object()
-		r.interfaces = append(r.interfaces, &types100.Interface{
-			Name: i.get("name").text(), Mac: i.get("mac").text(), Mtu: i.get("mtu").integer(0, 1<<30),
-			Sandbox: i.get("sandbox").text(), SocketPath: i.get("socketPath").text(), PciID: i.get("pciID").text(),
+		r.interfaces = append(r.interfaces, resultInterface{
+			name: i.get("name").text(), mac: i.get("mac").text(), mtu: i.get("mtu").integer(0, 1<<30),
+			sandbox: i.get("sandbox").text(), socketPath: i.get("socketPath").text(), pciID: i.get("pciID").text(),
 		})
 	}
 	for _, item := range o.get("ips").list(maxResultEntries) {
@@ -104,10 +105,10 @@ func parseResult(o object) result {
 // extend adds an attachment to the result so far. The last of the links is the pod's.
 func (r result) extend(g grant, sandbox string, links ...netutil.Link) result {
 	for _, link := range links {
-		r.interfaces = append(r.interfaces, &types100.Interface{Name: link.Name, Mac: link.MAC.String(), Mtu: link.MTU})
+		r.interfaces = append(r.interfaces, resultInterface{name: link.Name, mac: link.MAC.String(), mtu: link.MTU})
 	}
 	pod := len(r.interfaces) - 1
-	r.interfaces[pod].Sandbox = sandbox
+	r.interfaces[pod].sandbox = sandbox
 	for _, a := range g.addresses {
 		a.iface = pod
 		r.addresses = append(r.addresses, a)
@@ -119,47 +120,9 @@ func (r result) extend(g grant, sandbox string, links ...netutil.Link) result {
 	return r
 }
 
-// encode returns the result as JSON of the given version.
-func (r result) encode(cniVersion string) ([]byte, error) {
-	current := &types100.Result{CNIVersion: types100.ImplementedSpecVersion, Interfaces: r.interfaces, DNS: r.dns}
-	for _, a := range r.addresses {
-		ip := &types100.IPConfig{Address: ipNet(a.prefix), Gateway: a.gateway.AsSlice()}
-		if a.iface >= 0 {
-			ip.Interface = &a.iface
-		}
-		current.IPs = append(current.IPs, ip)
-	}
-	for _, route := range r.routes {
-		current.Routes = append(current.Routes, &types.Route{
-			Dst: ipNet(route.Dst), GW: route.Gateway.AsSlice(), MTU: route.MTU, AdvMSS: route.AdvMSS,
-			Priority: route.Metric, Table: unlessZero(route.Table), Scope: unlessZero(route.Scope),
-		})
-	}
-	converted, err := current.GetAsVersion(cniVersion)
-	if err != nil {
-		return nil, fmt.Errorf("express the result in cniVersion %q: %w", cniVersion, err)
-	}
-	return json.Marshal(converted)
-}
-
 func (c *call) print(r result) error {
-	data, err := r.encode(c.cniVersion)
-	if err != nil {
-		return err
-	}
-	if _, err := c.stdout.Write(append(data, '\n')); err != nil {
+	if _, err := c.stdout.Write(r.encode(c.cniVersion)); err != nil {
 		return errorf(types.ErrIOFailure, "write the result: %w", err)
 	}
 	return nil
-}
-
-func ipNet(p netip.Prefix) net.IPNet {
-	return net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
-}
-
-func unlessZero(n int) *int {
-	if n == 0 {
-		return nil
-	}
-	return &n
 }

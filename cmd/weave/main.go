@@ -1,4 +1,10 @@
 // Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called under.
+//
+// The plugin lives for milliseconds, so the runtime need not watch for changes in CPU limits.
+//
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+//go:debug decoratemappings=0
 package main
 
 import (

@@ -7,10 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 
+	"weave-cni/internal/rawfile"
 	"weave-cni/ipam"
 )
 
@@ -41,15 +40,10 @@ type Settings struct {
 
 // Load reads the settings at path. A node without the file has the zero settings.
 func Load(path string) (Settings, error) {
-	file, err := os.Open(path)
+	data, err := rawfile.Read(path, maxSize+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Settings{}, nil
 	} else if err != nil {
-		return Settings{}, fmt.Errorf("read the node settings: %w", err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
-	if err != nil {
 		return Settings{}, fmt.Errorf("read the node settings: %w", err)
 	}
 	s, err := parse(data)
