@@ -5,12 +5,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -45,6 +51,8 @@ type outcome struct {
 	n              *node
 	pod            *pod
 	cmd            *exec.Cmd
+	stdin          string
+	streams        [3]*os.File
 	stdout, stderr bytes.Buffer
 	started        time.Time
 	took           time.Duration
@@ -77,14 +85,25 @@ func (n *node) prepare(verb string, c config, p *pod, env ...string) *outcome {
 	if p != nil {
 		cmd.Env = append(cmd.Env, "CNI_CONTAINERID="+p.id, "CNI_NETNS="+p.path(), "CNI_IFNAME=eth0")
 	}
-	cmd.Env, cmd.Stdin = append(cmd.Env, env...), strings.NewReader(c.json)
-	return &outcome{n: n, pod: p, cmd: cmd}
+	cmd.Env = append(cmd.Env, env...)
+	return &outcome{n: n, pod: p, cmd: cmd, stdin: c.json}
 }
 
 func (o *outcome) start() *outcome {
-	o.cmd.Stdout, o.cmd.Stderr, o.started = &o.stdout, &o.stderr, time.Now()
+	// Files, not pipes: goroutines that copy would compete with the call that is being timed.
+	o.streams = [...]*os.File{o.n.memoryFile(o.stdin), o.n.memoryFile(""), o.n.memoryFile("")}
+	o.cmd.Stdin, o.cmd.Stdout, o.cmd.Stderr, o.started = o.streams[0], o.streams[1], o.streams[2], time.Now()
 	o.n.must(o.cmd.Start())
 	return o
+}
+
+func (n *node) memoryFile(content string) *os.File {
+	fd, err := unix.MemfdCreate("stream", unix.MFD_CLOEXEC)
+	n.must(err)
+	file := os.NewFile(uintptr(fd), "stream")
+	_, err = file.WriteAt([]byte(content), 0)
+	n.must(err)
+	return file
 }
 
 func (o *outcome) wait() *outcome {
@@ -93,6 +112,10 @@ func (o *outcome) wait() *outcome {
 	defer cancel()
 	stop := context.AfterFunc(ctx, func() { _ = o.cmd.Process.Kill() })
 	o.err, o.took = o.cmd.Wait(), time.Since(o.started)
+	for i, buffer := range []*bytes.Buffer{{}, &o.stdout, &o.stderr} {
+		_, err := buffer.ReadFrom(io.NewSectionReader(o.streams[i], 0, math.MaxInt32))
+		o.n.must(errors.Join(err, o.streams[i].Close()))
+	}
 	if !stop() {
 		o.n.t.Fatalf("a call stalled: %s", o)
 	}

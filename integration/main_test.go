@@ -10,8 +10,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
-
-	"golang.org/x/sys/unix"
 )
 
 // scratch holds copies of the programs and examples, since a node hides parts of the host's tree.
@@ -52,14 +50,11 @@ func isolate() (int, error) {
 }
 
 func runIsolated(m *testing.M) (status int, err error) {
-	if scratch, err = os.MkdirTemp("/tmp", "weave-cni-"); err != nil {
+	// On disk, as on a node.
+	if scratch, err = os.MkdirTemp("/var/tmp", "weave-cni-"); err != nil {
 		return 0, err
 	}
-	defer os.Remove(scratch)
-	if err := unix.Mount("tmpfs", scratch, "tmpfs", 0, "mode=755"); err != nil {
-		return 0, err
-	}
-	defer func() { err = errors.Join(err, unix.Unmount(scratch, unix.MNT_DETACH)) }()
+	defer os.RemoveAll(scratch)
 	const setUp = `cp -RP ../.tools/bin ../.tools/failpoints ../examples "$0" && cp -RP ../bin/* "$0/bin" &&
 		cp -P ../bin/weave-net ../bin/weave-ipam "$0/failpoints"`
 	if output, err := exec.Command("sh", "-c", setUp, scratch).CombinedOutput(); err != nil {

@@ -105,7 +105,8 @@ func (s *Store) attempt(holder Holder, reserve func(*record) error) (Lease, erro
 	if err != nil {
 		return Lease{}, err
 	}
-	return r.Lease, s.commit(r)
+	err = s.commit(r)
+	return r.Lease, err
 }
 
 // propose reserves addresses and publishes the record that claims them.
@@ -129,6 +130,7 @@ func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, er
 
 // commit finishes the record's lease, whoever began it: its author may be frozen or dead.
 func (s *Store) commit(r *record) error {
+	r.Fresh = true
 	for i, addr := range r.Addrs {
 		c, err := s.chunk(addr)
 		if err != nil {
@@ -137,6 +139,7 @@ func (s *Store) commit(r *record) error {
 		if !c.commit(offsetOf(addr), r.nonces[i], r.id) {
 			return s.discard(r)
 		}
+		r.Fresh = r.Fresh && r.nonces[i] == neverUsed && c.forgot.Load() == 0
 	}
 	return nil
 }

@@ -196,6 +196,7 @@ func (s *Store) writeChunk(file rawfile.File, base netip.Addr) error {
 			if at := offsetOf(addr); chunkOf(addr).Addr() == base {
 				c.words[at/bitsPerWord].Or(bit(at))
 				c.owners[at].Store(uint64(r.id))
+				c.forgot.Store(1)
 			}
 		}
 		return nil

@@ -46,6 +46,8 @@ type Link struct {
 type Lease struct {
 	Holder
 	Addrs []netip.Addr
+	// Fresh is set by Acquire if no one has held any of Addrs since the boot, so no cache knows them.
+	Fresh bool
 }
 
 // LinkState is what can be proved about a link.

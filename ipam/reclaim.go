@@ -122,6 +122,13 @@ func (s *Store) restore(lease Lease) error {
 	if held, err := s.lookup(lease.Attachment); err == nil && held.Link == lease.Link {
 		return nil
 	}
+	for _, addr := range lease.Addrs {
+		c, err := s.chunk(addr)
+		if err != nil {
+			return err
+		}
+		c.forgot.Store(1)
+	}
 	_, err := s.settle(lease.Holder, func(r *record) error {
 		for _, addr := range lease.Addrs {
 			if err := s.reserveExactly(r, addr); err != nil {

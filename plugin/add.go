@@ -212,7 +212,13 @@ func (a *addition) connect() (err error) {
 	if err := a.node.Connect(a.port, a.pod, a.bridge); err != nil {
 		return err
 	}
-	return a.node.Activate(a.port, a.pod, a.bridge, a.grant.addrs())
+	if err := a.node.Activate(a.port, a.pod, a.bridge, a.grant.addrs()); err != nil {
+		return err
+	}
+	if a.grant.fresh && a.IsGateway {
+		return nil // no neighbour can have an older MAC for them, and a broadcast costs time for every port
+	}
+	return a.pod.Announce(a.pod.Interface)
 }
 
 func (a *addition) printResult() error {

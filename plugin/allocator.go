@@ -74,7 +74,7 @@ func (b *builtin) withStore(use func(*ipam.Store) error) error {
 	if err != nil {
 		return errorf(types.ErrIOFailure, "ipam.dataDir: %w", err)
 	}
-	return errors.Join(use(store), store.Close())
+	return use(store) // the exit that is about to come unmaps it for less than Close would
 }
 
 func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
@@ -90,6 +90,7 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
 		if err != nil {
 			return err
 		}
+		g.fresh = lease.Fresh
 		for i, addr := range lease.Addrs {
 			r, _ := b.request.Pools[i].Find(addr)
 			g.addresses = append(g.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1})

@@ -24,6 +24,7 @@ type grant struct {
 	addresses []address
 	routes    []route
 	dns       types.DNS
+	fresh     bool // the addresses are known to have had no earlier holder here
 }
 
 // A result is a whole chain's answer, in no particular version.

@@ -25,7 +25,7 @@ func (p Pod) Configure(addresses []netip.Prefix, ownRouter bool) error {
 	failpoint.Step("pod.configure")
 	var err error
 	if slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is6() }) {
-		settings := []string{"accept_dad=0", "ndisc_notify=1"}
+		settings := []string{"accept_dad=0"}
 		if ownRouter {
 			settings = append(settings, "accept_ra=0")
 		}
@@ -47,9 +47,9 @@ func (p Pod) Configure(addresses []netip.Prefix, ownRouter bool) error {
 // Connect puts the port on the bridge, and returns once packets pass.
 func (n *Node) Connect(port Port, pod Pod, bridge netutil.Link) error {
 	failpoint.Step("port.connect")
-	if err := n.SuppressLinkLocal(port.Link); err != nil {
-		return err
-	}
+	// A port has no use for IPv6 of its own, whose routes would slow every later link.
+	// There may be none to turn off.
+	_ = n.SetSysctl("ipv6/conf/"+port.Name+"/disable_ipv6", "1")
 	if err := n.JoinBridge(port.Link, bridge, port.Label.Hairpin); err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) 
 	return err
 }
 
-// Activate waits until the pod and its gateway answer, and tells the pod's neighbours that it is here.
+// Activate brings lo up, and waits until the pod and its gateway answer.
 func (n *Node) Activate(port Port, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
 	failpoint.Step("pod.activate")
 	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
@@ -88,8 +88,7 @@ func (n *Node) Activate(port Port, pod Pod, bridge netutil.Link, addrs []netip.A
 		}
 		awaitLocal(n.Namespace, gateways, deadline)
 	}
-	// They may still have the MAC of the addresses' last holder.
-	return pod.Announce(pod.Interface)
+	return nil
 }
 
 // awaitLocal gives the kernel time to finish adding IPv6 addresses, which it does in the background.
