@@ -103,15 +103,14 @@ func (b *bitmap) sweep(at uint16) owner {
 
 // pin takes an address out of use for good, unless a lease holds it.
 func (b *bitmap) pin(at uint16) bool {
-	for {
-		current, reserved := b.reserve(at, true)
+	for b.loadOwner(at) != pinned {
+		nonce, reserved := b.reserve(at, true)
 		if !reserved {
-			return current == pinned
+			return nonce == pinned
 		}
-		if b.commit(at, current, pinned) {
-			return true
-		}
+		b.swapOwner(at, nonce, pinned)
 	}
+	return true
 }
 
 // rotate yields the offsets from first to last, starting at the span's cursor:

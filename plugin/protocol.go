@@ -90,7 +90,13 @@ func checkVersion(cniVersion, command string) error {
 	if !slices.Contains(versions, cniVersion) {
 		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %.64q is not one of %s", cniVersion, strings.Join(versions, ", "))
 	}
-	since := map[string]string{"CHECK": "0.4.0", "GC": "1.1.0", "STATUS": "1.1.0"}[command]
+	since := versions[0]
+	switch command {
+	case "CHECK":
+		since = "0.4.0"
+	case "GC", "STATUS":
+		since = "1.1.0"
+	}
 	if before(cniVersion, since) {
 		return errorf(types.ErrIncompatibleCNIVersion, "cniVersion %q has no %s; it needs %s or later", cniVersion, command, since)
 	}

@@ -94,10 +94,11 @@ func parseArgs(text string) (map[string]string, error) {
 	args := map[string]string{}
 	for pair := range strings.SplitSeq(text, ";") {
 		key, value, ok := strings.Cut(pair, "=")
-		if !ok && strings.TrimSpace(pair) != "" {
+		if ok {
+			args[strings.ToUpper(strings.TrimSpace(key))] = strings.TrimSpace(value)
+		} else if strings.TrimSpace(pair) != "" {
 			return nil, badVariable("CNI_ARGS: %.100q must be KEY=VALUE", pair)
 		}
-		args[strings.ToUpper(strings.TrimSpace(key))] = strings.TrimSpace(value)
 	}
 	return args, nil
 }

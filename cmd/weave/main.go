@@ -10,13 +10,27 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"weave-cni/internal/version"
 	"weave-cni/plugin"
 )
 
+// growStack takes one step to a stack that is large enough, while it is nearly
+// empty: doubling up to that under a deep call chain is 3% of a call. The frame
+// only has to be reserved, so pass false and its pages are never touched.
+//
+//go:noinline
+func growStack(touch bool) {
+	if touch {
+		var frame [24 << 10]byte
+		runtime.KeepAlive(&frame)
+	}
+}
+
 func main() {
+	growStack(false)
 	switch name := os.Args[0]; {
 	case strings.HasSuffix(name, plugin.NetName):
 		os.Exit(plugin.RunNet())

@@ -2,11 +2,12 @@ package node
 
 import (
 	"crypto/sha256"
-	"encoding/base32"
+	"encoding/binary"
 	"encoding/hex"
 	"net"
 	"net/netip"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"weave-cni/ipam"
@@ -46,7 +47,9 @@ func abbreviate(name string, limit int) string {
 }
 
 func portName(a ipam.Attachment) string {
-	return PortPrefix + strings.ToLower(base32.HexEncoding.EncodeToString(digest(a.ContainerID, a.IfName)[:5])[:7])
+	// 35 bits, as the seven characters that a name has left. The 1 ahead of them keeps their zeros.
+	hash := binary.BigEndian.Uint64(digest(a.ContainerID, a.IfName)) >> (64 - 35)
+	return PortPrefix + strconv.FormatUint(1<<35|hash, 32)[1:]
 }
 
 // portMAC is 40 more bits of the attachment's identity, and unlike a label it is
