@@ -1,5 +1,8 @@
 GO ?= go
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+SOAK_CALLS ?= 100000
+SOAK_SEED ?= $(shell date +%s)
+FUZZTIME ?= 3m
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(VERSION)'
@@ -34,6 +37,17 @@ bench: build tools
 	@scripts/need ip iptables unshare time
 	$(GO) test -run '^$$' -bench . ./ipam
 	$(GO) test -run '^$$' -bench . -benchtime 1x -timeout 30m ./integration
+
+soak: build tools
+	@scripts/need ip iptables unshare
+	$(GO) test -v -count=1 -timeout 0 -run Storm ./integration -storm.calls $(SOAK_CALLS) -storm.seed $(SOAK_SEED)
+
+fuzz:
+	@for package in $$($(GO) list ./... | grep -v /integration); do \
+		for target in $$($(GO) test -list '^Fuzz' $$package | grep ^Fuzz); do \
+			$(GO) test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package || exit; \
+		done; \
+	done
 
 lint: $(LINT)
 	$(GO) vet ./...

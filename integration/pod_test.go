@@ -6,10 +6,14 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	hostnode "weave-cni/internal/node"
+	"weave-cni/netutil"
 )
 
 // A pod is a network namespace on a node.
@@ -47,8 +51,20 @@ func (p *pod) create() {
 	p.n.must(unix.Mount("/proc/thread-self/ns/net", p.path(), "", unix.MS_BIND, ""))
 }
 
-// destroy removes the namespace with no DEL. The kernel removes its links a moment later.
+// destroy removes the namespace with no DEL. It returns once the namespace has lost
+// its last user, which may be before the kernel has removed its links.
 func (p *pod) destroy() {
+	p.unmount()
+	p.n.kernel(func(host *hostnode.Node) {
+		p.n.eventually("the namespace is dead", func() bool {
+			return !slices.ContainsFunc(p.n.links(), func(l netutil.Link) bool {
+				return strings.Contains(l.Alias, " "+p.id+" ") && !host.PeerDying(l)
+			})
+		})
+	})
+}
+
+func (p *pod) unmount() {
 	p.n.enter()
 	p.n.must(unix.Unmount(p.path(), unix.MNT_DETACH))
 	p.n.must(os.Remove(p.path()))

@@ -7,10 +7,6 @@ import (
 	"slices"
 )
 
-// maxRaces bounds the retries of one call. Each follows another caller's
-// progress, so only a store that is being deleted over and over reaches it.
-const maxRaces = 1000
-
 // A Request asks for one address from each pool.
 type Request struct {
 	Holder
@@ -36,7 +32,7 @@ func (req Request) Validate() error {
 		case slices.ContainsFunc(ranges, func(r Range) bool { return slices.Contains(r.reserved(), addr) }):
 			return fmt.Errorf("address %s %w: it is the gateway, network or broadcast address", addr, ErrBadRequest)
 		case i < 0:
-			return fmt.Errorf("address %s %w: it is outside the range %s", addr, ErrBadRequest, Pool(ranges))
+			return fmt.Errorf("address %s %w: it is outside the range %s", addr, ErrBadRequest, ranges)
 		case req.wanted(req.Pools[i]) != addr:
 			return fmt.Errorf("address %s %w beside %s: an interface gets one address from %s",
 				addr, ErrBadRequest, req.wanted(req.Pools[i]), req.Pools[i])
@@ -83,12 +79,11 @@ func (s *Store) Acquire(req Request) (lease Lease, err error) {
 // settle makes sure that the holder has a committed lease. If it has no record,
 // reserve fills in a new one.
 func (s *Store) settle(holder Holder, reserve func(*record) error) (lease Lease, err error) {
-	for range maxRaces {
-		if lease, err = s.attempt(holder, reserve); !errors.Is(err, errRaced) {
-			return lease, err
-		}
-	}
-	return Lease{}, fmt.Errorf("the state in %q keeps changing; is something deleting it? %w", s.dataDir, err)
+	err = s.retry(func() error {
+		lease, err = s.attempt(holder, reserve)
+		return err
+	})
+	return lease, err
 }
 
 func (s *Store) attempt(holder Holder, reserve func(*record) error) (Lease, error) {

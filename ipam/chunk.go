@@ -65,25 +65,30 @@ func (s *Store) chunkSlot(base netip.Addr) slot {
 
 // chunk returns the chunk that covers addr. One that is missing or damaged is
 // made from the lease records.
-func (s *Store) chunk(addr netip.Addr) (*chunk, error) {
+func (s *Store) chunk(addr netip.Addr) (c *chunk, err error) {
 	base := chunkOf(addr).Addr()
-	c, name, err := s.openChunk(base)
-	if c != nil || (err != nil && !errors.Is(err, errDamaged)) {
-		return c, err
-	}
-	if name != "" {
-		if err := s.chunkSlot(base).evict(name); err != nil {
-			return nil, fmt.Errorf("remove a damaged address map: %w", err)
+	err = s.retry(func() error {
+		var name string
+		if c, name, err = s.openChunk(base); c != nil || (err != nil && !errors.Is(err, errDamaged)) {
+			return err
+		}
+		return s.replaceChunk(base, name)
+	})
+	return c, err
+}
+
+// replaceChunk ends in errRaced if all went well: whoever won, the slot is to be read again.
+func (s *Store) replaceChunk(base netip.Addr, damaged string) error {
+	if damaged != "" {
+		if err := s.chunkSlot(base).evict(damaged); err != nil {
+			return fmt.Errorf("remove a damaged address map: %w", err)
 		}
 	}
-	err = s.publish(s.chunkSlot(base), uniqueName(), func(file rawfile.File) error { return s.writeChunk(file, base) })
-	if err != nil && !errors.Is(err, errRaced) {
-		return nil, fmt.Errorf("create the address map for %s: %w", chunkOf(addr), err)
+	err := s.publish(s.chunkSlot(base), uniqueName(), func(file rawfile.File) error { return s.writeChunk(file, base) })
+	if err != nil {
+		return fmt.Errorf("create the address map for %s: %w", chunkOf(base), err)
 	}
-	if c, err = s.existingChunk(addr); c == nil && err == nil {
-		return nil, errRaced
-	}
-	return c, err
+	return errRaced
 }
 
 // existingChunk is like chunk, but writes nothing: it returns nil for one that is missing or damaged.

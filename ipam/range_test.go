@@ -34,7 +34,7 @@ func TestBadRangesAreExplained(t *testing.T) {
 		"ff02::/64":               "multicast",
 		"::ffff:10.0.0.0/120":     "IPv4-mapped",
 		"10.0.0.0/8,10.32.0.0/12": "10.32.0.0/12 overlaps 10.0.0.0/8",
-		" , ":                     "names no subnet",
+		", ,":                     "names no subnet",
 	} {
 		if _, err := ParsePools(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v; want %q", text, err, want)

@@ -20,7 +20,8 @@ func (s *Store) Prune(network string, keep func(Attachment) bool) (err error) {
 	defer s.catchFault(&err)()
 	s.removeDrafts()
 	return s.eachRecord(func(r *record) error {
-		if r.damage != nil || r.Network != network || keep(r.Attachment) {
+		// A damaged record names no network.
+		if r.Network != network || r.Addrs == nil || keep(r.Attachment) {
 			return nil
 		}
 		return s.release(r)

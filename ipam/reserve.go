@@ -72,7 +72,7 @@ func (s *Store) describe(id owner) string {
 	holder := "by another container"
 	_ = s.eachRecord(func(r *record) error { // the vague answer will do if this fails
 		if r.id == id && r.damage == nil {
-			holder = "by " + r.Attachment.String()
+			holder = "by " + r.String()
 		}
 		return nil
 	})

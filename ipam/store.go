@@ -93,6 +93,18 @@ func (s *Store) checkPrivate() error {
 	return nil
 }
 
+// retry repeats a step for as long as it loses races. Each loss is another
+// caller's progress, so only a store that is being deleted over and over reaches the limit.
+func (s *Store) retry(step func() error) error {
+	const limit = 1000
+	for range limit {
+		if err := step(); !errors.Is(err, errRaced) {
+			return err
+		}
+	}
+	return fmt.Errorf("the state in %q keeps changing; stop whatever is deleting it", s.dataDir)
+}
+
 // publish fills a slot, first making the store's directories or room, if either is what it lacks.
 func (s *Store) publish(at slot, name string, write func(rawfile.File) error) error {
 	err := at.publish(name, write)

@@ -3,10 +3,12 @@ package netutil
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/coreos/go-iptables/iptables"
 
@@ -15,7 +17,7 @@ import (
 
 const (
 	xtablesWaitSeconds = 5
-	maxRepairPasses    = 5
+	maxRepairPasses    = 8
 	systemPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
@@ -142,7 +144,10 @@ func (c Chain) repair() error {
 	if err != nil {
 		return err
 	}
-	for range maxRepairPasses {
+	for pass := range maxRepairPasses {
+		if pass > 1 { // two of us are undoing each other's work: fall out of step
+			time.Sleep(rand.N(5 * time.Millisecond << pass))
+		}
 		refilled, err := c.repairRules(ipt)
 		if err != nil {
 			return err

@@ -38,6 +38,9 @@ type addition struct {
 
 func netAdd(c *call) (err error) {
 	a := &addition{call: c}
+	if err := a.parse(); err != nil {
+		return err
+	}
 	if a.pod.Namespace, err = c.openSandbox(); err != nil {
 		return err
 	}
@@ -80,8 +83,7 @@ func (a *addition) attach() error {
 	return nil
 }
 
-// plan reads the configuration and looks at the node. It changes nothing.
-func (a *addition) plan() (err error) {
+func (a *addition) parse() (err error) {
 	if a.netConfig, err = parseNetConfig(a.document, a.network); err != nil {
 		return err
 	}
@@ -92,9 +94,12 @@ func (a *addition) plan() (err error) {
 	if a.allocator, err = a.call.allocator(a.Bridge); err != nil {
 		return err
 	}
-	if a.Gateways, err = a.allocator.configure(a.wishes); err != nil {
-		return err
-	}
+	a.Gateways, err = a.allocator.configure(a.wishes)
+	return err
+}
+
+// plan looks at the node. It changes nothing.
+func (a *addition) plan() (err error) {
 	if a.bridge, err = a.node.FindBridge(a.Bridge); err != nil {
 		return err
 	}

@@ -155,16 +155,25 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 		}
 		bridge.MTU = mtu
 	}
-	if slices.Equal(bridge.MAC, n.bridgeMAC(name)) {
-		// No pod may become the host's router. Without IPv6 there is nothing to set.
-		_ = n.SetSysctl("ipv6/conf/"+name+"/accept_ra", "0")
-		return bridge, nil
+	if !slices.Equal(bridge.MAC, n.bridgeMAC(name)) {
+		return n.steady(bridge)
 	}
+	// No pod may become the host's router. Without IPv6 there is nothing to set.
+	_ = n.SetSysctl("ipv6/conf/"+name+"/accept_ra", "0")
+	return bridge, nil
+}
+
+// steady keeps a bridge that someone else made from following its ports' MAC and MTU.
+func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
 	if slices.Equal(bridge.MAC, make(net.HardwareAddr, len(bridge.MAC))) {
-		bridge.MAC = n.bridgeMAC(name) // it has lost its last port, and its MAC with that
+		bridge.MAC = n.bridgeMAC(bridge.Name) // it has lost its last port, and its MAC with that
 	}
-	// Someone else made it. Setting its MAC keeps it from following the ports'.
-	return bridge, n.SetMAC(bridge, bridge.MAC)
+	// The kernel ignores an MTU that is no change. A smaller one is harmless to a caller that sees it.
+	detour := bridge.MTU - 1
+	if bridge.MTU == minIPv6MTU || bridge.MTU == settings.MinMTU {
+		detour = bridge.MTU + 1
+	}
+	return bridge, errors.Join(n.SetMAC(bridge, bridge.MAC), n.SetMTU(bridge, detour), n.SetMTU(bridge, bridge.MTU))
 }
 
 // bridgeMAC stays the same if the bridge is made again, so pods' caches stay

@@ -87,26 +87,32 @@ func (n *Node) explainClash(a ipam.Attachment, sandbox *netutil.Namespace) error
 			a.IfName, ipam.ErrInUse)
 	}
 	link, err := n.Link(portName(a))
+	label, _ := parseLabel(link.Alias)
+	if err == nil && label.ContainerID != a.ContainerID && !bytes.Equal(link.MAC, portMAC(a)) {
+		return fmt.Errorf("the host link name %q is %w by something else; create the container again, with a new ID", link.Name, ipam.ErrInUse)
+	}
 	if err == nil {
-		link, err = n.outlast(link)
+		err = n.awaitRemoval(link) // its earlier namespace may have been deleted this very moment
+	}
+	if err == nil {
+		return fmt.Errorf("%s is %w in another network namespace; delete it first", a, ipam.ErrInUse)
 	}
 	if errors.Is(err, netutil.ErrNoLink) {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	if label, _ := parseLabel(link.Alias); label.ContainerID == a.ContainerID || bytes.Equal(link.MAC, portMAC(a)) {
-		return fmt.Errorf("%s is %w in another network namespace; delete it first", a, ipam.ErrInUse)
-	}
-	return fmt.Errorf("the host link name %q is %w by something else; create the container again, with a new ID", link.Name, ipam.ErrInUse)
+	return err
 }
 
-// outlast waits for a link whose pod's namespace is being torn down to go, and
-// then fails with [netutil.ErrNoLink]. Any other link it returns at once.
-func (n *Node) outlast(link netutil.Link) (netutil.Link, error) {
+// outlast is awaitRemoval for a link whose pod's namespace is being torn down, and returns at once for any other.
+func (n *Node) outlast(link netutil.Link) error {
 	if !n.PeerDying(link) {
-		return link, nil
+		return nil
 	}
+	return n.awaitRemoval(link)
+}
+
+// awaitRemoval fails with [netutil.ErrNoLink] once the link is gone, and returns nil if it stays.
+func (n *Node) awaitRemoval(link netutil.Link) error {
 	if n.teardownDeadline.IsZero() {
 		n.teardownDeadline = time.Now().Add(teardownPatience)
 	}
@@ -114,7 +120,7 @@ func (n *Node) outlast(link netutil.Link) (netutil.Link, error) {
 		_, err := n.LinkAt(link.Index)
 		return false, err
 	})
-	return link, err
+	return err
 }
 
 // SetLabel writes the port's label.
@@ -141,7 +147,7 @@ func (n *Node) guard(p Port, name, what string) error {
 	if errors.Is(err, fs.ErrExist) {
 		holder, lookupErr := n.Link(name)
 		if lookupErr == nil {
-			holder, lookupErr = n.outlast(holder)
+			lookupErr = n.outlast(holder)
 		}
 		if lookupErr == nil {
 			return fmt.Errorf("%s is %w by %s", what, ipam.ErrInUse, describe(holder))

@@ -27,7 +27,7 @@ func (n *Node) LinkState(anchor ipam.Link) (ipam.LinkState, error) {
 		if _, labelled := parseLabel(link.Alias); link.Name != anchor.Name && !labelled {
 			return ipam.LinkGone, nil // a stranger has its index now
 		}
-		_, err = n.outlast(link)
+		err = n.outlast(link)
 	}
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
