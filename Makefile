@@ -3,32 +3,50 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 SOAK_CALLS ?= 100000
 SOAK_SEED ?= $(shell date +%s)
 FUZZTIME ?= 3m
+ARCHES ?= amd64 arm64 arm
+PLUGINS := github.com/containernetworking/plugins/plugins
+# What ships: ours, and the two plugins that runtimes need beside it.
+PROGRAMS := ./cmd/weave $(PLUGINS)/main/loopback $(PLUGINS)/meta/portmap
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
-BUILD := CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(VERSION)'
+build = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(1)'
+BUILD := $(call build,$(VERSION))
 
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build tools demo test bench soak fuzz lint clean
+.PHONY: build install dist tools demo test bench soak fuzz lint clean
 
 build:
-	$(BUILD) -o bin/weave ./cmd/weave
+	$(BUILD) -o bin/ $(PROGRAMS)
 	ln -sf weave bin/weave-net
 	ln -sf weave bin/weave-ipam
+
+# Takes the flags of "weave install" in INSTALL_FLAGS, and IPALLOC_RANGE.
+install: build
+	$(if $(filter 0,$(shell id -u)),,sudo --preserve-env=IPALLOC_RANGE) bin/weave install $(INSTALL_FLAGS)
+
+dist:
+	rm -rf dist
+	for arch in $(ARCHES); do \
+		GOOS=linux GOARCH=$$arch GOARM=7 $(BUILD) -o dist/weave-cni-$(VERSION)-linux-$$arch/ $(PROGRAMS) && \
+		GO='$(GO)' GOARCH=$$arch scripts/pack dist/weave-cni-$(VERSION)-linux-$$arch $(PROGRAMS) || exit; \
+	done
+	cd dist && sha256sum *.tar.gz >SHA256SUMS
 
 # What the demo and the tests run beside the product: cnitool, the reference
 # plugins, and a build of our own with failpoints.
 tools:
 	$(BUILD) -o .tools/bin/ tool
-	$(BUILD) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
+	$(call build,$(VERSION)-failpoints) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
 
 demo: build tools
 	@scripts/need ip iptables ping unshare
 	@scripts/isolate scripts/demo
 
 test: build tools
-	@scripts/need ip iptables nft ping unshare gcc
+	@scripts/need ip iptables nft ping unshare gcc git
+	@scripts/fetch-containerd .tools/containerd
 	$(GO) test -race $$($(GO) list ./... | grep -v /integration)
 	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
 	$(GO) test -count=1 -timeout 15m ./integration $(TESTFLAGS)

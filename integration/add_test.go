@@ -156,8 +156,9 @@ func TestRoutesFollowTheConfiguration(t *testing.T) {
 func TestASecondInterfaceLeavesTheFirstAlone(t *testing.T) {
 	n := newNode(t)
 	p, second := n.attach(conf()), conf(`"name": "second", "bridge": "br1", "ipam": {"subnet": "10.1.0.0/24"}`)
+	p.sh("ip route delete default; ip route add default via 10.32.0.1 metric 100")
 	added := n.call("ADD", second, p, "CNI_IFNAME=net1").ok()
-	equal(t, "the default route", p.sh("ip route show default"), "default via 10.32.0.1 dev eth0")
+	equal(t, "the default route", p.sh("ip route show default"), "default via 10.32.0.1 dev eth0 metric 100")
 	n.call("CHECK", second.after(added), p, "CNI_IFNAME=net1").ok()
 	n.call("DEL", second, p, "CNI_IFNAME=net1").ok()
 	equal(t, "the addresses left", fmt.Sprint(p.held()), "[10.32.0.2]")

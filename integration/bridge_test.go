@@ -60,7 +60,7 @@ func TestAFullBridgeNamesTheKernelsLimit(t *testing.T) {
 }
 
 func TestTheBridgesMACAndMTUNeverChange(t *testing.T) {
-	for _, setUp := range []string{"true", "ip link add name weave mtu 1400 type bridge"} {
+	for _, setUp := range []string{"true", "ip link add name weave type bridge; ip link set weave mtu 1400"} {
 		n := newNode(t)
 		n.sh("%s", setUp)
 		identity := func() string { return fmt.Sprint(n.link("weave").MAC, n.link("weave").MTU) }
@@ -93,6 +93,13 @@ func TestAReusedAddressIsReachedAtOnce(t *testing.T) {
 	}
 }
 
+func TestIPv4NeedsNoWritableSysctlsOnceForwardingIsOn(t *testing.T) {
+	n, c := newNode(t), conf(`"ipam": {"subnet": "10.1.0.0/30"}`)
+	n.sh("echo 1 >/proc/sys/net/ipv4/ip_forward; mount --bind -o ro /proc/sys /proc/sys")
+	n.call("DEL", c, n.attach(c)).ok()
+	n.self().reachPod(n.attach(c))
+}
+
 func TestOldPodsOutliveAChangeOfRange(t *testing.T) {
 	for _, changed := range []string{"10.9.0.0/24,fd00:9::/64", "10.1.0.0/16,fd00:1::/48"} {
 		n := newNode(t)
@@ -121,8 +128,11 @@ func TestForwardingKeepsTheHostsAdvertisedRoute(t *testing.T) {
 		router.advertise("wan")
 		return strings.Contains(n.sh("ip -6 route show default"), "proto ra")
 	})
+	n.sh("ip link add br0 type bridge") // an uplink too, for all we know
+	n.attach(conf(`"bridge": "br0", "ipam": {"subnet": "fd00:9::/64"}`))
 	p := n.attach(conf(dualStack))
-	equal(t, "accept_ra and forwarding", n.sh("cd /proc/sys/net/ipv6/conf; echo $(cat eth0/accept_ra weave/accept_ra all/forwarding)"), "2 0 1")
+	equal(t, "accept_ra and forwarding",
+		n.sh("cd /proc/sys/net/ipv6/conf; echo $(cat eth0/accept_ra br0/accept_ra weave/accept_ra all/forwarding)"), "2 2 0 1")
 	mentions(t, n.sh("ip -6 route show default"), "proto ra")
 	p.reach(router, outside6)
 }

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -36,6 +37,7 @@ func TestDELIsNotBlockedByAMistakeInTheConfiguration(t *testing.T) {
 	n := newNode(t)
 	p := n.attach(conf())
 	n.call("DEL", conf(`"mtu": "x", "bridge": 7, "ipam": {"subnet": "x"}, "prevResult": 5`), p, "IPALLOC_RANGE=x", "CNI_ARGS=x").ok()
+	n.call("DEL", conf(), p, "CNI_IFNAME=netä", "CNI_CONTAINERID="+strings.Repeat("c", 300)).ok()
 	n.wantAttached(0, 0)
 }
 

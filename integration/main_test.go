@@ -10,10 +10,15 @@ import (
 	"path/filepath"
 	"runtime"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // scratch holds copies of the programs and examples, since a node hides parts of the host's tree.
 var scratch string
+
+// checkout is the root of the repository, which only tests outside a node can be sure to see.
+var checkout string
 
 func pluginDir() string    { return filepath.Join(scratch, "bin") }
 func failpointDir() string { return filepath.Join(scratch, "failpoints") }
@@ -55,11 +60,16 @@ func runIsolated(m *testing.M) (status int, err error) {
 		return 0, err
 	}
 	defer os.RemoveAll(scratch)
+	if checkout, err = filepath.Abs(".."); err != nil {
+		return 0, err
+	}
 	const setUp = `cp -RP ../.tools/bin ../.tools/failpoints ../examples "$0" && cp -RP ../bin/* "$0/bin" &&
-		cp -P ../bin/weave-net ../bin/weave-ipam "$0/failpoints"`
+		cp -P ../bin/weave-net ../bin/weave-ipam ../bin/loopback ../bin/portmap "$0/failpoints" &&
+		{ [ ! -d ../.tools/containerd ] || cp -R ../.tools/containerd "$0"; }`
 	if output, err := exec.Command("sh", "-c", setUp, scratch).CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("copy the programs: %w\n%s", err, output)
 	}
+	unix.Umask(0o022)
 	return m.Run(), nil
 }
 

@@ -127,7 +127,9 @@ func (n *node) useLegacyIPTables() {
 	n.env = append(n.env, "PATH=/run/legacy:"+os.Getenv("PATH"))
 }
 
-func eachBackEnd(t *testing.T, test func(*testing.T, *node)) {
+func eachBackEnd(t *testing.T, test func(*testing.T, *node)) { eachBackEndOn(t, newNode, test) }
+
+func eachBackEndOn(t *testing.T, newNode func(testing.TB) *node, test func(*testing.T, *node)) {
 	t.Run("nft", func(t *testing.T) { test(t, newNode(t)) })
 	t.Run("legacy", func(t *testing.T) {
 		n := newNode(t)

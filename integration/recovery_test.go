@@ -122,6 +122,40 @@ func TestWeaveIPAMAvoidsLivePodsAfterALoss(t *testing.T) {
 	equal(t, "the address", n.call("ADD", confOf("weave-ipam"), n.newPod()).ok().address(), "10.32.0.3/12")
 }
 
+func TestAGatewayCannotTakeALivePodsAddressAfterALoss(t *testing.T) {
+	n := newNode(t)
+	p := n.attach(conf())
+	n.sh("rm -r %s", dataDir)
+	n.call("ADD", conf(`"ipam": {"gateway": "10.32.0.2"}`), n.newPod()).fails(100, "the gateway 10.32.0.2", p.id)
+}
+
+func TestAKilledADDsRecordCannotClaimAnAddressAfterALoss(t *testing.T) {
+	for i := range 8 { // whichever record is read first
+		n, c := newNode(t), confOf([]string{"weave-ipam", "weave-net"}[i%2], `"ipam": {"subnet": "10.32.0.0/30"}`)
+		n.pods.Store(int64(10 * i))
+		n.call("STATUS", c, nil).ok()
+		killed := n.newPod()
+		n.call("ADD", c, killed, "WEAVE_FAILPOINT=kill:owner.swap").fails(0)
+		n.attach(c)
+		n.sh("rm -r %s/*/maps/*", dataDir)
+		n.call("STATUS", c, nil).fails(50)
+		n.call("DEL", c, killed).ok()
+		n.call("ADD", c, n.newPod()).fails(11)
+	}
+}
+
+func TestDeadLeasesCannotFillTheFileSystem(t *testing.T) {
+	n := newNode(t)
+	n.sh("mkdir %[1]s; mount -t tmpfs -o size=1100k,mode=700 tmpfs %[1]s", dataDir)
+	for range 20 {
+		n.attach(conf()).destroy()
+		n.call("STATUS", conf(), nil).ok()
+	}
+	for range 20 {
+		n.attach(conf()).destroy()
+	}
+}
+
 func TestAFullFileSystemCostsNothingAfterwards(t *testing.T) {
 	for _, exhaust := range []string{"cat /dev/zero >/run/weave/filler", "for i in $(seq 99); do touch /run/weave/filler$i; done"} {
 		n, c := newNode(t), conf(tinyRange)

@@ -175,5 +175,6 @@ func TestAStateDirectoryThatOthersCanWriteIsRefused(t *testing.T) {
 	n.call("STATUS", conf(), nil).fails(50, dataDir)
 	n.call("DEL", conf(), p).ok()
 	equal(t, "the number of ports", len(n.ports()), 0)
-	n.sh("chmod 700 %s", dataDir)
+	n.sh(`chmod 700 %s; mkdir -m 777 /var/lib/weave; echo '{"version": 1}' >/var/lib/weave/node.json`, dataDir)
+	n.call("ADD", conf(), n.newPod()).fails(7, "/var/lib/weave", "other users")
 }

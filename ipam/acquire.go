@@ -63,7 +63,7 @@ func (s *Store) Acquire(req Request) (lease Lease, err error) {
 		return Lease{}, err
 	}
 	lease, err = s.settle(req.Holder, func(r *record) error { return s.reserve(r, req, false) })
-	if errors.Is(err, ErrFull) || errors.Is(err, ErrInUse) {
+	if isShortage(err) {
 		if err := s.reclaim(); err != nil {
 			return Lease{}, err
 		}
@@ -73,7 +73,18 @@ func (s *Store) Acquire(req Request) (lease Lease, err error) {
 		return Lease{}, fmt.Errorf("%s is %w with %v, which is not what is asked for now; delete it first",
 			req.Attachment, ErrInUse, lease.Addrs)
 	}
+	if err == nil && req.Link != (Link{}) && offsetOf(lease.Addrs[0])%reclaimEvery == reclaimEvery-1 {
+		_ = s.reclaim() // this caller has what it came for
+	}
 	return lease, err
+}
+
+// reclaimEvery bounds the dead leases in a range that is too large ever to run short.
+const reclaimEvery = 1024
+
+// isShortage reports whether dead leases could be the cause of err.
+func isShortage(err error) bool {
+	return errors.Is(err, ErrFull) || errors.Is(err, ErrInUse) || outOfSpace(err)
 }
 
 // settle makes sure that the holder has a committed lease. If it has no record,
@@ -114,7 +125,7 @@ func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, er
 		}
 	}
 	for _, addr := range r.Addrs {
-		s.chunks[chunkOf(addr).Addr()].sweep(offsetOf(addr))
+		s.mapped(addr).sweep(offsetOf(addr))
 	}
 	// What we lacked may have gone to another call for this same attachment.
 	if name, _ := r.slot.occupant(); name != "" {

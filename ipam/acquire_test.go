@@ -149,6 +149,17 @@ func TestOnlyProvablyDeadLeasesAreReclaimed(t *testing.T) {
 	wantError(t, err, ErrFull, "5 of 5")
 }
 
+func TestDeadLeasesDoNotPileUpInALargeRange(t *testing.T) {
+	k := newKernel()
+	s := open(t, tempDir(t), k)
+	for i := range reclaimEvery + 10 {
+		k.remove(must(k.attach(s, request(fmt.Sprint(i), "fd00::/64"))).Link)
+	}
+	if left := len(must(s.Leases())); left > 20 {
+		t.Fatal(left, "are left")
+	}
+}
+
 func TestPruneKeepsOtherNetworksAndLiveLinks(t *testing.T) {
 	k := newKernel()
 	s := open(t, tempDir(t), k)

@@ -91,6 +91,9 @@ func (s *Store) replaceChunk(base netip.Addr, damaged string) error {
 	return errRaced
 }
 
+// mapped returns a chunk that this store has already used.
+func (s *Store) mapped(addr netip.Addr) *chunk { return s.chunks[chunkOf(addr).Addr()] }
+
 // existingChunk is like chunk, but writes nothing: it returns nil for one that is missing or damaged.
 func (s *Store) existingChunk(addr netip.Addr) (*chunk, error) {
 	c, _, err := s.openChunk(chunkOf(addr).Addr())
@@ -181,41 +184,6 @@ func mapChunk(file rawfile.File, base netip.Addr) (*chunk, error) {
 		return nil, fmt.Errorf("map %s: %w", file.Path, err)
 	}
 	return &chunk{bitmap: &(*chunkFile)(unsafe.Pointer(&memory[0])).bitmap, base: base, memory: memory}, nil
-}
-
-// writeChunk fills a new map file, entering the leases that have a record.
-func (s *Store) writeChunk(file rawfile.File, base netip.Addr) error {
-	header := headerFor(base)
-	if err := file.Write(header.bytes()); err != nil {
-		return err
-	}
-	if err := preallocate(file); err != nil {
-		return err
-	}
-	c, err := mapChunk(file, base)
-	if err != nil {
-		return err
-	}
-	err = s.eachRecord(func(r *record) error {
-		for _, addr := range r.Addrs {
-			if at := offsetOf(addr); chunkOf(addr).Addr() == base {
-				c.words[at/bitsPerWord].Or(bit(at))
-				c.owners[at].Store(uint64(r.id))
-				c.forgot.Store(1)
-			}
-		}
-		return nil
-	})
-	return errors.Join(err, c.close())
-}
-
-// preallocate claims every block after the header now: touching a hole on a full disk is SIGBUS.
-func preallocate(file rawfile.File) error {
-	err := unix.Fallocate(file.FD, 0, 0, int64(chunkSize))
-	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {
-		return file.Write(make([]byte, unsafe.Sizeof(bitmap{})))
-	}
-	return err
 }
 
 func headerFor(base netip.Addr) chunkHeader {

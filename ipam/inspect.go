@@ -96,29 +96,24 @@ func (s *Store) usage(pool Pool) (Usage, error) {
 // it reclaims before it reports a shortage.
 func (s *Store) Ready(pools []Pool) (err error) {
 	defer s.catchFault(&err)()
-	if err = s.ready(pools); errors.Is(err, ErrFull) || errors.Is(err, ErrInUse) {
+	if err = s.ready(pools); isShortage(err) {
 		if err = s.reclaim(); err == nil {
 			err = s.ready(pools)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return s.checkWritable()
+	return err
 }
 
 func (s *Store) ready(pools []Pool) error {
+	if err := s.pinAll(pools); err != nil {
+		return err
+	}
 	for _, pool := range pools {
-		for _, r := range pool {
-			if err := s.pin(r); err != nil {
-				return err
-			}
-		}
 		if _, err := s.search(pool, nil, true); errors.Is(err, ErrFull) {
 			return s.explainFull(pool)
 		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return s.checkWritable()
 }

@@ -60,9 +60,7 @@ func add(container, ranges string) func(*world, *Store) {
 	}
 }
 
-func release(container string) func(*world, *Store) {
-	return func(_ *world, s *Store) { must(0, s.Release(attachment(container))) }
-}
+func releaseA(_ *world, s *Store) { must(0, s.Release(attachment("a"))) }
 
 func reclaim(_ *world, s *Store) { must(0, s.Reclaim()) }
 
@@ -78,6 +76,12 @@ func deadLeaseOfA(w *world) {
 	w.remove(must(w.attach(w.store, request("a", tiny))).Link)
 }
 
+func lostRecordOfA(w *world) {
+	emptyPools(w)
+	w.held["a"], w.damaged = must(w.attach(w.store, request("a", tiny))), true
+	must(0, os.RemoveAll(string(w.store.leaseSlot(attachment("a")))))
+}
+
 func holders(count int) func(*world) bool { return func(w *world) bool { return len(w.held) == count } }
 
 func atMostOne(w *world) bool { return len(w.held) <= 1 }
@@ -87,12 +91,13 @@ var scenarios = []scenario{
 	{"two ADDs of one container", 3, emptyPools, callers{lend("1", "a", tiny, second), lend("2", "a", tiny, second)}, func(w *world) bool {
 		return len(w.held) == 2 && slices.Equal(w.held["1"].Addrs, w.held["2"].Addrs)
 	}},
-	{"DEL overtakes its ADD", 3, emptyPools, callers{lend("", "a", tiny, second), release("a")}, holders(0)},
-	{"an address changes hands", 4, lentToA, callers{release("a"), lend("b", "b", tiny)}, atMostOne},
-	{"two DELs and an ADD", 2, lentToA, callers{release("a"), release("a"), lend("b", "b", tiny)}, atMostOne},
+	{"DEL overtakes its ADD", 3, emptyPools, callers{lend("", "a", tiny, second), releaseA}, holders(0)},
+	{"an address changes hands", 4, lentToA, callers{releaseA, lend("b", "b", tiny)}, atMostOne},
+	{"two DELs and an ADD", 2, lentToA, callers{releaseA, releaseA, lend("b", "b", tiny)}, atMostOne},
 	{"reclaim against a new ADD of the container", 3, deadLeaseOfA, callers{reclaim, add("a", tiny)}, holders(1)},
-	{"a late DEL against a new ADD of the container", 3, deadLeaseOfA, callers{release("a"), add("a", tiny)}, holders(1)},
+	{"a late DEL against a new ADD of the container", 3, deadLeaseOfA, callers{releaseA, add("a", tiny)}, holders(1)},
 	{"two ADDs want a dead container's address", 2, deadLeaseOfA, callers{add("a", tiny), add("b", tiny)}, holders(1)},
+	{"a lost record is restored beside another ADD", 2, lostRecordOfA, callers{reclaim, lend("b", "b", tiny)}, holders(1)},
 	{"two ranges share a new gateway", 2, func(*world) {}, callers{lend("a", "a", tiny+","+second), lend("b", "b", tiny+","+second)}, holders(2)},
 }
 

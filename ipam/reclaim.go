@@ -1,8 +1,8 @@
 package ipam
 
 import (
-	"errors"
 	"fmt"
+	"net/netip"
 )
 
 // Reclaim brings the store into line with the kernel: it ends the leases whose
@@ -14,10 +14,11 @@ func (s *Store) Reclaim() (err error) {
 
 func (s *Store) reclaim() error {
 	s.removeDrafts()
-	if err := s.endDead(); err != nil {
+	unrecorded, err := s.endDead()
+	if err != nil {
 		return fmt.Errorf("reclaim dead leases: %w", err)
 	}
-	if err := s.restoreLost(); err != nil {
+	if err := s.restoreLost(unrecorded); err != nil {
 		return fmt.Errorf("restore lost leases: %w", err)
 	}
 	return s.mendMaps()
@@ -65,31 +66,29 @@ func (s *Store) leasedPlaces() (map[owner][]place, error) {
 	return places, err
 }
 
-// endDead ends the leases whose link is gone, and those with a link whose record
-// is lost. Where such a link lives, restoreLost enters its lease again.
-func (s *Store) endDead() error {
-	unrecorded, err := s.leasedPlaces()
+// endDead ends the leases whose link is gone. It returns the addresses of those
+// with a link but no record, which only the links can decide.
+func (s *Store) endDead() (unrecorded map[netip.Addr]owner, err error) {
+	places, err := s.leasedPlaces()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	err = s.eachRecord(func(r *record) error {
-		delete(unrecorded, r.id)
 		if r.damage != nil && r.id&tagMask != tagLent {
-			return s.end(r)
+			return r.slot.evict(r.name)
 		}
+		delete(places, r.id)
 		return s.endIfGone(r)
 	})
-	if err != nil {
-		return err
-	}
-	for id, places := range unrecorded {
-		for _, p := range places {
+	unrecorded = map[netip.Addr]owner{}
+	for id := range places {
+		for _, p := range places[id] {
 			if id.linked() {
-				p.chunk.giveBack(p.at, id)
+				unrecorded[p.chunk.addr(p.at)] = id
 			}
 		}
 	}
-	return nil
+	return unrecorded, err
 }
 
 func (s *Store) endIfGone(r *record) error {
@@ -97,53 +96,4 @@ func (s *Store) endIfGone(r *record) error {
 		return err
 	}
 	return s.end(r)
-}
-
-func (s *Store) restoreLost() error {
-	leases, ranges, err := s.witness.Survey()
-	if err != nil {
-		return err
-	}
-	for _, lease := range leases {
-		// An address that is in use by now is for its holder's guard, and for Verify, to find.
-		if err := s.restore(lease); err != nil && !errors.Is(err, ErrInUse) {
-			return err
-		}
-	}
-	for _, r := range ranges {
-		if err := s.pin(r); err != nil && !errors.Is(err, ErrInUse) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Store) restore(lease Lease) error {
-	if held, err := s.lookup(lease.Attachment); err == nil && held.Link == lease.Link {
-		return nil
-	}
-	for _, addr := range lease.Addrs {
-		c, err := s.chunk(addr)
-		if err != nil {
-			return err
-		}
-		c.forgot.Store(1)
-	}
-	_, err := s.settle(lease.Holder, func(r *record) error {
-		for _, addr := range lease.Addrs {
-			if err := s.reserveExactly(r, addr); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	// The link may have been deleted since the survey, by a caller that found no lease to end.
-	r, err := s.readRecord(s.leaseSlot(lease.Attachment))
-	if r == nil {
-		return err
-	}
-	return s.endIfGone(r)
 }

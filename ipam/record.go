@@ -41,9 +41,11 @@ func (s *Store) newRecord(holder Holder) *record {
 		Lease: Lease{Holder: holder},
 		id:    id,
 		slot:  s.leaseSlot(holder.Attachment),
-		name:  strconv.FormatUint(uint64(id), 16),
+		name:  id.fileName(),
 	}
 }
+
+func (o owner) fileName() string { return strconv.FormatUint(uint64(o), 16) }
 
 func (s *Store) publishRecord(r *record) error {
 	data := r.encode()

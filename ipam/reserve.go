@@ -1,6 +1,7 @@
 package ipam
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -9,10 +10,8 @@ import (
 
 // reserve adds an address from each of the request's pools to r.
 func (s *Store) reserve(r *record, req Request, lastTry bool) error {
-	for _, rng := range slices.Concat(req.Pools...) {
-		if err := s.pin(rng); err != nil {
-			return err
-		}
+	if err := s.pinAll(req.Pools); err != nil {
+		return err
 	}
 	for _, pool := range req.Pools {
 		if want := req.wanted(pool); want.IsValid() {
@@ -45,6 +44,19 @@ func (s *Store) reserveExactly(r *record, addr netip.Addr) error {
 		return fmt.Errorf("address %s is %w %s", addr, ErrInUse, s.describe(nonce))
 	}
 	r.Addrs, r.nonces = append(r.Addrs, addr), append(r.nonces, nonce)
+	return nil
+}
+
+func (s *Store) pinAll(pools []Pool) error {
+	for _, r := range slices.Concat(pools...) {
+		// A live container may hold the gateway without the store's knowing.
+		if _, err := s.surveyedChunk(cmp.Or(r.Gateway, r.First)); err != nil {
+			return err
+		}
+		if err := s.pin(r); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

@@ -28,10 +28,11 @@ const (
 // A world is one run of a scenario.
 type world struct {
 	*kernel
-	store  *Store
-	chunk  *chunk
-	held   map[string]Lease // by callers that were told so, and have not let go
-	killed bool
+	store   *Store
+	chunk   *chunk
+	held    map[string]Lease // by callers that were told so, and have not let go
+	killed  bool
+	damaged bool // from the start, so that records may be missing
 	// Cached, since only two steps change it.
 	records []string
 }
@@ -256,7 +257,7 @@ func (w *world) checkInvariants() {
 		if !id.free() && w.chunk.words[0].Load()&bit(at) == 0 {
 			panic("a held address has a clear bit")
 		}
-		if id.leased() && !slices.Contains(w.records, fmt.Sprintf("%x", uint64(id))) {
+		if id.leased() && !w.damaged && !slices.Contains(w.records, fmt.Sprintf("%x", uint64(id))) {
 			panic("a leased address has no record")
 		}
 	}
@@ -278,6 +279,9 @@ func (e *explorer) finish(w *world) {
 	failpoint.Hook = func(string) {}
 	if !w.killed && !e.outcome(w) {
 		panic(fmt.Sprint("the wrong outcome: ", w.held))
+	}
+	if w.damaged {
+		must(0, w.store.Reclaim())
 	}
 	if problems := must(w.store.Verify()); len(problems) > 0 {
 		panic(problems)

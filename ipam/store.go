@@ -69,28 +69,20 @@ func (s *Store) Close() error {
 	return errors.Join(errs...)
 }
 
+// Destroy removes the store's files, and dataDir too if that leaves it empty.
+func (s *Store) Destroy() error {
+	s.removeEarlierBoots()
+	err := os.RemoveAll(s.dir)
+	_ = unix.Rmdir(s.dataDir) // it may hold another program's files
+	return errors.Join(err, s.Close())
+}
+
 func (s *Store) mapsDir() string   { return filepath.Join(s.dir, "maps") }
 func (s *Store) leasesDir() string { return filepath.Join(s.dir, "leases") }
 
 // checkPrivate refuses a directory in which another user could forge or remove leases.
 func (s *Store) checkPrivate() error {
-	for _, dir := range []string{s.dataDir, s.dir} {
-		var stat unix.Stat_t
-		switch err := unix.Stat(dir, &stat); {
-		case errors.Is(err, unix.ENOENT):
-			return nil
-		case err != nil:
-			return fmt.Errorf("state directory %q: %w", dir, err)
-		case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
-			return fmt.Errorf("state directory %q: %w; move that file away", dir, unix.ENOTDIR)
-		case stat.Uid != 0 && int(stat.Uid) != os.Geteuid():
-			return fmt.Errorf("state directory %q belongs to user %d, who could forge leases; chown it to root", dir, stat.Uid)
-		case stat.Mode&0o022 != 0:
-			return fmt.Errorf("state directory %q can be written by other users (mode %04o); chmod it to 700, or choose another",
-				dir, stat.Mode&0o7777)
-		}
-	}
-	return nil
+	return rawfile.CheckPrivate(s.dataDir, s.dir)
 }
 
 // retry repeats a step for as long as it loses races. Each loss is another
@@ -132,8 +124,7 @@ func (s *Store) checkWritable() error {
 
 func outOfSpace(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
-// create makes this boot's directories, and removes those of earlier boots.
-func (s *Store) create() error {
+func (s *Store) removeEarlierBoots() {
 	entries, _ := os.ReadDir(s.dataDir)
 	for _, entry := range entries {
 		id, isBoot := strings.CutPrefix(entry.Name(), bootPrefix)
@@ -142,6 +133,11 @@ func (s *Store) create() error {
 			_ = os.RemoveAll(dir) // only space is at stake
 		}
 	}
+}
+
+// create makes this boot's directories.
+func (s *Store) create() error {
+	s.removeEarlierBoots()
 	for _, dir := range []string{s.mapsDir(), s.leasesDir()} {
 		if err := os.MkdirAll(dir, dirMode); err != nil {
 			return fmt.Errorf("create the state directory: %w", err)

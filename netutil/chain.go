@@ -32,6 +32,8 @@ type Chain struct {
 	Parent string
 	Name   string
 	Rules  []Rule
+	// BackEnd is "nft" or "legacy", or empty for that of the host's own iptables.
+	BackEnd string
 }
 
 // A Rule is the arguments of one iptables rule, and a comment that no other in its chain starts with.
@@ -44,10 +46,11 @@ type Rule struct {
 func (c Chain) String() string { return fmt.Sprintf("%s -t %s chain %s", c.program(), c.Table, c.Name) }
 
 func (c Chain) program() string {
+	program := "iptables"
 	if c.IPv6 {
-		return "ip6tables"
+		program = "ip6tables"
 	}
-	return "iptables"
+	return strings.TrimSuffix(program+"-"+c.BackEnd, "-")
 }
 
 func (c Chain) jump() Rule { return Rule{"weave-cni", []string{"-j", c.Name}} }

@@ -3,10 +3,11 @@ package netutil
 import (
 	"bytes"
 	"encoding/binary"
-	"os"
 	"slices"
 	"strings"
 	"unsafe"
+
+	"weave-cni/internal/rawfile"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -68,14 +69,12 @@ func (c Chain) readLegacyTable() []byte {
 		entriesLength        = 32
 		entriesHeader        = 32 + unsafe.Alignof(uint64(0))
 	)
-	names, domain, level := "ip_tables_names", unix.AF_INET, unix.SOL_IP
-	if c.IPv6 {
-		names, domain, level = "ip6_tables_names", unix.AF_INET6, unix.SOL_IPV6
-	}
-	// Asking for a table that is not loaded would load it.
-	loaded, _ := os.ReadFile("/proc/thread-self/net/" + names)
-	if !slices.Contains(strings.Fields(string(loaded)), c.Table) {
+	if !c.legacyTableLoaded() {
 		return nil
+	}
+	domain, level := unix.AF_INET, unix.SOL_IP
+	if c.IPv6 {
+		domain, level = unix.AF_INET6, unix.SOL_IPV6
 	}
 	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
@@ -94,6 +93,16 @@ func (c Chain) readLegacyTable() []byte {
 		return nil
 	}
 	return entries
+}
+
+// legacyTableLoaded matters because asking for a table that is not would load it.
+func (c Chain) legacyTableLoaded() bool {
+	names := "/proc/thread-self/net/ip_tables_names"
+	if c.IPv6 {
+		names = "/proc/thread-self/net/ip6_tables_names"
+	}
+	loaded, _ := rawfile.Read(names, 1024)
+	return slices.Contains(strings.Fields(string(loaded)), c.Table)
 }
 
 func getsockopt(fd, level, option int, buffer []byte) bool {

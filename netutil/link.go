@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
 
 	"github.com/vishvananda/netlink"
@@ -163,18 +162,20 @@ func (ns *Namespace) SuppressLinkLocal(link Link) error {
 	return wrap(err, "turn off link-local addressing on %q", link.Name)
 }
 
-// Announce makes a running link send a gratuitous ARP for each IPv4 address, and
-// a neighbour advertisement for each IPv6 one.
+// Announce makes a running link send a gratuitous ARP for each IPv4 address and,
+// with ipv6, a neighbour advertisement for each IPv6 one.
 // The kernel sends them on being told of a "new" MAC: a packet socket would do
 // as well, but closing one takes milliseconds.
-func (ns *Namespace) Announce(link Link) error {
+func (ns *Namespace) Announce(link Link, ipv6 bool) error {
 	const arpNotify = 22 // IPV4_DEVCONF_ARP_NOTIFY
 	err := ns.setLink(link, nested(unix.IFLA_AF_SPEC, nested(unix.AF_INET, nested(unix.IFLA_INET_CONF, uint32Attr(arpNotify, 1)))))
 	if err != nil {
 		return wrap(err, "turn on arp_notify for %q", link.Name)
 	}
-	if err := ns.SetSysctl("ipv6/conf/"+link.Name+"/ndisc_notify", "1"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return wrap(err, "turn on ndisc_notify for %q", link.Name)
+	if ipv6 {
+		if err := ns.SetSysctl("ipv6/conf/"+link.Name+"/ndisc_notify", "1"); err != nil {
+			return wrap(err, "turn on ndisc_notify for %q", link.Name)
+		}
 	}
 	return ns.SetMAC(link, link.MAC)
 }

@@ -30,9 +30,9 @@ func (r Route) String() string {
 	return r.Dst.String()
 }
 
-// AddRoute adds a route. If there is one to the same destination it is added
-// behind that, or with exclusive not at all: the error then wraps [io/fs.ErrExist].
-func (ns *Namespace) AddRoute(r Route, exclusive bool) error {
+// AddRoute adds a route, behind any others to the same destination.
+// The error wraps [io/fs.ErrExist] if that very route is there already.
+func (ns *Namespace) AddRoute(r Route) error {
 	header := nl.NewRtMsg()
 	header.Family, header.Dst_len, header.Scope = uint8(family(r.Dst.Addr())), uint8(r.Dst.Bits()), uint8(r.Scope)
 	if r.OnLink {
@@ -47,11 +47,22 @@ func (ns *Namespace) AddRoute(r Route, exclusive bool) error {
 	if metrics := append(nonZero(unix.RTAX_MTU, r.MTU), nonZero(unix.RTAX_ADVMSS, r.AdvMSS)...); metrics != nil {
 		parts = append(parts, nested(unix.RTA_METRICS, metrics...))
 	}
-	flags := unix.NLM_F_CREATE | unix.NLM_F_APPEND
-	if exclusive {
-		flags = unix.NLM_F_CREATE | unix.NLM_F_EXCL
+	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, parts...), "add the route %s", r)
+}
+
+// HasDefaultRoute reports whether the main table has one. For a small table it is far quicker than Routes.
+func (ns *Namespace) HasDefaultRoute(ipv6 bool) (found bool) {
+	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET}}
+	if ipv6 {
+		header.Family = unix.AF_INET6
 	}
-	return wrap(ns.change(unix.RTM_NEWROUTE, flags, parts...), "add the route %s", r)
+	// A socket that fails here will fail, and say why, when the route is added.
+	_ = ns.query(unix.RTM_GETROUTE, unix.NLM_F_DUMP, func(payload []byte) error {
+		r := nl.DeserializeRtMsg(payload)
+		found = found || (r.Dst_len == 0 && r.Table == unix.RT_TABLE_MAIN && r.Type == unix.RTN_UNICAST)
+		return nil
+	}, header)
+	return found
 }
 
 func nonZero(kind, value int) []part {

@@ -116,7 +116,9 @@ func (a *addition) plan() (err error) {
 }
 
 func (a *addition) label() node.Label {
-	return node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName, Store: a.allocator.tag()}
+	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName, Store: a.allocator.tag()}
+	label.Gateways = a.grant.gateways()
+	return label
 }
 
 func (a *addition) createLink() (err error) {
@@ -158,10 +160,8 @@ func (a *addition) assessNode() (err error) {
 		}
 	}
 	a.Gateways = a.grant.gateways()
-	if a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu); err != nil {
-		return err
-	}
-	return a.node.SetLabel(&a.port, a.label())
+	a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu)
+	return err
 }
 
 // settleGateway makes sure that there is a gateway for the bridge to be, if it is to be one.
@@ -178,6 +178,9 @@ func (a *address) settleGateway(onBridge bool) error {
 }
 
 func (a *addition) guardAddresses() error {
+	if err := a.node.SetLabel(&a.port, a.label()); err != nil { // now with its gateways
+		return err
+	}
 	for _, addr := range a.grant.addrs() {
 		err := a.node.GuardAddress(a.port, addr)
 		if !a.allocator.delegated() && errors.Is(err, ipam.ErrInUse) && !slices.Contains(a.wishes.addrs, addr) {
@@ -197,13 +200,14 @@ func (a *addition) addRoutes() error {
 	planned := planRoutes(a.grant, a.document.get("ipam").object().get("routes").present())
 	a.grant.routes = nil
 	for _, r := range planned {
+		if r.implied && a.pod.HasDefaultRoute(r.Dst.Addr().Is6()) {
+			continue
+		}
 		r.Link = a.pod.Interface.Index
-		switch err := a.pod.AddRoute(r.Route, r.implied); {
-		case err == nil || (errors.Is(err, fs.ErrExist) && !r.implied):
-			a.grant.routes = append(a.grant.routes, r)
-		case !errors.Is(err, fs.ErrExist):
+		if err := a.pod.AddRoute(r.Route); err != nil && !errors.Is(err, fs.ErrExist) {
 			return errorf(types.ErrInvalidNetworkConfig, "ipam.routes: %w; a route's gw must be on the container's subnet", err)
 		}
+		a.grant.routes = append(a.grant.routes, r)
 	}
 	return nil
 }
@@ -223,7 +227,7 @@ func (a *addition) connect() (err error) {
 	if a.grant.fresh && a.IsGateway {
 		return nil // no neighbour can have an older MAC for them, and a broadcast costs time for every port
 	}
-	return a.pod.Announce(a.pod.Interface)
+	return a.pod.Announce(a.pod.Interface, slices.ContainsFunc(a.grant.addrs(), netip.Addr.Is6))
 }
 
 func (a *addition) printResult() error {
@@ -246,6 +250,6 @@ func (a *addition) undo() error {
 			warn(fmt.Errorf("release the addresses of a failed ADD: %w", err))
 		}
 	}
-	a.port, a.leased = node.Port{}, false
+	a.port, a.grant, a.leased = node.Port{}, grant{}, false
 	return nil
 }

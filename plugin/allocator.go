@@ -9,6 +9,8 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"weave-cni/internal/node"
+	"weave-cni/internal/settings"
+	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
 )
 
@@ -38,6 +40,7 @@ type builtin struct {
 	*call
 	dataDir string
 	bridge  string
+	stored  settings.Settings
 	request ipam.Request
 	routes  []route
 	dns     types.DNS
@@ -50,8 +53,8 @@ func (c *call) builtin(bridge string) (*builtin, error) {
 func (b *builtin) configure(w wishes) (gateways []netip.Prefix, err error) {
 	section := b.document.get("ipam").object()
 	b.routes, b.dns = parseRoutes(section.get("routes")), readResolvConf(section.get("resolvConf"))
-	b.request.Holder = ipam.Holder{Attachment: b.attachment, Pod: w.pod, Sandbox: printable(b.netns, maxNetnsLength)}
-	if b.request.Pools, err = parsePools(b.document, b.getenv); err != nil {
+	b.request.Holder = ipam.Holder{Attachment: b.attachment, Pod: w.pod, Sandbox: usertext.Printable(b.netns, maxNetnsLength)}
+	if b.request.Pools, b.stored, err = b.parsePools(); err != nil {
 		return nil, err
 	}
 	for i, addr := range w.addrs {
@@ -79,6 +82,9 @@ func (b *builtin) withStore(use func(*ipam.Store) error) error {
 
 func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
 	g := grant{routes: b.routes, dns: b.dns}
+	if err := refuseClusterRange(b.request.Pools, b.stored); err != nil {
+		return g, err
+	}
 	b.request.Link, b.request.Avoid = link, avoid
 	err := b.withStore(func(store *ipam.Store) error {
 		if len(avoid) > 0 { // the store has just offered a live address, so it has lost leases
@@ -128,5 +134,8 @@ func (b *builtin) collect(valid map[ipam.Attachment]bool) error {
 }
 
 func (b *builtin) ready() error {
+	if err := refuseClusterRange(b.request.Pools, b.stored); err != nil {
+		return err
+	}
 	return b.withStore(func(store *ipam.Store) error { return store.Ready(b.request.Pools) })
 }

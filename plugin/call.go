@@ -20,11 +20,12 @@ const (
 
 // A call is one invocation by a runtime.
 type call struct {
-	command  string
-	getenv   func(string) string
-	stdin    []byte
-	stdout   io.Writer
-	document object
+	command   string
+	pluginDir string
+	getenv    func(string) string
+	stdin     []byte
+	stdout    io.Writer
+	document  object
 	header
 	attachment ipam.Attachment
 	netns      string
@@ -48,18 +49,19 @@ func (c *call) readEnvironment() error {
 	switch {
 	case id == "":
 		return badVariable("CNI_CONTAINERID is not set")
-	case len(id) > maxNameLength:
-		return badVariable("CNI_CONTAINERID %.64q... is longer than the limit of %d characters", id, maxNameLength)
 	case !validName(id):
-		return badVariable("CNI_CONTAINERID %q %s", id, validNameMessage)
+		return badVariable("CNI_CONTAINERID %.64q %s", id, validNameMessage)
 	case ifName == "":
 		return badVariable("CNI_IFNAME is not set")
+	case c.command == "DEL": // it follows an ADD that was refused below, and must not leave that pod stuck
+	case len(id) > maxNameLength:
+		return badVariable("CNI_CONTAINERID %.64q... is longer than the limit of %d characters", id, maxNameLength)
 	case !validIfName(ifName):
 		return badVariable("CNI_IFNAME %.64q is no interface name: use up to %d printable ASCII characters, without space / : %%",
 			ifName, maxIfNameLength)
-	case c.command != "DEL" && c.netns == "":
+	case c.netns == "":
 		return badVariable("CNI_NETNS is not set")
-	case c.command != "DEL" && len(c.netns) > maxNetnsLength:
+	case len(c.netns) > maxNetnsLength:
 		return badVariable("CNI_NETNS %.64q... is longer than the limit of %d characters", c.netns, maxNetnsLength)
 	}
 	c.attachment = node.Identify(c.network, id, ifName)

@@ -3,11 +3,12 @@ package plugin
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"weave-cni/internal/usertext"
 
 	"github.com/containernetworking/cni/pkg/types"
 )
@@ -35,23 +36,10 @@ type object struct {
 func decode(data []byte) (object, error) {
 	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
 	if !json.Valid(data) {
-		return object{}, errorf(types.ErrDecodingFailure, "the network configuration is not JSON: %w", locate(data))
+		return object{}, errorf(types.ErrDecodingFailure, "the network configuration is not JSON: %w", usertext.LocateJSONError(data))
 	}
 	root := field{raw: bytes.TrimSpace(data), mistake: new(error)}.object()
 	return root, root.err()
-}
-
-// locate says where invalid JSON goes wrong.
-func locate(data []byte) error {
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
-		return errors.New("it is UTF-16; save it as UTF-8")
-	}
-	err := json.Unmarshal(data, new(json.RawMessage))
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		upTo := data[:max(syntax.Offset-1, 0)]
-		return fmt.Errorf("line %d, column %d: %w", 1+bytes.Count(upTo, []byte("\n")), len(upTo)-bytes.LastIndexByte(upTo, '\n'), err)
-	}
-	return err
 }
 
 func (f field) err() error { return *f.mistake }
@@ -73,7 +61,7 @@ func (f field) fail(code uint, format string, args ...any) {
 		key = "the network configuration"
 	}
 	if len(f.raw) > 0 {
-		value = printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*shown)])), " "), shown)
+		value = usertext.Printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*shown)])), " "), shown)
 	}
 	*f.mistake = errorf(code, "%s %s: %w", key, value, fmt.Errorf(format, args...))
 }

@@ -8,11 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"strings"
-	"unicode"
 
 	"github.com/containernetworking/cni/pkg/types"
 
 	"weave-cni/internal/node"
+	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
 )
 
@@ -57,7 +57,7 @@ func codeOf(err error) uint {
 
 // report prints err the way the specification has it.
 func (c *call) report(err error) {
-	message := printable(strings.ReplaceAll(err.Error(), "\n", "; "), maxMessageLength)
+	message := usertext.Printable(strings.ReplaceAll(err.Error(), "\n", "; "), maxMessageLength)
 	if c.command == "DEL" {
 		// containerd takes these words for success, and would not try again.
 		message = strings.ReplaceAll(message, "not found", "missing")
@@ -68,23 +68,10 @@ func (c *call) report(err error) {
 		CNIVersion string `json:"cniVersion"`
 		Code       uint   `json:"code"`
 		Msg        string `json:"msg"`
-	}{printable(cmp.Or(c.cniVersion, newestVersion), maxNameLength), codeOf(err), message})
+	}{usertext.Printable(cmp.Or(c.cniVersion, newestVersion), maxNameLength), codeOf(err), message})
 }
 
 // warn logs what does not fail the call.
 func warn(err error) {
-	fmt.Fprintln(os.Stderr, "weave-cni:", printable(err.Error(), maxMessageLength))
-}
-
-// printable makes text from the caller safe for a terminal, and bounds its length.
-func printable(text string, limit int) string {
-	if len(text) > limit {
-		text = text[:limit] + "..."
-	}
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) || r == unicode.ReplacementChar {
-			return '?'
-		}
-		return r
-	}, text)
+	fmt.Fprintln(os.Stderr, "weave-cni:", usertext.Printable(err.Error(), maxMessageLength))
 }

@@ -16,7 +16,8 @@ const rangeVariable = "IPALLOC_RANGE"
 
 // parsePools returns the pools that the configuration names, in host-local's
 // order, or else the node's default ones.
-func parsePools(doc object, getenv func(string) string) ([]ipam.Pool, error) {
+func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err error) {
+	doc, variable := c.document, c.getenv(rangeVariable)
 	section := doc.get("ipam").object()
 	var p poolParser
 	p.addSets(doc.get("runtimeConfig").object().get("ipRanges"))
@@ -24,30 +25,39 @@ func parsePools(doc object, getenv func(string) string) ([]ipam.Pool, error) {
 		p.addSet(section.field, []field{section.field})
 	}
 	p.addSets(section.get("ranges"))
-	if doc.err() != nil || len(p.pools) > 0 {
-		return p.pools, doc.err()
+	if doc.err() != nil {
+		return nil, stored, doc.err()
 	}
-	pools, err := defaultPools(getenv)
-	if err != nil {
-		return nil, err
+	hasVariable := strings.Trim(variable, " \t\r\n\"'") != ""
+	if stored, err = settings.LoadBeside(c.pluginDir, len(p.pools) == 0 && !hasVariable); err != nil {
+		return nil, stored, errorf(types.ErrInvalidNetworkConfig, "%w", err)
+	}
+	if len(p.pools) > 0 {
+		return p.pools, stored, nil
+	}
+	if !hasVariable {
+		variable = cmp.Or(stored.Range, settings.DefaultRange) // both are known to be valid
+	}
+	if pools, err = ipam.ParsePools(variable); err != nil {
+		return nil, stored, errorf(types.ErrInvalidNetworkConfig, "%s: %w", rangeVariable, err)
 	}
 	narrowDefault(pools, section)
-	return pools, doc.err()
+	return pools, stored, doc.err()
 }
 
-func defaultPools(getenv func(string) string) ([]ipam.Pool, error) {
-	if text := getenv(rangeVariable); strings.Trim(text, " \t\r\n\"'") != "" {
-		pools, err := ipam.ParsePools(text)
-		if err != nil {
-			return nil, errorf(types.ErrInvalidNetworkConfig, "%s: %w", rangeVariable, err)
+// refuseClusterRange keeps a cluster's node from giving out addresses that another node may hold.
+func refuseClusterRange(pools []ipam.Pool, stored settings.Settings) error {
+	if !stored.Cluster {
+		return nil
+	}
+	shared, err := ipam.ParsePools(cmp.Or(stored.Range, settings.DefaultRange))
+	for _, r := range slices.Concat(pools...) {
+		if slices.ContainsFunc(slices.Concat(shared...), r.Overlaps) {
+			return errorf(types.ErrTryAgainLater, "%s belongs to a cluster, and this node holds no grant to it in %s; "+
+				"if the runtime runs in a container, mount that directory into it", r, settings.DefaultDataDir)
 		}
-		return pools, nil
 	}
-	stored, err := settings.Load(settings.Path)
-	if err != nil {
-		return nil, errorf(types.ErrInvalidNetworkConfig, "%w", err)
-	}
-	return ipam.ParsePools(cmp.Or(stored.Range, settings.DefaultRange))
+	return err
 }
 
 // narrowDefault applies bounds and a gateway that were given without a subnet

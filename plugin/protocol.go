@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,7 +44,7 @@ type verbs map[string]func(*call) error
 // serve stands in for the library's skel, which reads input of any size, refuses
 // the host's namespace only after the damage, and can fail a DEL for a stale one.
 func serve(name string, handlers verbs) int {
-	c := &call{command: os.Getenv("CNI_COMMAND"), getenv: os.Getenv, stdout: os.Stdout}
+	c := &call{command: os.Getenv("CNI_COMMAND"), pluginDir: filepath.Dir(os.Args[0]), getenv: os.Getenv, stdout: os.Stdout}
 	var err error
 	switch handler := handlers[c.command]; {
 	case c.command == "":
@@ -67,7 +68,14 @@ func serve(name string, handlers verbs) int {
 
 // read takes in what every verb needs. The rest of the configuration is left to
 // the verbs that use it, so that a mistake in it cannot block DEL.
-func (c *call) read(stdin io.Reader) (err error) {
+func (c *call) read(stdin io.Reader) error {
+	if err := c.readConfig(stdin); err != nil {
+		return err
+	}
+	return c.readEnvironment()
+}
+
+func (c *call) readConfig(stdin io.Reader) (err error) {
 	if c.stdin, err = io.ReadAll(io.LimitReader(stdin, maxConfigSize+1)); err != nil {
 		return errorf(types.ErrIOFailure, "read the network configuration from standard input: %w", err)
 	}
@@ -80,10 +88,7 @@ func (c *call) read(stdin io.Reader) (err error) {
 	if c.header, err = parseHeader(c.document); err != nil {
 		return err
 	}
-	if err := checkVersion(c.cniVersion, c.command); err != nil {
-		return err
-	}
-	return c.readEnvironment()
+	return checkVersion(c.cniVersion, c.command)
 }
 
 func checkVersion(cniVersion, command string) error {

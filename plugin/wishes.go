@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
 )
 
@@ -26,7 +27,7 @@ func parseWishes(doc object, cniArgs string) (wishes, error) {
 	}
 	var w wishes
 	if name := args["K8S_POD_NAME"]; name != "" {
-		w.pod = printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
+		w.pod = usertext.Printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
 	}
 	conventions := []object{doc.get("args").object().get("cni").object(), doc.get("runtimeConfig").object()}
 	for _, o := range conventions {

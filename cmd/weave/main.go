@@ -1,4 +1,5 @@
-// Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called under.
+// Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called
+// under. Under any other name it is the operator's tool.
 //
 // The plugin lives for milliseconds, so the runtime need not watch for changes in CPU limits.
 //
@@ -8,12 +9,11 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"runtime"
 	"strings"
 
-	"weave-cni/internal/version"
+	"weave-cni/internal/cli"
 	"weave-cni/plugin"
 )
 
@@ -37,6 +37,5 @@ func main() {
 	case strings.HasSuffix(name, plugin.IPAMName):
 		os.Exit(plugin.RunIPAM())
 	}
-	fmt.Fprintf(os.Stderr, "weave-cni %s: call this program through a link named %s or %s\n", version.Version, plugin.NetName, plugin.IPAMName)
-	os.Exit(2)
+	os.Exit(cli.Run(os.Args, os.Stdout, os.Stderr))
 }

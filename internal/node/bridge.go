@@ -155,7 +155,7 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 		}
 		bridge.MTU = mtu
 	}
-	if !slices.Equal(bridge.MAC, n.bridgeMAC(name)) {
+	if !n.Made(bridge) {
 		return n.steady(bridge)
 	}
 	// No pod may become the host's router. Without IPv6 there is nothing to set.
@@ -163,17 +163,18 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 	return bridge, nil
 }
 
-// steady keeps a bridge that someone else made from following its ports' MAC and MTU.
+// steady keeps a bridge that someone else made from following its ports' MAC. Its MTU
+// is its maker's business: pinning one takes two steps, which a race or a kill could split.
 func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
 	if slices.Equal(bridge.MAC, make(net.HardwareAddr, len(bridge.MAC))) {
-		bridge.MAC = n.bridgeMAC(bridge.Name) // it has lost its last port, and its MAC with that
+		bridge.MAC = n.bridgeMAC("for " + bridge.Name) // it has lost its last port, and its MAC with that
 	}
-	// The kernel ignores an MTU that is no change. A smaller one is harmless to a caller that sees it.
-	detour := bridge.MTU - 1
-	if bridge.MTU == minIPv6MTU || bridge.MTU == settings.MinMTU {
-		detour = bridge.MTU + 1
-	}
-	return bridge, errors.Join(n.SetMAC(bridge, bridge.MAC), n.SetMTU(bridge, detour), n.SetMTU(bridge, bridge.MTU))
+	return bridge, n.SetMAC(bridge, bridge.MAC)
+}
+
+// Made reports whether the link is a bridge that we created.
+func (n *Node) Made(link netutil.Link) bool {
+	return link.Kind == "bridge" && slices.Equal(link.MAC, n.bridgeMAC(link.Name))
 }
 
 // bridgeMAC stays the same if the bridge is made again, so pods' caches stay

@@ -66,7 +66,7 @@ func chainName(prefix string, contents ...string) string {
 func (s Segment) missingChains() ([]netutil.Chain, error) {
 	chains := s.forwardChains()
 	if s.Masquerade {
-		chains = append(chains, s.masqueradeChains()...)
+		chains = append(s.masqueradeChains(), chains...) // first, as a kernel is likelier to lack NAT
 	}
 	var missing []netutil.Chain
 	for _, c := range netutil.MissingChains(chains) {
@@ -90,6 +90,18 @@ func (s Segment) stopMasquerading() error {
 		}
 	}
 	return nil
+}
+
+// ChainsIn returns the chains of ours that a table has.
+func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
+	for _, name := range table.Chains() {
+		for prefix, parent := range map[string]string{forwardChainPrefix: "FORWARD", masqueradeChainPrefix: "POSTROUTING"} {
+			if strings.HasPrefix(name, prefix) {
+				chains = append(chains, netutil.Chain{IPv6: table.IPv6, Table: table.Name, Parent: parent, Name: name, BackEnd: table.BackEnd})
+			}
+		}
+	}
+	return chains
 }
 
 // repairFirewall does the first segment last, so that its chains are the sign that all are there.

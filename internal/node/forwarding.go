@@ -34,7 +34,7 @@ func (n *Node) enableForwarding(s Segment) error {
 	for _, key := range n.forwardingOff(s) {
 		failpoint.Step("forwarding")
 		if key == forwardIPv6 {
-			if err := n.keepRouterAdvertisements(s.Bridge); err != nil {
+			if err := n.keepRouterAdvertisements(); err != nil {
 				return err
 			}
 		}
@@ -47,10 +47,10 @@ func (n *Node) enableForwarding(s Segment) error {
 
 // keepRouterAdvertisements lets links that accept them go on doing so: with
 // accept_ra at 1, turning forwarding on deletes the routes they have learned.
-func (n *Node) keepRouterAdvertisements(bridge string) error {
+func (n *Node) keepRouterAdvertisements() error {
 	links, err := n.Links()
 	for _, link := range links {
-		if link.Name == bridge || link.Master != 0 || strings.HasPrefix(link.Name, PortPrefix) {
+		if n.Made(link) || link.Master != 0 || strings.HasPrefix(link.Name, PortPrefix) {
 			continue
 		}
 		key := "ipv6/conf/" + link.Name + "/accept_ra"

@@ -2,11 +2,13 @@ package node
 
 import (
 	"bytes"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
+	"strings"
 	"time"
 
 	"weave-cni/internal/failpoint"
@@ -32,6 +34,17 @@ func (p Port) Addrs() []netip.Addr {
 		}
 	}
 	return addrs
+}
+
+// PodMAC returns the MAC that the pod was given, or nil.
+func (p Port) PodMAC() net.HardwareAddr {
+	for _, name := range p.AltNames {
+		if digits, ok := strings.CutPrefix(name, macGuard(p.Label.Bridge, nil)); ok {
+			mac, _ := hex.DecodeString(digits)
+			return mac
+		}
+	}
+	return nil
 }
 
 // Anchor names the port in a lease.

@@ -5,6 +5,7 @@ package rawfile
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +44,25 @@ func Write(path, text string) error {
 		return err
 	}
 	return errors.Join(f.Write([]byte(text)), f.Close())
+}
+
+// CheckPrivate refuses state that a user other than root, or the caller, could have written.
+// It stops at the first of the paths that does not exist.
+func CheckPrivate(paths ...string) error {
+	for _, path := range paths {
+		var stat unix.Stat_t
+		switch err := unix.Stat(path, &stat); {
+		case errors.Is(err, unix.ENOENT):
+			return nil
+		case err != nil:
+			return &fs.PathError{Op: "stat", Path: path, Err: err}
+		case stat.Uid != 0 && int(stat.Uid) != unix.Geteuid():
+			return fmt.Errorf("%q belongs to user %d, who could forge our state; chown it to root", path, stat.Uid)
+		case stat.Mode&0o022 != 0:
+			return fmt.Errorf("%q can be written by other users (mode %04o); chmod go-w it, or keep our state elsewhere", path, stat.Mode&0o7777)
+		}
+	}
+	return nil
 }
 
 // Read returns the next limit bytes, or those up to the end.

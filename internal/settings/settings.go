@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path/filepath"
 
 	"weave-cni/internal/rawfile"
 	"weave-cni/ipam"
@@ -36,6 +37,45 @@ type Settings struct {
 	Version int    `json:"version"`
 	Range   string `json:"range,omitempty"` // in the form of IPALLOC_RANGE
 	MTU     int    `json:"mtu,omitempty"`
+	// Cluster says that Range is shared with other nodes, so this one may not help itself to it.
+	Cluster bool `json:"cluster,omitempty"`
+}
+
+// MarkerName is a file beside the plugin that says the node has settings which matter.
+// A containerised runtime may see the one and not the other, and must not guess.
+const MarkerName = "weave-cni.settings"
+
+// Encode returns the settings in the stored format.
+func (s Settings) Encode() ([]byte, error) {
+	s.Version = formatVersion
+	data, err := json.Marshal(s)
+	return append(data, '\n'), err
+}
+
+// Marker returns the contents of the marker, or nil if the defaults would do as well as these settings.
+func (s Settings) Marker() []byte {
+	switch {
+	case s.Cluster:
+		return []byte("1 cluster\n")
+	case s.Range != "" && s.Range != DefaultRange:
+		return []byte("1 range\n")
+	}
+	return nil
+}
+
+// LoadBeside is Load for a plugin in dir. It fails if the marker there promises
+// settings that are out of sight; a caller that has a range of its own needs only a cluster's.
+func LoadBeside(dir string, needRange bool) (Settings, error) {
+	s, err := Load(Path)
+	if err != nil || s.Version != 0 {
+		return s, err
+	}
+	marker, _ := rawfile.Read(filepath.Join(dir, MarkerName), 64)
+	if len(marker) > 0 && (needRange || bytes.Contains(marker, []byte("cluster"))) {
+		return s, fmt.Errorf("this node's settings, %s, are missing; if the runtime runs in a container, mount %s and %s into it, "+
+			"and otherwise run weave install again", Path, filepath.Dir(Path), DefaultDataDir)
+	}
+	return s, nil
 }
 
 // Load reads the settings at path. A node without the file has the zero settings.
@@ -43,7 +83,10 @@ func Load(path string) (Settings, error) {
 	data, err := rawfile.Read(path, maxSize+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Settings{}, nil
-	} else if err != nil {
+	} else if err == nil {
+		err = rawfile.CheckPrivate(filepath.Dir(path), path)
+	}
+	if err != nil {
 		return Settings{}, fmt.Errorf("read the node settings: %w", err)
 	}
 	s, err := parse(data)

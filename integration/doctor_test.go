@@ -1,0 +1,220 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+type finding struct{ Severity, Symptom, Cause, Remedy string }
+
+func (n *node) diagnose(status int) (findings []finding) {
+	n.t.Helper()
+	var diagnosis struct {
+		Checks []struct{ Findings []finding }
+	}
+	n.weave("doctor", "--json").exits(status).decode(&diagnosis)
+	for _, check := range diagnosis.Checks {
+		findings = append(findings, check.Findings...)
+	}
+	return findings
+}
+
+func (n *node) wantHealthy() {
+	n.t.Helper()
+	if findings := n.diagnose(0); len(findings) > 0 {
+		n.t.Fatalf("a healthy node has findings: %+v", findings)
+	}
+}
+
+// runtime starts a stand-in with a runtime's name and arguments, in a mount namespace that setUp prepares.
+func (n *node) runtime(name, setUp string, args ...string) {
+	n.script("/opt/runtimes/"+name, setUp+"\necho ready; read -r _")
+	cmd := n.command("/opt/runtimes/"+name, args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	_, err := cmd.StdinPipe()
+	n.must(err)
+	stdout, err := cmd.StdoutPipe()
+	n.must(err)
+	n.must(cmd.Start())
+	n.t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has killed it
+	_, err = stdout.Read(make([]byte, 1))
+	n.must(err)
+}
+
+func TestAHealthyNodeGivesNoFinding(t *testing.T) {
+	eachBackEndOn(t, newBlankNode, func(t *testing.T, n *node) {
+		n.outside()
+		n.sh("iptables -P FORWARD DROP")
+		n.weave("install", "--range", "10.1.0.0/24,fd00::/64").exits(0)
+		n.write("/etc/docker-containerd.toml", "disabled_plugins = [\"cri\"]\n[plugins.cri.cni]\nbin_dir = \"/elsewhere\"")
+		n.runtime("containerd", "", "--config", "/etc/docker-containerd.toml")
+		n.runtime("containerd", "")
+		n.runtime("kubelet", "mount -t tmpfs tmpfs /opt/cni") // it leaves CNI to containerd
+		n.wantHealthy()
+		n.start()
+		before, files := n.snapshot(), n.sh("find /opt /etc/cni /var/lib/weave -type f -exec cksum {} +")
+		n.weave("doctor").exits(0, "reached 10.1.0.1, reached fd00::1, detached it", "Pods can start")
+		n.wantHealthy()
+		n.wantUnchanged(before)
+		equal(t, "the files", n.sh("find /opt /etc/cni /var/lib/weave -type f -exec cksum {} +"), files)
+	})
+}
+
+// How a finding is mended.
+const (
+	byHand   = iota
+	byRemedy // its command does it, as printed
+	byFix    // and so does --fix
+)
+
+type breakage struct {
+	name   string
+	damage any // a script, or a func(*node, *pod)
+	status int
+	words  []string
+	mended int
+}
+
+func editConflist(from, to string) string {
+	return fmt.Sprintf(`sed -i 's|%s|%s|' %s`, from, to, conflistPath)
+}
+
+func withKeys(keys string) string { return editConflist(`"weave-net"`, `"weave-net", `+keys) }
+
+func runtimeWith(name, setUp string, args ...string) func(*node, *pod) {
+	return func(n *node, _ *pod) { n.runtime(name, setUp, args...) }
+}
+
+const hideBin = "mount -t tmpfs tmpfs " + binDir
+
+var breakages = []breakage{
+	{"plugin missing", "rm /opt/cni/bin/weave-net", 1, []string{`failed to find plugin "weave-net" in path [/opt/cni/bin]`, "is missing"}, byFix},
+	{"plugin dangling", "rm /opt/cni/bin/weave-plugin-*", 1, []string{"weave-net is a dangling link"}, byFix},
+	{"plugin not executable", "chmod -x /opt/cni/bin/weave-plugin-*", 1, []string{"permission denied", "is not executable"}, byFix},
+	{"loopback missing", "rm /opt/cni/bin/loopback", 1, []string{`failed to find plugin "loopback"`}, byFix},
+	{"portmap missing", "rm /opt/cni/bin/portmap", 1, []string{`failed to find plugin "portmap"`}, byFix},
+	{"IPAM plugin missing", withKeys(`"ipam": {"type": "whereabouts"}`), 1, []string{`failed to find plugin "whereabouts"`}, byHand},
+	{"kubelet lacks the mount", runtimeWith("kubelet", hideBin), 1, []string{`plugin "weave-net"`, "kubelet (pid", "-v /opt/cni/bin:/opt/cni/bin"}, byHand},
+	{"containerd lacks the mount", runtimeWith("containerd", hideBin), 1, []string{"containerd (pid", "lacks our /opt/cni/bin"}, byHand},
+	{"CRI-O lacks the configuration", runtimeWith("crio", "mount -t tmpfs tmpfs /etc/cni"), 1, []string{"cni config uninitialized", "lacks our /etc/cni/net.d"}, byHand},
+	{"a link dangles for the runtime", func(n *node, _ *pod) {
+		n.sh("mkdir /opt/away; mv /opt/cni/bin/loopback /opt/away; ln -s /opt/away/loopback /opt/cni/bin")
+		n.runtime("containerd", "mount -t tmpfs tmpfs /opt/away")
+	}, 1, []string{"loopback is missing in the mount namespace of containerd"}, byHand},
+	{"containerd reads other directories", func(n *node, _ *pod) {
+		n.write("/etc/containerd/config.toml", "imports = [\"conf.d/*.toml\"]\n[plugins.\"io.containerd.grpc.v1.cri\".cni]\n  bin_dir = \"/opt/lib/cni\"\n")
+		n.write("/etc/containerd/conf.d/cni.toml", "[plugins.cri.cni]\nconf_dir = '/opt/net.d'")
+		n.runtime("containerd", "")
+	}, 1, []string{"looks for plugins in [/opt/lib/cni]", "reads configurations from /opt/net.d", "install --bin-dir /opt/lib/cni --conf-dir /opt/net.d"}, byHand},
+	{"CRI-O reads other directories", func(n *node, _ *pod) {
+		n.write("/etc/crio/crio.conf.d/10-net.conf", "[crio.network]\nplugin_dirs = [\n\"/opt/libexec/cni\",\n]")
+		n.runtime("crio", "")
+	}, 1, []string{"looks for plugins in [/opt/libexec/cni]"}, byHand},
+	{"kubelet reads other directories", runtimeWith("kubelet", "", "--cni-conf-dir=/opt/net.d"), 1, []string{"from /opt/net.d"}, byHand},
+
+	{"no configuration", "rm " + conflistPath, 1, []string{"cni config uninitialized", "no configuration"}, byFix},
+	{"empty configuration", ": >" + conflistPath, 1, []string{"it is empty"}, byRemedy},
+	{"bad JSON", editConflist(`"weave",`, `"weave"`), 1, []string{"does not parse", "line 5, column 3"}, byHand},
+	{"byte-order mark", `sed -i '1s/^/\xEF\xBB\xBF/' ` + conflistPath, 1, []string{"byte-order mark"}, byRemedy},
+	{"wrong extension", "mv " + conflistPath + " " + confDir + "/10-weave.conf", 1, []string{"must end in .conflist"}, byHand},
+	{"bad value", withKeys(`"mtu": "1400"`), 1, []string{`mtu "1400"`}, byHand},
+	{"bad settings", `echo '{"version": 1, "range": "10.1.0.0"}' >/var/lib/weave/node.json`, 1, []string{"node.json", "no prefix length"}, byHand},
+	{"another sorts first", "echo '" + flannel + "' >" + confDir + "/05-flannel.conf", 1, []string{"open /run/flannel/subnet.env", "05-flannel.conf"}, byRemedy},
+	{"a plugin is too old", func(n *node, _ *pod) { n.oldPortmap(`"1.0.0"`) }, 1, []string{"incompatible CNI versions", "1.1.0, which /opt/cni/bin/portmap"}, byHand},
+	{"misspelt keys", withKeys(`"hairpin": false, "subnet": "x", "ipam": {"rangStart": "x"}`), 0, []string{`"hairpinMode"`, `"ipam.subnet"`, `"rangeStart"`}, byHand},
+
+	{"a route inside the range", "ip route add 10.1.0.8/30 dev eth0", 1, []string{"10.1.0.0/28 overlaps the host's route 10.1.0.8/30 dev eth0"}, byHand},
+	{"a wider route", "ip route add 10.0.0.0/8 via " + outside4, 0, []string{"overlaps the host's route 10.0.0.0/8 via"}, byHand},
+	{"nearly full", func(n *node, _ *pod) { n.attachAll(conf(), 11) }, 0, []string{"nearly full: 12 used, 1 free"}, byHand},
+	{"full", func(n *node, _ *pod) { n.attachAll(conf(), 12) }, 1, []string{"no free address in 10.1.0.0/28"}, byHand},
+	{"leaked lease", func(n *node, _ *pod) { n.attach(conf()).destroy() }, 0, []string{"leaked lease", "10.1.0.3"}, byFix},
+	{"leaked lease of weave-ipam", func(n *node, _ *pod) { n.attach(confOf("weave-ipam")).destroy() }, 0, []string{"leaked lease", "CNI_COMMAND=DEL"}, byRemedy},
+	{"lost interface", func(_ *node, p *pod) { p.sh("ip link delete eth0") }, 1, []string{`Device "eth0" does not exist`, "kubectl delete pod -n shop web"}, byHand},
+	{"inconsistent store", "rm -r /run/weave/*/leases/*", 0, []string{"inconsistent", "10.1.0.2"}, byFix},
+
+	{"forwarding off", "echo 0 >/proc/sys/net/ipv4/ip_forward", 1, []string{"forwarding is off"}, byFix},
+	{"rules missing", "iptables -t nat -F; iptables -F FORWARD", 1, []string{"WEAVE-NAT-", "jump to it from FORWARD"}, byFix},
+	{"bridge deleted", "ip link delete weave", 1, []string{`bridge "weave" is missing`}, byFix},
+	{"a port off the bridge", "ip link set $(ls /sys/class/net/weave/brif) nomaster", 1, []string{"is not on the bridge"}, byFix},
+	{"DROP in the other back end", "iptables-legacy -P FORWARD DROP", 1, []string{"split between back ends", "iptables-legacy"}, byRemedy},
+	{"kube-proxy in the other back end", "iptables-legacy -t nat -N KUBE-SERVICES", 0, []string{"split between back ends", "update-alternatives"}, byHand},
+	{"ours in the other back end", func(n *node, _ *pod) {
+		n.useLegacyIPTables()
+		n.sh("iptables -P FORWARD DROP")
+	}, 1, []string{"uses legacy, but iptables-nft -t filter holds ours"}, byFix},
+	{"uplink's MTU", "ip link set eth0 mtu 1400", 0, []string{"pods get MTU 1500", "eth0 has 1400"}, byHand},
+	{"bridge's MTU", withKeys(`"mtu": 1500`) + "; ip link set weave mtu 1300", 0, []string{"mtu 1500, but the bridge weave has 1300"}, byRemedy},
+	{"neighbour table", func(n *node, _ *pod) {
+		// The real cap is the whole machine's, so the node is shown a small one.
+		n.sh(`cd /proc/sys/net/ipv4; mount -t tmpfs tmpfs neigh; mkdir neigh/default; echo 20 >neigh/default/gc_thresh3
+			for i in $(seq 10 27); do ip neigh add 192.0.2.$i lladdr 02:00:00:00:00:01 dev eth0; done`)
+	}, 0, []string{"neighbour table is near its cap", "of 20 entries", "gc_thresh3=160"}, byHand},
+	{"Weave Net's leftovers", "ip link add vethwe-bridge type veth; touch /var/lib/weave/weave-netdata.db", 0, []string{"Weave Net left", "vethwe-bridge"}, byRemedy},
+	{"Weave Net's DROP", "iptables -I FORWARD -o weave -j DROP", 1, []string{"-o weave -j DROP"}, byRemedy},
+	{"flannel's leftovers", "ip link add flannel.1 type veth; mkdir /run/flannel; touch /run/flannel/subnet.env", 0, []string{"flannel left", "flannel.1"}, byRemedy},
+
+	{"the probe cannot attach", withKeys(`"ipam": {"routes": [{"dst": "0.0.0.0/0", "gw": "203.0.113.1"}]}`), 1, []string{"failed (add)", "203.0.113.1"}, byHand},
+	{"the gateway is cut off", "nft 'add table bridge t; add chain bridge t c { type filter hook input priority 0; policy drop; }'", 1, []string{"10.1.0.1 does not answer"}, byHand},
+	{"the gateway ignores pings", "iptables -P INPUT DROP", 0, []string{"a firewall drops"}, byRemedy},
+}
+
+func (b breakage) node(t *testing.T) (n *node, outside, p *pod) {
+	n = newInstalledNode(t, "--range", "10.1.0.0/28")
+	outside, p = n.outside(), n.start("CNI_ARGS=K8S_POD_NAMESPACE=shop;K8S_POD_NAME=web")
+	if script, ok := b.damage.(string); ok {
+		n.sh("%s", script)
+	} else {
+		b.damage.(func(*node, *pod))(n, p)
+	}
+	return n, outside, p
+}
+
+func TestTheDoctorNamesTheCauseAndItsRemedyWorks(t *testing.T) {
+	for _, b := range breakages {
+		t.Run(b.name, func(t *testing.T) {
+			t.Parallel()
+			n, _, _ := b.node(t)
+			before := n.snapshot()
+			findings := n.diagnose(b.status)
+			mentions(t, fmt.Sprint(findings), b.words...)
+			if b.status != 0 { // otherwise the probe has run, and ADD repairs what it meets
+				n.wantUnchanged(before)
+			}
+			for _, f := range findings {
+				if f.Symptom == "" || f.Cause == "" || f.Remedy == "" {
+					t.Errorf("incomplete: %+v", f)
+				}
+			}
+			if b.mended != byHand {
+				n.sh("%s", findings[0].Remedy)
+				n.wantHealthy()
+			}
+			if b.mended == byFix {
+				n, outside, p := b.node(t)
+				if fixed := n.weave("doctor", "--fix").exits(0); !strings.HasPrefix(fixed.stdout, "fixed") {
+					t.Fatal("it does not say what it did:", fixed.stdout)
+				}
+				n.wantHealthy()
+				p.reach(outside, outside4)
+			}
+		})
+	}
+}
+
+func TestTheProbeUsesTheRuntimesRange(t *testing.T) {
+	n := newInstalledNode(t)
+	env := n.env
+	n.env = append(n.env, "IPALLOC_RANGE=10.7.0.0/24")
+	n.runtime("containerd", "")
+	n.env = env
+	n.weave("doctor").exits(0, "reached 10.7.0.1")
+}
+
+func TestTheDoctorMissesIPTables(t *testing.T) {
+	n := newInstalledNode(t)
+	n.env = append(n.env, "PATH="+os.DevNull)
+	n.weave("doctor").exits(1, "iptables is not installed", "apt-get install iptables")
+}

@@ -1,0 +1,148 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/inventory"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+)
+
+const nearlyFullPercent = 90
+
+func (e *exam) changeRange(what string) string {
+	if e.Ours != nil && strings.Contains(string(e.Ours.Data), `"subnet"`) {
+		return edit(e.Ours.Path) + "   # choose " + what
+	}
+	return e.command("install --range CIDR") + "   # " + what
+}
+
+func (e *exam) checkRoutes() (string, error) {
+	segment, err := e.Segment()
+	if err != nil || !segment.IsGateway {
+		return "this node is not the pods' gateway", err
+	}
+	for _, gateway := range segment.Gateways {
+		subnet := gateway.Masked()
+		// A /1 is half of a VPN's default route.
+		routes, err := e.Node.Routes(func(r netutil.Route) bool {
+			return r.Table == unix.RT_TABLE_MAIN && r.Dst.Bits() > 1 && r.Dst.Overlaps(subnet)
+		})
+		if err != nil {
+			return "", err
+		}
+		for _, r := range routes {
+			link, err := e.Node.LinkAt(r.Link)
+			if err != nil || link.Name == segment.Bridge {
+				continue
+			}
+			f := Finding{
+				Failure, "no route to host, for some pods or some of the host's neighbours",
+				fmt.Sprintf("the range %s overlaps the host's route %s dev %s", subnet, r, link.Name), e.changeRange("a range that is free here"), nil,
+			}
+			if r.Dst.Bits() < subnet.Bits() {
+				f.Severity, f.Symptom = Warning, "hosts behind that route are unreachable, if their address is in the range"
+			}
+			e.report(f)
+		}
+	}
+	return "the range against the host's routes", nil
+}
+
+func (e *exam) checkAddresses() (string, error) {
+	if e.Network.Delegate != "" {
+		return "kept by " + e.Network.Delegate, nil
+	}
+	usage, err := e.Usage()
+	attachments, _ := e.Attachments() // the check of leases reports a failure
+	var summary []string
+	for i, pool := range usage {
+		summary = append(summary, fmt.Sprintf("%s: %d used, %d free", pool.Range, pool.Used, pool.Free))
+		// ADD takes back dead leases before it gives up.
+		for _, a := range attachments {
+			for _, addr := range a.Addresses {
+				_, inPool := e.Network.Pools[i].Find(addr)
+				if inPool && a.DataDir == e.Network.DataDir && a.HostLink != "" && a.State != inventory.Attached {
+					pool.Used, pool.Free = pool.Used-1, pool.Free+1
+				}
+			}
+		}
+		f := Finding{Warning, "soon: no free address in " + pool.Range,
+			fmt.Sprintf("%s is nearly full: %d used, %d free", pool.Range, pool.Used, pool.Free), e.changeRange("a wider range"), nil}
+		if pool.Free == 0 {
+			f.Severity, f.Symptom, f.Cause = Failure, "no free address in "+pool.Range, fmt.Sprintf("%s is full: %d used", pool.Range, pool.Used)
+		}
+		if pool.Free <= pool.Used*(100-nearlyFullPercent)/nearlyFullPercent {
+			e.report(f)
+		}
+	}
+	return strings.Join(summary, "; "), err
+}
+
+func (e *exam) checkLeases() (string, error) {
+	attachments, err := e.Attachments()
+	if err != nil {
+		return "", err
+	}
+	for _, a := range attachments {
+		e.checkLease(a)
+	}
+	for _, dir := range e.DataDirs() {
+		if err := e.WithStore(dir, func(store *ipam.Store) error { return e.verify(store, dir) }); err != nil {
+			return "", err
+		}
+	}
+	live := slices.DeleteFunc(attachments, func(a inventory.Attachment) bool { return a.State == inventory.Leaked })
+	return fmt.Sprintf("%d in %s", len(live), strings.Join(e.DataDirs(), ", ")), nil
+}
+
+func (e *exam) checkLease(a inventory.Attachment) {
+	who := cmp.Or(a.Pod, a.Container)
+	switch a.State {
+	case inventory.Detached:
+		remedy := "restart the container " + quote(a.Container)
+		if namespace, name, ok := strings.Cut(a.Pod, "/"); ok {
+			remedy = fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
+		}
+		e.report(Finding{
+			Failure, fmt.Sprintf("Device %q does not exist", a.Interface),
+			fmt.Sprintf("%s holds %v, but has lost its interface: something deleted %s", who, a.Addresses, a.HostLink), remedy, nil,
+		})
+	case inventory.Leaked:
+		f := Finding{
+			Warning, "addresses are in use, with no pod behind them",
+			fmt.Sprintf("leaked lease: %s holds %v, but its namespace is gone", who, a.Addresses), e.command("doctor --fix"),
+			func() ([]string, error) {
+				return did(e.WithStore(a.DataDir, func(store *ipam.Store) error { return store.Release(a.Key()) }), "freed %v, leaked by %s", a.Addresses, who)
+			},
+		}
+		if a.HostLink == "" { // another plugin's: its namespace may only be out of our sight
+			config := fmt.Sprintf(`{"name": %q, "ipam": {"dataDir": %q}}`, a.Network, a.DataDir)
+			f.Remedy, f.repair = fmt.Sprintf("echo %s | CNI_COMMAND=DEL CNI_CONTAINERID=%s CNI_IFNAME=%s %s   # if it is truly gone",
+				quote(config), quote(a.Container), quote(a.Interface), quote(e.Bin+"/weave-ipam")), nil
+		}
+		e.report(f)
+	}
+}
+
+func (e *exam) verify(store *ipam.Store, dir string) error {
+	const shown = 3
+	problems, err := store.Verify()
+	if len(problems) == 0 {
+		return err
+	}
+	e.report(Finding{
+		Warning, "weave status and weave ps disagree with the pods",
+		fmt.Sprintf("the store in %s is inconsistent, in %d ways, such as %v", dir, len(problems), problems[:min(len(problems), shown)]),
+		e.command("doctor --fix"),
+		func() ([]string, error) {
+			return did(e.WithStore(dir, (*ipam.Store).Reclaim), "rebuilt the store in %s from the pods' links", dir)
+		},
+	})
+	return err
+}

@@ -1,0 +1,158 @@
+// Package doctor finds out why pods cannot start or reach the network on a node.
+package doctor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/inventory"
+	"weave-cni/internal/netd"
+)
+
+// How a check ended.
+const (
+	OK      = "ok"
+	Warning = "warning" // pods work, for now
+	Failure = "failure" // they do not
+	Skipped = "skipped"
+)
+
+// A Check is the outcome of one look at the node.
+type Check struct {
+	Name     string    `json:"name"`
+	Status   string    `json:"status"`
+	Summary  string    `json:"summary"`
+	Findings []Finding `json:"findings"`
+}
+
+// A Finding is one thing that is wrong.
+type Finding struct {
+	Severity string `json:"severity"`
+	Symptom  string `json:"symptom"` // in the runtime's words, where it has any
+	Cause    string `json:"cause"`
+	Remedy   string `json:"remedy"` // a command
+
+	repair func() ([]string, error) // if it is safe to do unasked; returns what it did
+}
+
+// Healthy reports whether pods can start and reach the network.
+func Healthy(checks []Check) bool {
+	return !slices.ContainsFunc(checks, func(c Check) bool { return c.Status == Failure })
+}
+
+type exam struct {
+	*inventory.Inventory
+	program  string // how the operator called us
+	findings []Finding
+}
+
+// Examine runs the checks, and changes nothing. Remedies call this tool by the name program.
+func Examine(inv *inventory.Inventory, program string) (checks []Check) {
+	e := &exam{Inventory: inv, program: program}
+	for _, check := range []struct {
+		name        string
+		needNetwork bool
+		run         func() (summary string, err error)
+	}{
+		{"plugins", false, e.checkPlugins},
+		{"configuration", false, e.checkConfiguration},
+		{"runtime", false, e.checkRuntimes},
+		{"routes", true, e.checkRoutes},
+		{"addresses", true, e.checkAddresses},
+		{"leases", true, e.checkLeases},
+		{"node", true, e.checkNode},
+		{"firewall", true, e.checkBackEnds},
+		{"mtu", true, e.checkMTU},
+		{"neighbours", false, e.checkNeighbours},
+		{"leftovers", false, e.checkLeftovers},
+	} {
+		if check.needNetwork && e.NetworkErr != nil {
+			checks = append(checks, skip(check.name, "the configuration is invalid"))
+		} else {
+			checks = append(checks, e.run(check.name, check.run))
+		}
+	}
+	return checks
+}
+
+// Probe attaches a scratch namespace, unless the checks have failed already:
+// its ADD would then repair some of what they found, unasked.
+func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
+	if !Healthy(checks) {
+		return skip("probe", "mend the failures above first")
+	}
+	e := &exam{Inventory: inv, program: program}
+	return e.run("probe", e.probe)
+}
+
+// Repair applies the safe repairs of the findings, and returns what it did.
+func Repair(checks []Check) (done []string, errs []error) {
+	for _, check := range checks {
+		for _, finding := range check.Findings {
+			if finding.repair == nil {
+				continue
+			}
+			changes, err := finding.repair()
+			if done = append(done, changes...); err != nil {
+				errs = append(errs, err)
+			}
+		}
+	}
+	return done, errs
+}
+
+func skip(name, why string) Check { return Check{name, Skipped, why, []Finding{}} }
+
+func (e *exam) run(name string, check func() (string, error)) Check {
+	e.findings = []Finding{}
+	summary, err := check()
+	if err != nil {
+		e.report(Finding{Failure, "this check could not be made", err.Error(), e.command("doctor") + "   # as root, once that is mended", nil})
+	}
+	status := OK
+	for _, finding := range e.findings {
+		if status != Failure {
+			status = finding.Severity
+		}
+	}
+	return Check{name, status, summary, e.findings}
+}
+
+func (e *exam) report(f Finding) {
+	if !slices.ContainsFunc(e.findings, func(old Finding) bool { return old.Cause == f.Cause }) {
+		e.findings = append(e.findings, f)
+	}
+}
+
+// command is how to run this tool again, on the same directories.
+func (e *exam) command(words string) string { return e.commandIn(e.Dirs, words) }
+
+func (e *exam) commandIn(dirs netd.Dirs, words string) string {
+	command := quote(e.program) + " " + words
+	if dirs.Bin != netd.DefaultBinDir {
+		command += " --bin-dir " + quote(dirs.Bin)
+	}
+	if dirs.Conf != netd.DefaultConfDir {
+		command += " --conf-dir " + quote(dirs.Conf)
+	}
+	return command
+}
+
+// quote makes a word safe to paste into a shell.
+func quote(word string) string {
+	if !strings.ContainsAny(word, " \t\n!\"#$&'()*;<>?[\\]^`{|}~") {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func edit(path string) string { return "${EDITOR:-vi} " + quote(path) }
+
+// did is the outcome of a repair with one step.
+func did(err error, format string, args ...any) ([]string, error) {
+	if err != nil {
+		return nil, err
+	}
+	return []string{fmt.Sprintf(format, args...)}, nil
+}

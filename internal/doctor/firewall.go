@@ -1,0 +1,69 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"weave-cni/internal/node"
+	"weave-cni/netutil"
+)
+
+// checkBackEnds matters because a packet must pass the rules of both back ends, and iptables shows only one.
+func (e *exam) checkBackEnds() (string, error) {
+	host := netutil.HostBackEnd()
+	if host == "" {
+		return "there is no iptables", nil
+	}
+	tables, err := netutil.Tables()
+	for _, t := range tables {
+		if t.BackEnd == host {
+			continue
+		}
+		split := fmt.Sprintf("rules are split between back ends: the host's iptables uses %s, but %s -t %s", host, t.Program(), t.Name)
+		ours := node.ChainsIn(t)
+		inUse := !t.IPv6 || slices.ContainsFunc(tables, func(other netutil.Table) bool { return other.IPv6 && len(node.ChainsIn(other)) > 0 })
+		switch {
+		case len(ours) > 0:
+			f := Finding{Warning, "our rules do not show in iptables -S", split + " holds ours", e.command("doctor --fix"), func() ([]string, error) {
+				return e.moveChains(ours)
+			}}
+			if slices.ContainsFunc(tables, func(h netutil.Table) bool {
+				return h.BackEnd == host && h.IPv6 == t.IPv6 && dropsByDefault(h, e.Network.Bridge)
+			}) {
+				f.Severity, f.Symptom = Failure, unreachable
+			}
+			e.report(f)
+		case dropsByDefault(t, e.Network.Bridge) && inUse:
+			e.report(Finding{
+				Failure, unreachable, split + " has the FORWARD policy DROP",
+				fmt.Sprintf("%s -I FORWARD -i %[2]s -j ACCEPT; %[1]s -I FORWARD -o %[2]s -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT",
+					t.Program(), e.Network.Bridge), nil,
+			})
+		case slices.ContainsFunc(t.Chains(), func(name string) bool { return name == "KUBE-SERVICES" || name == "DOCKER" }):
+			e.report(Finding{
+				Warning, "Services or published ports work from some places and not from others", split + " holds kube-proxy's or Docker's",
+				"update-alternatives --set iptables /usr/sbin/iptables-" + t.BackEnd + "   # then reboot", nil,
+			})
+		}
+	}
+	return "the host's iptables uses " + host, err
+}
+
+// dropsByDefault reports whether the policy is DROP, with no exception for the bridge.
+func dropsByDefault(t netutil.Table, bridge string) bool {
+	return slices.Contains(t.Lines, "-P FORWARD DROP") && len(node.ChainsIn(t)) == 0 &&
+		!slices.Contains(t.Lines, "-A FORWARD -i "+bridge+" -j ACCEPT")
+}
+
+// moveChains removes ours from the wrong back end, and has the node's repair put them in the right one.
+func (e *exam) moveChains(chains []netutil.Chain) (done []string, err error) {
+	for _, chain := range chains {
+		if err := chain.Remove(); err != nil {
+			return done, err
+		}
+		done = append(done, "removed "+chain.String())
+	}
+	restored, errs := Repair([]Check{e.run("node", e.checkNode)})
+	return append(done, restored...), errors.Join(errs...)
+}

@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/netd"
+)
+
+const pingPatience = 3 * time.Second
+
+// probe does what a runtime does for a pod, with the installed plugins.
+func (e *exam) probe() (summary string, err error) {
+	namespace, err := scratchNamespace()
+	if err != nil {
+		return "", fmt.Errorf("make a network namespace: %w", err)
+	}
+	defer namespace.Close()
+	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.Fd())
+	env := []string{
+		fmt.Sprintf("CNI_CONTAINERID=weave-doctor-%x", rand.Uint64()), "CNI_NETNS=" + path, "CNI_IFNAME=eth0", "CNI_ARGS=",
+		"CNI_PATH=" + e.Bin, "IPALLOC_RANGE=" + e.RangeVariable,
+	}
+	var result []byte
+	call := func(command string, plugin netd.Object) ([]byte, bool) {
+		output, err := netd.Run(filepath.Join(e.Bin, plugin.Text("type")), command, e.Ours.Request(plugin, result), env...)
+		if err != nil {
+			symptom := fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(command))
+			e.report(Finding{Failure, symptom, err.Error(), e.command("doctor") + "   # once that is mended", nil})
+		}
+		return output, err == nil
+	}
+	for _, plugin := range e.Ours.Plugins {
+		defer call("DEL", plugin)
+		output, ok := call("ADD", plugin)
+		if !ok {
+			return "a scratch namespace could not be attached", nil
+		}
+		result = output
+	}
+	return e.reachGateways(path, result)
+}
+
+// scratchNamespace lives as long as the file, and has no name that could be left behind.
+func scratchNamespace() (file *os.File, err error) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread()
+		home, homeErr := os.Open("/proc/thread-self/ns/net")
+		if err = homeErr; err != nil {
+			return
+		}
+		defer home.Close()
+		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
+			file, err = os.Open("/proc/thread-self/ns/net")
+			err = errors.Join(err, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET)) // this may be the thread that /proc/self means
+		}
+	}()
+	<-done
+	return file, err
+}
+
+func (e *exam) reachGateways(path string, result []byte) (string, error) {
+	type address struct{ Gateway netip.Addr }
+	var parsed struct {
+		IPs      []address
+		IP4, IP6 address // before 0.3.0
+	}
+	if err := json.Unmarshal(result, &parsed); err != nil {
+		return "", fmt.Errorf("read the result of ADD: %w", err)
+	}
+	sandbox, err := e.Node.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer sandbox.Close()
+	summary := "attached a scratch namespace"
+	for _, ip := range append(parsed.IPs, parsed.IP4, parsed.IP6) {
+		if !ip.Gateway.IsValid() {
+			continue
+		}
+		f := Finding{Failure, "no route to host", fmt.Sprintf("the gateway %s does not answer a pod", ip.Gateway), "tcpdump -ni " + e.Network.Bridge + "   # while you run this again", nil}
+		err := sandbox.Do(func() error {
+			err := ping(ip.Gateway)
+			if err != nil && resolved(ip.Gateway) {
+				f.Severity, f.Symptom, f.Remedy = Warning, "pods cannot reach services on their node", "iptables -I INPUT -i "+e.Network.Bridge+" -j ACCEPT"
+				f.Cause = fmt.Sprintf("the gateway %s is there, but a firewall drops a pod's ping", ip.Gateway)
+			}
+			return err
+		})
+		if err != nil {
+			e.report(f)
+		} else {
+			summary += ", reached " + ip.Gateway.String()
+		}
+	}
+	return summary + ", detached it", nil
+}
+
+// ping sends echo requests until one is answered.
+func ping(addr netip.Addr) error {
+	domain, protocol := unix.AF_INET6, unix.IPPROTO_ICMPV6
+	request, reply, headerSize := []byte{128, 0, 0, 0, 0, 0, 0, 0}, byte(129), 0 // the kernel adds the checksum
+	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16()}
+	if addr.Is4() {
+		domain, protocol, to = unix.AF_INET, unix.IPPROTO_ICMP, &unix.SockaddrInet4{Addr: addr.As4()}
+		request, reply, headerSize = []byte{8, 0, 0xf7, 0xff, 0, 0, 0, 0}, 0, 20
+	}
+	fd, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if err := errors.Join(unix.Connect(fd, to), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 500_000})); err != nil {
+		return err
+	}
+	packet := make([]byte, 128)
+	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
+		if _, err := unix.Write(fd, request); err != nil {
+			return err
+		}
+		if n, _ := unix.Read(fd, packet); n > headerSize && packet[headerSize] == reply {
+			return nil
+		}
+	}
+	return os.ErrDeadlineExceeded
+}
+
+// resolved reports whether addr has answered ARP or neighbour discovery.
+func resolved(addr netip.Addr) bool {
+	neighbours, _ := netlink.NeighList(0, netlink.FAMILY_ALL)
+	return slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool { return n.IP.Equal(addr.AsSlice()) && len(n.HardwareAddr) > 0 })
+}

@@ -1,0 +1,92 @@
+package doctor
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/netd"
+	"weave-cni/plugin"
+)
+
+const (
+	listKeys   = "cniVersion cniVersions name plugins disableCheck disableGC loadOnlyInlinedPlugins"
+	pluginKeys = "type name cniVersion capabilities args runtimeConfig bridge mtu hairpinMode ipMasq isGateway dns ipam"
+	dnsKeys    = "nameservers domain search options"
+	rangeKeys  = "subnet rangeStart rangeEnd gateway"
+	ipamKeys   = "type ranges routes dataDir resolvConf " + rangeKeys
+	routeKeys  = "dst gw mtu advmss priority table scope"
+)
+
+type misspelling struct{ found, meant string }
+
+// misspellings returns the keys that nothing reads, but that are close to one that something does.
+func misspellings(c netd.Config) (typos []misspelling) {
+	look := func(o netd.Object, known string) { typos = append(typos, misspeltIn(o, strings.Fields(known))...) }
+	if _, isList := c.Top["plugins"]; isList {
+		look(c.Top, listKeys)
+	}
+	for _, p := range c.Plugins {
+		if p.Text("type") != plugin.NetName {
+			continue
+		}
+		look(p, pluginKeys)
+		look(p.Object("dns"), dnsKeys)
+		for _, key := range strings.Fields("ranges routes dataDir " + rangeKeys) {
+			if _, misplaced := p[key]; misplaced {
+				typos = append(typos, misspelling{key, "ipam." + key})
+			}
+		}
+		section := p.Object("ipam")
+		if kind := section.Text("type"); kind != "" && kind != plugin.IPAMName {
+			continue
+		}
+		look(section, ipamKeys)
+		var lists struct {
+			Ranges [][]netd.Object
+			Routes []netd.Object
+		}
+		_ = json.Unmarshal(p["ipam"], &lists) // the plugin itself names a wrong shape
+		for _, r := range slices.Concat(lists.Ranges...) {
+			look(r, rangeKeys)
+		}
+		for _, r := range lists.Routes {
+			look(r, routeKeys)
+		}
+	}
+	return typos
+}
+
+func misspeltIn(o netd.Object, known []string) (typos []misspelling) {
+	for _, key := range slices.Sorted(maps.Keys(o)) {
+		if slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, key) }) {
+			continue
+		}
+		if i := slices.IndexFunc(known, func(k string) bool { return resembles(strings.ToLower(key), strings.ToLower(k)) }); i >= 0 {
+			typos = append(typos, misspelling{key, known[i]})
+		}
+	}
+	return typos
+}
+
+func resembles(key, known string) bool {
+	const longEnough = 6
+	if min(len(key), len(known)) >= longEnough && (strings.HasPrefix(key, known) || strings.HasPrefix(known, key)) {
+		return true // hairpin, ipMasquerade
+	}
+	return withinEdits(key, known, 1+min(len(known)/longEnough, 1))
+}
+
+// withinEdits reports whether so many insertions, deletions, changes or swaps turn a into b.
+func withinEdits(a, b string, edits int) bool {
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	if a == "" || b == "" || edits == 0 {
+		return len(a)+len(b) <= edits
+	}
+	swapped := len(a) > 1 && len(b) > 1 && a[0] == b[1] && a[1] == b[0]
+	return withinEdits(a[1:], b, edits-1) || withinEdits(a, b[1:], edits-1) || withinEdits(a[1:], b[1:], edits-1) ||
+		(swapped && withinEdits(a[2:], b[2:], edits-1))
+}

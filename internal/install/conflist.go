@@ -1,0 +1,106 @@
+package install
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/netd"
+)
+
+// ConflistName is the configuration that Install writes.
+const ConflistName = "10-weave.conflist"
+
+const (
+	disabledSuffix = ".weave-disabled" // another network's, which uninstall restores
+	backupSuffix   = ".bak"            // one of ours that holds someone's work
+)
+
+func conflist(withPortmap, offerNewest bool) string {
+	text := "{\n  \"cniVersion\": \"1.0.0\",\n"
+	if offerNewest {
+		text += `  "cniVersions": ["1.0.0", "1.1.0"],` + "\n"
+	}
+	text += "  \"name\": \"weave\",\n  \"plugins\": [\n    {\"type\": \"weave-net\"}"
+	if withPortmap {
+		text += ",\n" + `    {"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}`
+	}
+	return text + "\n  ]\n}\n"
+}
+
+// unedited reports whether data is a conflist just as Install writes one.
+func unedited(data []byte) bool {
+	return slices.Contains([]string{conflist(true, true), conflist(true, false), conflist(false, true)}, string(data))
+}
+
+func (j *job) conflistPath() string { return filepath.Join(j.Conf, ConflistName) }
+
+// configs returns our conflist, whose Path is empty if there is none, and all the others.
+func (j *job) configs() (ours netd.Config, others []netd.Config, err error) {
+	others, err = netd.Load(j.Conf)
+	if i := slices.IndexFunc(others, func(c netd.Config) bool { return c.Path == j.conflistPath() }); i >= 0 {
+		ours = others[i]
+		others = slices.Delete(others, i, i+1)
+	}
+	return ours, others, err
+}
+
+func (j *job) writeConflist() error {
+	old, _, err := j.configs()
+	switch {
+	case err != nil:
+		return err
+	case old.Path != "" && old.Err == nil && !unedited(old.Data):
+		j.warn("kept %s, which has been edited; remove it to get the default", old.Path)
+		return nil
+	case old.Err != nil && len(old.Data) > 0:
+		j.warn("replaced %s, which a runtime would reject: %v", old.Path, old.Err)
+		if err := j.setAside(old.Path, backupSuffix); err != nil {
+			return err
+		}
+	}
+	// A runtime picks the highest version on offer without asking the plugins.
+	portmap := filepath.Join(j.Bin, Portmap)
+	speaks, _ := netd.Versions(portmap)
+	usable := slices.Contains(speaks, "1.0.0")
+	if !usable {
+		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; remove it, and install again from the release archive", portmap)
+	}
+	return j.put(j.conflistPath(), []byte(conflist(usable, !usable || slices.Contains(speaks, "1.1.0"))), 0o644)
+}
+
+func (j *job) settleCompetitors() error {
+	_, others, err := j.configs()
+	for _, c := range others {
+		if j.Exclusive {
+			if err := j.setAside(c.Path, disabledSuffix); err != nil {
+				return err
+			}
+		} else if c.Path < j.conflistPath() {
+			j.warn("%s sorts first, so the runtime will use it and not %s; remove it, or install with --exclusive", c.Path, ConflistName)
+		}
+	}
+	return err
+}
+
+func (j *job) removeConflist() error {
+	ours, _, err := j.configs()
+	if err != nil {
+		return err
+	}
+	if len(ours.Data) > 0 && !unedited(ours.Data) {
+		return j.setAside(ours.Path, backupSuffix)
+	}
+	return j.remove(j.conflistPath())
+}
+
+func (j *job) restoreCompetitors() error {
+	for _, aside := range matching(j.Conf, func(name string) bool { return strings.HasSuffix(name, disabledSuffix) }) {
+		if path := strings.TrimSuffix(aside, disabledSuffix); exists(path) {
+			j.warn("kept %s, since there is a new %s", aside, path)
+		} else if err := j.rename(aside, path, "restored "+path); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,148 @@
+// Package install puts the plugin on a node, and takes it off again. Every step
+// is atomic and can be repeated, so either may be killed, or run under a live runtime.
+package install
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"weave-cni/internal/netd"
+	"weave-cni/internal/settings"
+	"weave-cni/internal/version"
+	"weave-cni/ipam"
+	"weave-cni/plugin"
+)
+
+const (
+	binaryPrefix = "weave-plugin-"
+	// execGrace lets an exec that has just read an old link find the file behind it.
+	execGrace = 200 * time.Millisecond
+)
+
+// Options says where and how to install.
+type Options struct {
+	netd.Dirs
+	Range     string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
+	Exclusive bool   // set other networks' configurations aside
+}
+
+// An Outcome is what was done, and what the operator should know. It is filled in on failure too.
+type Outcome struct {
+	Changes  []string `json:"changes"`
+	Warnings []string `json:"warnings"`
+}
+
+type job struct {
+	Options
+	Outcome
+	settings settings.Settings
+}
+
+func newJob(o Options) *job {
+	return &job{Options: o, Outcome: Outcome{Changes: []string{}, Warnings: []string{}}}
+}
+
+func (j *job) did(change string) { j.Changes = append(j.Changes, change) }
+
+func (j *job) warn(format string, args ...any) {
+	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (j *job) run(steps ...func() error) (Outcome, error) {
+	unlock, err := lock(j.Bin)
+	if err != nil {
+		return j.Outcome, err
+	}
+	defer unlock()
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return j.Outcome, err
+		}
+	}
+	return j.Outcome, nil
+}
+
+// Install installs the running program. The configuration comes after all that
+// it needs, since a runtime starts pods as soon as it sees one.
+func Install(o Options) (Outcome, error) {
+	j := newJob(o)
+	if err := j.planSettings(); err != nil {
+		return j.Outcome, err
+	}
+	if err := j.makeDirs(); err != nil {
+		return j.Outcome, err
+	}
+	return j.run(j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.settleCompetitors, j.removeOldBinaries)
+}
+
+func (j *job) planSettings() (err error) {
+	if j.settings, err = settings.Load(settings.Path); err != nil || j.Range == "" {
+		return err
+	}
+	pools, err := ipam.ParsePools(j.Range)
+	if err != nil {
+		return fmt.Errorf("--range or IPALLOC_RANGE: %w", err)
+	}
+	names := make([]string, len(pools))
+	for i, pool := range pools {
+		names[i] = pool.String()
+	}
+	j.settings.Range = strings.Join(names, ",")
+	return nil
+}
+
+func (j *job) makeDirs() error {
+	if err := makeWritable(j.Bin, 0o755, "name the runtime's plugin directory with --bin-dir"); err != nil {
+		return err
+	}
+	if err := makeWritable(j.Conf, 0o755, "name the runtime's configuration directory with --conf-dir"); err != nil {
+		return err
+	}
+	return makeWritable(filepath.Dir(settings.Path), 0o700, "the node's settings are kept there")
+}
+
+func (j *job) writeSettings() error {
+	j.settings.Range = cmp.Or(j.settings.Range, settings.DefaultRange)
+	data, err := j.settings.Encode()
+	if err == nil {
+		err = j.put(settings.Path, data, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	marker := filepath.Join(j.Bin, settings.MarkerName)
+	if j.settings.Marker() == nil {
+		return j.remove(marker)
+	}
+	return j.put(marker, j.settings.Marker(), 0o644)
+}
+
+func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.Version, "/", "-") }
+
+func (j *job) writeBinary() error {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return fmt.Errorf("read this program: %w", err)
+	}
+	if err := j.put(filepath.Join(j.Bin, binaryName()), self, 0o755); err != nil {
+		return err
+	}
+	return errors.Join(j.link(filepath.Join(j.Bin, plugin.IPAMName), binaryName()), j.link(filepath.Join(j.Bin, plugin.NetName), binaryName()))
+}
+
+func (j *job) binaries(except string) []string {
+	return matching(j.Bin, func(name string) bool { return strings.HasPrefix(name, binaryPrefix) && name != except })
+}
+
+func (j *job) removeOldBinaries() error {
+	old := j.binaries(binaryName())
+	if len(old) > 0 {
+		time.Sleep(execGrace)
+	}
+	return j.remove(old...)
+}

@@ -1,0 +1,121 @@
+package install
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/inventory"
+	"weave-cni/internal/node"
+	"weave-cni/internal/settings"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+	"weave-cni/plugin"
+)
+
+type removal struct {
+	*job
+	inventory *inventory.Inventory
+}
+
+// Uninstall removes all that is ours from the node. Unless forced, it refuses while pods are attached.
+func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
+	r := removal{newJob(Options{Dirs: inv.Dirs}), inv}
+	if err := r.refuseIfInUse(); err != nil && !force {
+		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)
+	}
+	// The configuration and the plugin go first, so that no new pod brings the rest back.
+	return r.run(r.removeConflist, r.removeBinaries, r.removeLinks, r.removeRules, r.removeState, r.removeCompanions, r.restoreCompetitors, r.tidy)
+}
+
+func (r removal) refuseIfInUse() error {
+	all, err := r.inventory.Attachments()
+	if err != nil {
+		return fmt.Errorf("cannot tell whether pods are attached: %w", err)
+	}
+	live := slices.DeleteFunc(all, func(a inventory.Attachment) bool { return a.State != inventory.Attached && a.State != inventory.Lent })
+	if len(live) > 0 {
+		return fmt.Errorf("pods are attached (%d; weave ps lists them)", len(live))
+	}
+	return nil
+}
+
+func (r removal) removeBinaries() error {
+	for _, name := range []string{plugin.NetName, plugin.IPAMName} {
+		path := filepath.Join(r.Bin, name)
+		if target, _ := os.Readlink(path); !strings.HasPrefix(target, binaryPrefix) && exists(path) {
+			r.warn("kept %s, which weave install did not make", path)
+		} else if err := r.remove(path); err != nil {
+			return err
+		}
+	}
+	return r.remove(append(r.binaries(""), filepath.Join(r.Bin, settings.MarkerName))...)
+}
+
+func (r removal) removeLinks() error {
+	host := r.inventory.Node
+	ports, portsErr := host.Ports()
+	links, linksErr := host.Links()
+	if err := errors.Join(portsErr, linksErr); err != nil {
+		return err
+	}
+	var ours []netutil.Link
+	for _, p := range ports {
+		ours = append(ours, p.Link)
+	}
+	isForeign := func(l netutil.Link) bool {
+		return !slices.ContainsFunc(ports, func(p node.Port) bool { return p.Index == l.Index })
+	}
+	for _, bridge := range links {
+		if host.Made(bridge) && !slices.ContainsFunc(links, func(l netutil.Link) bool { return l.Master == bridge.Index && isForeign(l) }) {
+			ours = append(ours, bridge)
+		} else if host.Made(bridge) || bridge.Name == r.inventory.Network.Bridge {
+			r.warn("kept the bridge %s and its addresses, since something else made it or uses it", bridge.Name)
+		}
+	}
+	for _, link := range ours {
+		if err := host.DeleteLink(link); err != nil {
+			return err
+		}
+		r.did("removed link " + link.Name)
+	}
+	return nil
+}
+
+func (r removal) removeRules() error {
+	tables, err := netutil.Tables()
+	for _, table := range tables {
+		for _, chain := range node.ChainsIn(table) {
+			if err := chain.Remove(); err != nil {
+				return err
+			}
+			r.did("removed " + chain.String())
+		}
+	}
+	return err
+}
+
+func (r removal) removeState() error {
+	for _, dir := range r.inventory.DataDirs() {
+		if !exists(dir) {
+			continue
+		}
+		if err := r.inventory.WithStore(dir, (*ipam.Store).Destroy); err != nil {
+			r.warn("kept the leases: %v", err)
+		} else {
+			r.did("removed the leases in " + dir)
+		}
+	}
+	return r.remove(settings.Path)
+}
+
+// tidy removes what a killed installer left, and our directory if nothing else is in it.
+func (r removal) tidy() error {
+	home := filepath.Dir(settings.Path)
+	err := r.remove(filepath.Join(r.Bin, draftName), filepath.Join(r.Conf, draftName), filepath.Join(home, draftName))
+	_ = os.Remove(home)
+	return err
+}

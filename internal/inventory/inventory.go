@@ -1,0 +1,123 @@
+// Package inventory finds out what a node has: its runtimes, its networks and their attachments.
+package inventory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+
+	"weave-cni/internal/netd"
+	"weave-cni/internal/node"
+	"weave-cni/internal/settings"
+	"weave-cni/ipam"
+	"weave-cni/plugin"
+)
+
+const rangeVariable = "IPALLOC_RANGE"
+
+// An Inventory is one look at a node.
+type Inventory struct {
+	netd.Dirs
+	Node     *node.Node
+	Runtimes []Runtime
+	Configs  []netd.Config
+	// Ours is the first configuration that uses weave-net, or nil.
+	Ours *netd.Config
+	// Network is what Ours comes to, or else the defaults. It is incomplete if NetworkErr is set.
+	Network    plugin.Network
+	NetworkErr error
+	// RangeVariable is IPALLOC_RANGE as the plugin would see it: the runtime's, if one is running.
+	RangeVariable string
+}
+
+// Take looks at the node, and changes nothing.
+func Take(n *node.Node, dirs netd.Dirs) (inv *Inventory, err error) {
+	inv = &Inventory{Dirs: dirs, Node: n, Runtimes: findRuntimes(n.ID()), RangeVariable: os.Getenv(rangeVariable)}
+	if len(inv.Runtimes) > 0 {
+		inv.RangeVariable = inv.Runtimes[0].getenv(rangeVariable)
+	}
+	if inv.Configs, err = netd.Load(dirs.Conf); err != nil {
+		return nil, err
+	}
+	request := []byte(`{"cniVersion": "1.0.0", "name": "weave"}`)
+	for i, c := range inv.Configs {
+		if at := slices.Index(c.Types(), plugin.NetName); at >= 0 && c.Err == nil {
+			inv.Ours, request = &inv.Configs[i], c.Request(c.Plugins[at], nil)
+			break
+		}
+	}
+	inv.Network, inv.NetworkErr = plugin.Describe(request, dirs.Bin, func(key string) string {
+		return map[string]string{rangeVariable: inv.RangeVariable}[key]
+	})
+	return inv, nil
+}
+
+// Segment is what the network needs of the node.
+func (inv *Inventory) Segment() (node.Segment, error) {
+	n := inv.Network
+	s := node.Segment{Network: n.Name, Bridge: n.Bridge, Hairpin: n.HairpinMode, IsGateway: n.IsGateway, Masquerade: n.IPMasq}
+	for _, r := range slices.Concat(n.Pools...) {
+		s.Gateways = append(s.Gateways, netip.PrefixFrom(r.Gateway, r.Subnet.Bits()))
+	}
+	if n.Delegate == "" {
+		return s, nil
+	}
+	// Another plugin's subnets show only on the pods that have them.
+	ports, err := inv.Node.Ports()
+	if i := slices.IndexFunc(ports, func(p node.Port) bool { return p.Label.Network == n.Name }); i >= 0 {
+		s.Gateways = ports[i].Label.Gateways
+	}
+	return s, err
+}
+
+// DataDirs lists the directories in which any configuration has us keep leases.
+func (inv *Inventory) DataDirs() []string {
+	dirs := []string{settings.DefaultDataDir, cmp.Or(inv.Network.DataDir, settings.DefaultDataDir)}
+	for _, c := range inv.Configs {
+		for _, p := range c.Plugins {
+			if section := p.Object("ipam"); section.Text("type") == plugin.IPAMName || (section.Text("type") == "" && p.Text("type") == plugin.NetName) {
+				dirs = append(dirs, cmp.Or(section.Text("dataDir"), settings.DefaultDataDir))
+			}
+		}
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+// WithStore opens the store in a directory for one task.
+func (inv *Inventory) WithStore(dataDir string, use func(*ipam.Store) error) error {
+	store, err := inv.Node.OpenStore(dataDir, "")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(use(store), store.Close()); err != nil {
+		return fmt.Errorf("leases in %s: %w", dataDir, err)
+	}
+	return nil
+}
+
+// A PoolUsage counts the addresses of one of the network's pools.
+type PoolUsage struct {
+	Range string `json:"range"`
+	Used  uint64 `json:"used"`
+	Free  uint64 `json:"free"`
+}
+
+// Usage counts the addresses of each of the network's pools.
+func (inv *Inventory) Usage() ([]PoolUsage, error) {
+	pools := []PoolUsage{}
+	for _, pool := range inv.Network.Pools {
+		err := inv.WithStore(inv.Network.DataDir, func(store *ipam.Store) error {
+			usage, err := store.Usage(pool)
+			pools = append(pools, PoolUsage{pool.String(), usage.Used, usage.Size - usage.Used})
+			return err
+		})
+		if err != nil {
+			return pools, err
+		}
+	}
+	return pools, nil
+}

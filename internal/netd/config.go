@@ -1,0 +1,157 @@
+// Package netd reads a directory of CNI configurations, and runs plugins, the way a runtime does.
+package netd
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"weave-cni/internal/rawfile"
+	"weave-cni/internal/usertext"
+)
+
+// Where runtimes look unless told otherwise.
+const (
+	DefaultBinDir  = "/opt/cni/bin"
+	DefaultConfDir = "/etc/cni/net.d"
+)
+
+const maxFileSize = 2 << 20
+
+// Dirs is where a node keeps its plugins and their configurations.
+type Dirs struct{ Bin, Conf string }
+
+// A Config is one file in the directory.
+type Config struct {
+	Path string
+	Data []byte
+	Err  error // why a runtime would reject it; if set, the fields below may be empty
+
+	Name        string
+	CNIVersion  string
+	CNIVersions []string
+	Top         Object   // all its keys
+	Plugins     []Object // in a file with one plugin, that is Top
+}
+
+// An Object is a JSON object, with its keys as they were written.
+type Object map[string]json.RawMessage
+
+// Text returns a key's value, or "" if that is no string.
+func (o Object) Text(key string) (text string) {
+	_ = json.Unmarshal(o[key], &text)
+	return text
+}
+
+// Object returns a key's value, or nil if that is no object.
+func (o Object) Object(key string) (object Object) {
+	_ = json.Unmarshal(o[key], &object)
+	return object
+}
+
+// Load returns the configurations in dir, in the order in which a runtime tries them.
+func Load(dir string) ([]Config, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the configuration directory (--conf-dir): %w", err)
+	}
+	var configs []Config
+	for _, entry := range entries {
+		if entry.IsDir() || !slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
+			continue
+		}
+		c := Config{Path: filepath.Join(dir, entry.Name())}
+		if c.Data, c.Err = rawfile.Read(c.Path, maxFileSize); c.Err == nil {
+			c.Err = c.parse()
+		}
+		configs = append(configs, c)
+	}
+	return configs, nil
+}
+
+// ErrByteOrderMark is a [Config.Err].
+var ErrByteOrderMark = errors.New("it starts with a UTF-8 byte-order mark, which runtimes reject")
+
+func (c *Config) parse() error {
+	switch {
+	case len(bytes.TrimSpace(c.Data)) == 0:
+		return errors.New("it is empty")
+	case bytes.HasPrefix(c.Data, []byte("\ufeff")):
+		return ErrByteOrderMark
+	case !json.Valid(c.Data):
+		return usertext.LocateJSONError(c.Data)
+	case json.Unmarshal(c.Data, &c.Top) != nil:
+		return errors.New("it must be an object, in { }")
+	}
+	// Runtimes match these keys exactly.
+	for _, key := range []struct {
+		name, kind string
+		into       any
+	}{
+		{"name", "a string", &c.Name}, {"cniVersion", "a string", &c.CNIVersion},
+		{"cniVersions", "a list of strings", &c.CNIVersions}, {"plugins", "a list of objects", &c.Plugins},
+	} {
+		if raw, ok := c.Top[key.name]; ok && json.Unmarshal(raw, key.into) != nil {
+			return fmt.Errorf("%s %.40s must be %s", key.name, raw, key.kind)
+		}
+	}
+	return c.checkShape()
+}
+
+func (c *Config) checkShape() error {
+	isList := filepath.Ext(c.Path) == ".conflist"
+	switch {
+	case !isList && len(c.Plugins) > 0 && c.Top.Text("type") == "":
+		return errors.New(`it has "plugins", so its name must end in .conflist`)
+	case !isList:
+		c.Plugins = []Object{c.Top}
+	case len(c.Plugins) == 0:
+		return errors.New(`it lists no "plugins"`)
+	}
+	if c.Name == "" {
+		return errors.New(`it has no "name"`)
+	}
+	if i := slices.Index(c.Types(), ""); i >= 0 {
+		return fmt.Errorf(`plugin %d has no "type"`, i+1)
+	}
+	return nil
+}
+
+// Types names the plugins of the chain.
+func (c Config) Types() (types []string) {
+	for _, p := range c.Plugins {
+		types = append(types, p.Text("type"))
+	}
+	return types
+}
+
+// Programs names the plugins of the chain, and their IPAM plugins.
+func (c Config) Programs() []string {
+	programs := c.Types()
+	for _, p := range c.Plugins {
+		if name := p.Object("ipam").Text("type"); name != "" && !slices.Contains(programs, name) {
+			programs = append(programs, name)
+		}
+	}
+	return programs
+}
+
+// Request returns what a runtime sends to one plugin of the chain.
+func (c Config) Request(plugin Object, prevResult []byte) []byte {
+	request := map[string]any{}
+	for key, value := range maps.All(plugin) {
+		request[key] = value
+	}
+	request["name"], request["cniVersion"] = c.Name, c.CNIVersion
+	if json.Valid(prevResult) {
+		request["prevResult"] = json.RawMessage(prevResult)
+	}
+	data, _ := json.Marshal(request) // every part is valid JSON
+	return data
+}

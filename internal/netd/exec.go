@@ -1,0 +1,72 @@
+package netd
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"time"
+)
+
+const pluginPatience = 30 * time.Second
+
+// Why a plugin cannot be run.
+var (
+	ErrMissing       = errors.New("is missing")
+	ErrDangling      = errors.New("is a dangling link")
+	ErrNotExecutable = errors.New("is not executable")
+)
+
+// Runnable returns nil, or one of the errors above.
+func Runnable(path string) error {
+	info, err := os.Stat(path)
+	if _, linkErr := os.Readlink(path); err != nil && linkErr == nil {
+		return ErrDangling
+	}
+	return RunnableFile(info, err)
+}
+
+// RunnableFile is like Runnable, for the outcome of a stat.
+func RunnableFile(info fs.FileInfo, statErr error) error {
+	switch {
+	case statErr != nil:
+		return ErrMissing
+	case !info.Mode().IsRegular() || info.Mode()&0o111 == 0:
+		return ErrNotExecutable
+	}
+	return nil
+}
+
+// Run calls a plugin, and returns its result or its error.
+func Run(path, command string, request []byte, env ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), pluginPatience)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, path)
+	cmd.Env = append(append(os.Environ(), env...), "CNI_COMMAND="+command)
+	cmd.Stdin, cmd.WaitDelay = bytes.NewReader(request), time.Second
+	output, err := cmd.Output()
+	var reported struct{ Msg, Details string }
+	if err != nil && json.Unmarshal(output, &reported) == nil && reported.Msg != "" {
+		return nil, fmt.Errorf("%s %s: %s %s", path, command, reported.Msg, reported.Details)
+	} else if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", path, command, err)
+	}
+	return output, nil
+}
+
+// Versions asks a plugin which versions of CNI it speaks.
+func Versions(path string) ([]string, error) {
+	output, err := Run(path, "VERSION", []byte(`{"cniVersion": "1.0.0"}`))
+	if err != nil {
+		return nil, err
+	}
+	var answer struct{ SupportedVersions []string }
+	if err := json.Unmarshal(output, &answer); err != nil {
+		return nil, fmt.Errorf("%s is no CNI plugin: it answers VERSION with %.100q", path, output)
+	}
+	return answer.SupportedVersions, nil
+}

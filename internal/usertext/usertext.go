@@ -1,0 +1,37 @@
+// Package usertext handles text that people and other programs wrote.
+package usertext
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+)
+
+// Printable makes text from the caller safe for a terminal, and bounds its length.
+func Printable(text string, limit int) string {
+	if len(text) > limit {
+		text = text[:limit] + "..."
+	}
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) || r == unicode.ReplacementChar {
+			return '?'
+		}
+		return r
+	}, text)
+}
+
+// LocateJSONError says where invalid JSON goes wrong.
+func LocateJSONError(data []byte) error {
+	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
+		return errors.New("it is UTF-16; save it as UTF-8")
+	}
+	err := json.Unmarshal(data, new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		upTo := data[:max(syntax.Offset-1, 0)]
+		return fmt.Errorf("line %d, column %d: %w", 1+bytes.Count(upTo, []byte("\n")), len(upTo)-bytes.LastIndexByte(upTo, '\n'), err)
+	}
+	return err
+}

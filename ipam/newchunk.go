@@ -1,0 +1,78 @@
+package ipam
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/rawfile"
+)
+
+// writeChunk fills a new map file, entering the leases that have a record.
+func (s *Store) writeChunk(file rawfile.File, base netip.Addr) error {
+	header := headerFor(base)
+	if err := file.Write(header.bytes()); err != nil {
+		return err
+	}
+	if err := preallocate(file); err != nil {
+		return err
+	}
+	c, err := mapChunk(file, base)
+	if err != nil {
+		return err
+	}
+	claims, err := s.claimsOn(base)
+	for at, ids := range claims {
+		c.forgot.Store(1)
+		if id := settleClaims(ids); !id.free() {
+			c.words[at/bitsPerWord].Or(bit(at))
+			c.owners[at].Store(uint64(id))
+		}
+	}
+	return errors.Join(err, c.close())
+}
+
+// claimsOn returns the leases whose records name each address of a chunk, but for the dead.
+func (s *Store) claimsOn(base netip.Addr) (map[uint16][]owner, error) {
+	claims := map[uint16][]owner{}
+	return claims, s.eachRecord(func(r *record) error {
+		for _, addr := range r.Addrs {
+			if chunkOf(addr).Addr() != base {
+				continue
+			}
+			if state, err := s.linkState(r); err != nil || state == LinkGone {
+				return err
+			}
+			claims[offsetOf(addr)] = append(claims[offsetOf(addr)], r.id)
+		}
+		return nil
+	})
+}
+
+// settleClaims picks an address's owner. Of several records all but one are from
+// killed callers, and only the lost map knew which. Links will tell; if not all
+// have one, the address must stay out of use.
+func settleClaims(ids []owner) owner {
+	switch {
+	case len(ids) == 1:
+		return ids[0]
+	case slices.ContainsFunc(ids, func(id owner) bool { return !id.linked() }):
+		return pinned
+	}
+	return neverUsed
+}
+
+// preallocate claims every block after the header now: touching a hole on a full disk is SIGBUS.
+func preallocate(file rawfile.File) error {
+	err := unix.Fallocate(file.FD, 0, 0, int64(chunkSize))
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {
+		return file.Write(make([]byte, unsafe.Sizeof(bitmap{})))
+	} else if err != nil {
+		return &fs.PathError{Op: "allocate", Path: file.Path, Err: err}
+	}
+	return nil
+}

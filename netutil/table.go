@@ -1,0 +1,75 @@
+package netutil
+
+import (
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+)
+
+// A Table is one iptables table on one back end.
+type Table struct {
+	IPv6    bool
+	BackEnd string // "nft" or "legacy"
+	Name    string
+	Lines   []string // as iptables -S prints them
+}
+
+// Tables reads the filter and nat tables of both families, on each back end whose program is installed.
+func Tables() (tables []Table, err error) {
+	for _, backEnd := range []string{"nft", "legacy"} {
+		for _, ipv6 := range []bool{false, true} {
+			for _, name := range []string{"filter", "nat"} {
+				table := Table{IPv6: ipv6, BackEnd: backEnd, Name: name}
+				if readErr := table.read(); readErr == nil && len(table.Lines) > 0 {
+					tables = append(tables, table)
+				} else if !ipv6 && backEnd == HostBackEnd() && readErr != nil {
+					err = readErr // a kernel may well lack the others
+				}
+			}
+		}
+	}
+	return tables, err
+}
+
+func (t *Table) read() error {
+	c := Chain{IPv6: t.IPv6, BackEnd: t.BackEnd, Table: t.Name}
+	if t.BackEnd == "legacy" && !c.legacyTableLoaded() {
+		return nil
+	}
+	path, err := c.path()
+	if err != nil {
+		return err
+	}
+	output, err := exec.Command(path, "--wait", strconv.Itoa(xtablesWaitSeconds), "-t", t.Name, "-S").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s -t %s -S: %w: %.200s", c.program(), t.Name, err, strings.TrimSpace(string(output)))
+	}
+	t.Lines = strings.Split(strings.TrimSpace(string(output)), "\n")
+	return nil
+}
+
+// Program is the command that edits the table.
+func (t Table) Program() string { return Chain{IPv6: t.IPv6, BackEnd: t.BackEnd}.program() }
+
+// Chains lists the chains that are not built in.
+func (t Table) Chains() (names []string) {
+	for _, line := range t.Lines {
+		if name, ok := strings.CutPrefix(line, "-N "); ok {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
+func HostBackEnd() string {
+	path, err := Chain{}.path()
+	if err != nil {
+		return ""
+	}
+	if output, _ := exec.Command(path, "--version").Output(); strings.Contains(string(output), "nf_tables") {
+		return "nft"
+	}
+	return "legacy"
+}

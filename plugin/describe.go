@@ -1,0 +1,37 @@
+package plugin
+
+import (
+	"bytes"
+
+	"weave-cni/ipam"
+)
+
+// A Network is what a configuration comes to on this node, with the defaults filled in.
+type Network struct {
+	Name                           string
+	Bridge                         string
+	MTU                            int // 0 if it follows the bridge's
+	HairpinMode, IsGateway, IPMasq bool
+	Delegate                       string // the IPAM plugin, or "" for the built-in allocator
+	DataDir                        string
+	Pools                          []ipam.Pool // none if there is a Delegate
+}
+
+// Describe reads a configuration as weave-net in pluginDir would, and changes nothing.
+func Describe(config []byte, pluginDir string, getenv func(string) string) (Network, error) {
+	c := &call{pluginDir: pluginDir, getenv: getenv}
+	if err := c.readConfig(bytes.NewReader(config)); err != nil {
+		return Network{}, err
+	}
+	conf, _ := parseNetConfig(c.document, c.network) // the document keeps its first mistake
+	network := Network{
+		Name: c.network, Bridge: conf.Bridge, MTU: conf.mtu, HairpinMode: conf.Hairpin, IsGateway: conf.IsGateway, IPMasq: conf.Masquerade,
+		Delegate: parseDelegate(c.document),
+	}
+	if network.Delegate != "" {
+		return network, c.document.err()
+	}
+	b, err := c.configuredBuiltin(wishes{})
+	network.DataDir, network.Pools = b.dataDir, b.request.Pools
+	return network, err
+}
