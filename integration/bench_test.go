@@ -19,7 +19,7 @@ import (
 // order, so that the ratios hold on a noisy machine.
 
 const (
-	rounds    = 200
+	rounds    = 300
 	hostLocal = `"ipam": {"type": "host-local", "subnet": "10.32.0.0/12", "routes": [{"dst": "0.0.0.0/0"}]}`
 )
 

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -40,7 +41,10 @@ func newNode(t testing.TB) *node {
 	t.Helper()
 	runtime.LockOSThread()
 	n := &node{t: t, env: []string{"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + pluginDir()}, stores: []string{dataDir}}
-	n.must(unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS | unix.CLONE_NEWNET))
+	// From the first thread's mounts, not those of a node that this one was in before.
+	home := n.open("/proc/self/ns/mnt")
+	n.must(errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(home, unix.CLONE_NEWNS), unix.Close(home)))
+	n.must(unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET))
 	n.must(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
 	for _, dir := range []string{"/run", "/var/lib"} {
 		n.must(unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
@@ -249,7 +253,7 @@ func (n *node) snapshot() string {
 		links = append(links, fmt.Sprintln(l.Index, l.Name, l.MAC, l.MTU, l.Master, l.Up, l.AltNames))
 	}
 	return fmt.Sprintln(links, n.leases(), n.rules(),
-		n.sh("ip -o address show scope global; ip route; cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"))
+		n.sh("ip -o address show scope global; ip route | sed s/linkdown.//; cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"))
 }
 
 func (n *node) wantUnchanged(before string) {

@@ -30,7 +30,7 @@ func TestContainerdStartsAContainerOnAnInstalledNode(t *testing.T) {
 		return err == nil
 	})
 
-	output := n.sh(`ctr run --rm --cni --cgroup /weave-cni-test-%x --rootfs /opt/rootfs web /bin/busybox sh -ec \
+	output := n.sh(`ctr run --rm --cni --cpu-shares 0 --cgroup /weave-cni-test-%x --rootfs /opt/rootfs web /bin/busybox sh -ec \
 		'busybox ip address; busybox ping -c 1 -W 10 %s'`, rand.Uint64(), outside4)
 	mentions(t, output, "inet 10.32.0.2/12", "1 packets received")
 	n.wantAttached(0, 0)

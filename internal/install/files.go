@@ -45,7 +45,6 @@ func (j *job) link(path, target string) error {
 
 func (j *job) replace(path, report string, create func(draft string) error) error {
 	draft := filepath.Join(filepath.Dir(path), draftName)
-	_ = os.Remove(draft) // a killed installer's; if it stays, create fails
 	err := create(draft)
 	if err == nil {
 		err = j.rename(draft, path, report)

@@ -59,6 +59,9 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 		return j.Outcome, err
 	}
 	defer unlock()
+	for _, dir := range []string{j.Bin, j.Conf, filepath.Dir(settings.Path)} {
+		_ = os.Remove(filepath.Join(dir, draftName)) // a killed installer's; if it stays, the next write fails
+	}
 	for _, step := range steps {
 		if err := step(); err != nil {
 			return j.Outcome, err

@@ -112,10 +112,8 @@ func (r removal) removeState() error {
 	return r.remove(settings.Path)
 }
 
-// tidy removes what a killed installer left, and our directory if nothing else is in it.
+// tidy removes our directory, if nothing else is in it.
 func (r removal) tidy() error {
-	home := filepath.Dir(settings.Path)
-	err := r.remove(filepath.Join(r.Bin, draftName), filepath.Join(r.Conf, draftName), filepath.Join(home, draftName))
-	_ = os.Remove(home)
-	return err
+	_ = os.Remove(filepath.Dir(settings.Path))
+	return nil
 }
