@@ -3,7 +3,6 @@ package integration
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -54,6 +54,7 @@ type outcome struct {
 	stdin          string
 	streams        [3]*os.File
 	stdout, stderr bytes.Buffer
+	watchdog       *time.Timer
 	started        time.Time
 	took           time.Duration
 	err            error
@@ -80,8 +81,9 @@ func (n *node) prepare(verb string, c config, p *pod, env ...string) *outcome {
 	if strings.Contains(strings.Join(env, " "), "WEAVE_FAILPOINT=") {
 		dir = failpointDir()
 	}
-	cmd := n.command(filepath.Join(dir, c.plugin))
-	cmd.Env = append(cmd.Env, "CNI_COMMAND="+verb)
+	n.enter()
+	cmd := exec.Command(filepath.Join(dir, c.plugin)) // with no goroutine to watch it: start has a timer
+	cmd.Env = append(slices.Clone(n.env), "CNI_COMMAND="+verb)
 	if p != nil {
 		cmd.Env = append(cmd.Env, "CNI_CONTAINERID="+p.id, "CNI_NETNS="+p.path(), "CNI_IFNAME=eth0")
 	}
@@ -92,8 +94,12 @@ func (n *node) prepare(verb string, c config, p *pod, env ...string) *outcome {
 func (o *outcome) start() *outcome {
 	// Files, not pipes: goroutines that copy would compete with the call that is being timed.
 	o.streams = [...]*os.File{o.n.memoryFile(o.stdin), o.n.memoryFile(""), o.n.memoryFile("")}
+	o.watchdog = time.AfterFunc(patience, func() { _ = o.cmd.Process.Kill() })
 	o.cmd.Stdin, o.cmd.Stdout, o.cmd.Stderr, o.started = o.streams[0], o.streams[1], o.streams[2], time.Now()
-	o.n.must(o.cmd.Start())
+	if err := o.cmd.Start(); err != nil {
+		o.watchdog.Stop()
+		o.n.t.Fatal(err)
+	}
 	return o
 }
 
@@ -107,16 +113,13 @@ func (n *node) memoryFile(content string) *os.File {
 }
 
 func (o *outcome) wait() *outcome {
-	o.n.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { _ = o.cmd.Process.Kill() })
 	o.err, o.took = o.cmd.Wait(), time.Since(o.started)
+	o.n.t.Helper()
 	for i, buffer := range []*bytes.Buffer{{}, &o.stdout, &o.stderr} {
 		_, err := buffer.ReadFrom(io.NewSectionReader(o.streams[i], 0, math.MaxInt32))
 		o.n.must(errors.Join(err, o.streams[i].Close()))
 	}
-	if !stop() {
+	if !o.watchdog.Stop() {
 		o.n.t.Fatalf("a call stalled: %s", o)
 	}
 	if o.stdout.Len() > 0 {

@@ -59,6 +59,15 @@ func TestNetworksInOneChunkEachRotate(t *testing.T) {
 	}
 }
 
+func TestAFarBroadcastAddressIsKeptFromAWiderNetwork(t *testing.T) {
+	s := open(t, tempDir(t), nil)
+	for subnet, broadcast := range map[string]string{"10.0.0.0/15": "10.1.255.255", "10.0.0.0/14": "10.3.255.255"} {
+		acquire(t, s, request(subnet, subnet))
+		_, err := s.Acquire(request("wider", "10.0.0.0/8", broadcast))
+		wantError(t, err, ErrInUse, "another range")
+	}
+}
+
 func TestAHugeRangeCostsOneChunk(t *testing.T) {
 	s := open(t, tempDir(t), nil)
 	if got := acquire(t, s, request("c", "fd00::/48")); got != "fd00::2" || len(must(s.chunkBases())) != 1 {

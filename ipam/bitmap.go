@@ -44,6 +44,8 @@ type bitmap struct {
 	clock    atomic.Uint64 // the latest nonce
 	surveyed atomic.Uint64 // non-zero once the addresses on live links have been entered
 	forgot   atomic.Uint64 // non-zero if it stands in for a lost one, so that neverUsed proves nothing
+	// Bit n says that the /n which starts in this chunk has its broadcast address, in another, pinned.
+	broadcasts atomic.Uint64
 	// Where each span's search resumes. Only a hint: any value is safe.
 	cursors [cursorSlots]atomic.Uint64
 	// 32 bits of map under 32 of version. Every write raises the version.

@@ -63,12 +63,30 @@ func (s *Store) pinAll(pools []Pool) error {
 // pin keeps a range's special addresses from every network that shares the store.
 // Only the gateway must be had: the others are pinned once their holder has left.
 func (s *Store) pin(r Range) error {
+	home, err := s.chunk(r.Subnet.Addr())
+	if err != nil {
+		return err
+	}
+	// Opening a far chunk for its broadcast address is a fortieth of a call, so do it once.
+	var mark uint64
+	if r.Subnet.Addr().Is4() && r.Subnet.Bits() < chunkBits {
+		mark = 1 << r.Subnet.Bits()
+	}
 	for _, addr := range r.reserved() {
+		isBroadcast := addr != r.Gateway && addr != r.Subnet.Addr()
+		if isBroadcast && home.broadcasts.Load()&mark != 0 {
+			continue
+		}
 		c, err := s.chunk(addr)
 		if err != nil {
 			return err
 		}
-		if at := offsetOf(addr); !c.pin(at) && addr == r.Gateway {
+		switch at := offsetOf(addr); {
+		case c.pin(at):
+			if isBroadcast && mark != 0 {
+				home.broadcasts.Or(mark)
+			}
+		case addr == r.Gateway:
 			return fmt.Errorf("the gateway %s is %w %s; delete that container, or choose another gateway",
 				addr, ErrInUse, s.describe(c.loadOwner(at)))
 		}

@@ -14,8 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const threadNamespace = "/proc/thread-self/ns/net"
-
 // A Namespace is a network namespace with one netlink socket into it.
 // It is not safe for concurrent use.
 type Namespace struct {
@@ -27,7 +25,11 @@ type Namespace struct {
 
 // Current returns the namespace that the caller runs in.
 func Current() (*Namespace, error) {
-	ns, err := openNamespace(threadNamespace, nil)
+	path := "/proc/thread-self/ns/net"
+	if unix.Gettid() == unix.Getpid() {
+		path = "/proc/self/ns/net" // the same, with fewer entries for the kernel to make and flush
+	}
+	ns, err := openNamespace(path, nil)
 	if err != nil {
 		return nil, fmt.Errorf("open this process's network namespace (is /proc mounted?): %w", err)
 	}
