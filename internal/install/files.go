@@ -73,8 +73,8 @@ func (j *job) rename(from, to, report string) error {
 // setAside renames a file so that no runtime loads it. An older one of that name is kept too.
 func (j *job) setAside(path, suffix string) error {
 	aside := path + suffix
-	for i, older := 1, aside; exists(aside); i++ {
-		if older = fmt.Sprint(aside, ".", i); !exists(older) {
+	for i := 1; exists(aside); i++ {
+		if older := fmt.Sprint(aside, ".", i); !exists(older) {
 			if err := j.rename(aside, older, "moved "+aside+" to "+older); err != nil {
 				return err
 			}
