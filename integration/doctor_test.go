@@ -51,6 +51,7 @@ func TestAHealthyNodeGivesNoFinding(t *testing.T) {
 		n.weave("install", "--range", "10.1.0.0/24,fd00::/64").exits(0)
 		n.write("/etc/docker-containerd.toml", "disabled_plugins = [\"cri\"]\n[plugins.cri.cni]\nbin_dir = \"/elsewhere\"")
 		n.runtime("containerd", "", "--config", "/etc/docker-containerd.toml")
+		n.write(confDir+"/00-multus.conf", `{"name": "multus", "type": "multus-shim"}`)
 		n.runtime("containerd", "")
 		n.runtime("kubelet", "mount -t tmpfs tmpfs /opt/cni") // it leaves CNI to containerd
 		n.wantHealthy()
@@ -127,6 +128,7 @@ var breakages = []breakage{
 	{"misspelt keys", withKeys(`"hairpin": false, "subnet": "x", "ipam": {"rangStart": "x"}`), 0, []string{`"hairpinMode"`, `"ipam.subnet"`, `"rangeStart"`}, byHand},
 
 	{"a route inside the range", "ip route add 10.1.0.8/30 dev eth0", 1, []string{"10.1.0.0/28 overlaps the host's route 10.1.0.8/30 dev eth0"}, byHand},
+	{"a blackhole inside the range", "ip route add blackhole 10.1.0.8/30", 1, []string{"blackhole route 10.1.0.8/30"}, byRemedy},
 	{"a wider route", "ip route add 10.0.0.0/8 via " + outside4, 0, []string{"overlaps the host's route 10.0.0.0/8 via"}, byHand},
 	{"nearly full", func(n *node, _ *pod) { n.attachAll(conf(), 11) }, 0, []string{"nearly full: 12 used, 1 free"}, byHand},
 	{"full", func(n *node, _ *pod) { n.attachAll(conf(), 12) }, 1, []string{"no free address in 10.1.0.0/28"}, byHand},
@@ -139,6 +141,10 @@ var breakages = []breakage{
 	{"rules missing", "iptables -t nat -F; iptables -F FORWARD", 1, []string{"WEAVE-NAT-", "jump to it from FORWARD"}, byFix},
 	{"bridge deleted", "ip link delete weave", 1, []string{`bridge "weave" is missing`}, byFix},
 	{"a port off the bridge", "ip link set $(ls /sys/class/net/weave/brif) nomaster", 1, []string{"is not on the bridge"}, byFix},
+	{"a port down", "ip link set $(ls /sys/class/net/weave/brif) down", 1, []string{"is down"}, byFix},
+	{"a pod without its address", func(_ *node, p *pod) { p.sh("ip address flush dev eth0") }, 0, []string{"shop/web, eth0 lacks its address"}, byHand},
+	{"a DROP above our jump", "iptables -I FORWARD -j DROP", 1, []string{"-A FORWARD -j DROP comes before our jump"}, byRemedy},
+	{"a misspelt type", editConflist("weave-net", "weave_net"), 1, []string{`failed to find plugin "weave_net"`}, byHand},
 	{"DROP in the other back end", "iptables-legacy -P FORWARD DROP", 1, []string{"split between back ends", "iptables-legacy"}, byRemedy},
 	{"kube-proxy in the other back end", "iptables-legacy -t nat -N KUBE-SERVICES", 0, []string{"split between back ends", "update-alternatives"}, byHand},
 	{"ours in the other back end", func(n *node, _ *pod) {

@@ -40,8 +40,43 @@ func TestInstallWritesEverythingInOrderAndOnlyOnce(t *testing.T) {
 
 	before := n.files()
 	n.weave("install").exits(0, "nothing to change")
-	n.weave("install", "--range", "10.0.0.0").exits(1, "--range", "no prefix length")
+	n.weave("install", "--range", "10.0.0.0").exits(2, "-range", "no prefix length")
 	equal(t, "the files", n.files(), before)
+}
+
+func TestInstallWarnsOfWhatWillGetInItsWay(t *testing.T) {
+	n := newBlankNode(t)
+	n.outside()
+	n.runtime("crio", "", "--cni-config-dir", "/opt/net.d")
+	n.weave("install", "--range", "192.0.0.0/16").exits(0, "overlaps the host's route 192.0.2.0/24", "reads configurations from /opt/net.d")
+	n.sh("%s", withKeys(`"ipam": {"subnet": "10.9.0.0/24"}`))
+	n.weave("install", "--range", "10.7.0.0/16").exits(0, "the range has no effect")
+}
+
+func TestLostSettingsNeverBecomeTheDefaultRange(t *testing.T) {
+	for _, damage := range []string{"rm", "echo { >"} {
+		n := newInstalledNode(t, "--range", "10.1.0.0/24")
+		n.sh("%s /var/lib/weave/node.json", damage)
+		n.cnitool("add", n.newPod()).fails(0, "--range")
+		n.weave("doctor").exits(1, "install --range CIDR")
+		n.weave("install", "--json").exits(1, `"error": "`, "--range")
+		n.weave("install", "--range", "10.1.0.0/24").exits(0)
+		equal(t, "the address", fmt.Sprint(n.start().addrs), "[10.1.0.2]")
+	}
+}
+
+func TestTheInstalledCopyDoesNotFixByEditingTheConflist(t *testing.T) {
+	n := newInstalledNode(t)
+	before := n.sh("cat %s; rm %s/portmap %[2]s/weave-net", conflistPath, binDir)
+	n.runTool(n.sh("echo %s/weave-plugin-*", binDir), nil, "doctor", "--fix").exits(1, "linked", "release archive")
+	equal(t, "the conflist", n.sh("cat %s", conflistPath), before)
+}
+
+func TestInstallDoesNotShadowTheUsersOwnConfiguration(t *testing.T) {
+	n := newBlankNode(t)
+	n.write(confDir+"/20-mine.conflist", `{"cniVersion": "1.0.0", "name": "weave", "plugins": [{"type": "weave-net", "mtu": 1300}]}`)
+	n.weave("install").exits(0, "20-mine.conflist uses weave-net already")
+	equal(t, "the MTU", n.start().sh("cat /sys/class/net/eth0/mtu"), "1300")
 }
 
 func TestInstallTakesOtherDirectories(t *testing.T) {
@@ -117,6 +152,7 @@ func TestARuntimeThatCannotSeeOurStateIsToldSo(t *testing.T) {
 	n.weave("doctor").exits(1, "lacks our /var/lib/weave", "lacks our /run/weave")
 	n.sh("mount -t tmpfs tmpfs /var/lib")
 	n.cnitool("add", n.newPod()).fails(0, "mount /var/lib/weave and /run/weave")
+	n.weave("install", "--range", "10.1.0.0/16").exits(1, "a cluster's node")
 	n.wantAttached(0, 0)
 }
 
@@ -187,6 +223,7 @@ func TestUninstallRemovesOursAndNothingElse(t *testing.T) {
 		n.weave("install", "--range", "10.1.0.0/16,fd00::/64").exits(0)
 		p := n.start()
 		installed := n.files()
+		n.weave("uninstall", "--conf-dir", "/opt/typo").exits(1, "/opt/typo", "--conf-dir")
 		n.weave("uninstall").exits(1, "pods are attached", "--force")
 		equal(t, "the files after a refusal", n.files(), installed)
 

@@ -118,7 +118,7 @@ func TestStatusPsAndReportShowTheNode(t *testing.T) {
 	var version struct{ Version string }
 	n.weave("version", "--json").exits(0).decode(&version)
 	n.runTool(binDir+"/weave-plugin-"+version.Version, nil, "status", "--local").exits(0,
-		"Version: "+version.Version, "Range: 10.1.0.0/24\n      Addresses: 2 used, 251 free", "Range: fd00::/120", "Bridge: weave (up)", "MTU: 1500")
+		"Version: "+version.Version, "Installed: "+version.Version, "Range: 10.1.0.0/24\n      Addresses: 2 used, 251 free", "Range: fd00::/120", "Bridge: weave (up)", "MTU: 1500")
 	rows := strings.Split(n.weave("ps").exits(0).stdout, "\n")
 	equal(t, "the first row", fmt.Sprint(strings.Fields(rows[1])),
 		fmt.Sprintf("[%s shop/web? eth0 10.1.0.2,fd00::2 %s %s attached]", web.id, added.Interfaces[2].Mac, added.port()))

@@ -124,11 +124,14 @@ func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, er
 			return r, nil
 		}
 	}
+	// What we lacked, or reserved, may have gone to another call for this same attachment.
+	rival, _ := s.readRecord(r.slot)
 	for _, addr := range r.Addrs {
-		s.mapped(addr).sweep(offsetOf(addr))
+		if rival == nil || !slices.Contains(rival.Addrs, addr) {
+			s.mapped(addr).sweep(offsetOf(addr))
+		}
 	}
-	// What we lacked may have gone to another call for this same attachment.
-	if name, _ := r.slot.occupant(); name != "" {
+	if rival != nil {
 		return nil, errRaced
 	}
 	return nil, err

@@ -123,7 +123,7 @@ func TestInterleavingsCatchABrokenProtocol(t *testing.T) {
 		{"a record is removed by slot, not by name", "slot.go", "os.RemoveAll(s.file(name))", "os.RemoveAll(string(s))", "reclaim against"},
 		{"a new link adopts the old lease", "acquire.go", "case r.Link != holder.Link:", "case false:", "reclaim against"},
 		{"DEL ends the lease of a live link", "release.go", "state == LinkAlive", "state == -1", "late DEL"},
-		{"a second ADD does not join the first", "acquire.go", `name != "" {`, `name == "-" {`, "two ADDs of one"},
+		{"a second ADD does not join the first", "acquire.go", "if rival != nil {", "if false {", "two ADDs of one"},
 	} {
 		t.Run(m.name, func(t *testing.T) {
 			source := string(must(os.ReadFile(m.file)))

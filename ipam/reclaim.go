@@ -14,6 +14,9 @@ func (s *Store) Reclaim() (err error) {
 
 func (s *Store) reclaim() error {
 	s.removeDrafts()
+	if s.witness == (blind{}) {
+		return s.mendMaps()
+	}
 	unrecorded, err := s.endDead()
 	if err != nil {
 		return fmt.Errorf("reclaim dead leases: %w", err)

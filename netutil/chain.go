@@ -17,7 +17,8 @@ import (
 
 const (
 	xtablesWaitSeconds = 5
-	maxRepairPasses    = 8
+	maxRepairPasses    = 10
+	maxRepairFailures  = 4
 	systemPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
@@ -147,16 +148,20 @@ func (c Chain) repair() error {
 	if err != nil {
 		return err
 	}
+	failures := 0
 	for pass := range maxRepairPasses {
 		if pass > 1 { // two of us are undoing each other's work: fall out of step
 			time.Sleep(rand.N(5 * time.Millisecond << pass))
 		}
 		refilled, err := c.repairRules(ipt)
-		if err != nil {
-			return err
+		rejoined := false
+		if err == nil {
+			rejoined, err = c.repairJump(ipt)
 		}
-		rejoined, err := c.repairJump(ipt)
-		if err != nil || (!refilled && !rejoined) {
+		if err != nil {
+			failures++ // perhaps only because the other got there first
+		}
+		if failures == maxRepairFailures || (err == nil && !refilled && !rejoined) {
 			return err
 		}
 	}

@@ -20,6 +20,8 @@ type Route struct {
 	Scope   int
 	MTU     int
 	AdvMSS  int
+	// Refuses is set by Routes for a blackhole, unreachable or prohibit route, which has no Link.
+	Refuses bool
 }
 
 // String reads like ip-route(8).
@@ -72,13 +74,13 @@ func nonZero(kind, value int) []part {
 	return []part{uint32Attr(kind, value)}
 }
 
-// Routes lists the unicast routes of all tables that keep accepts, one for each
+// Routes lists the unicast and refusing routes of all tables that keep accepts, one for each
 // next hop. It fills in Dst, Gateway, Link, Table and Metric.
 func (ns *Namespace) Routes(keep func(Route) bool) ([]Route, error) {
-	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC, Type: unix.RTN_UNICAST}
+	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 	routes, err := untilComplete(func(r Route) Route { return r }, func(found func(Route)) error {
 		return ns.Do(func() error {
-			return netlink.RouteListFilteredIter(netlink.FAMILY_ALL, everyTable, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE,
+			return netlink.RouteListFilteredIter(netlink.FAMILY_ALL, everyTable, netlink.RT_FILTER_TABLE,
 				func(route netlink.Route) bool {
 					for _, r := range nextHops(route) {
 						if keep(r) {
@@ -96,15 +98,23 @@ func nextHops(route netlink.Route) []Route {
 	if route.Dst == nil || (route.Family != unix.AF_INET && route.Family != unix.AF_INET6) {
 		return nil
 	}
+	bits, _ := route.Dst.Mask.Size()
+	dst := netip.PrefixFrom(toAddr(route.Dst.IP), bits)
+	switch route.Type {
+	case unix.RTN_UNICAST:
+	case unix.RTN_BLACKHOLE, unix.RTN_UNREACHABLE, unix.RTN_PROHIBIT:
+		return []Route{{Dst: dst, Table: route.Table, Metric: route.Priority, Refuses: true}}
+	default:
+		return nil
+	}
 	hops := route.MultiPath
 	if len(hops) == 0 {
 		hops = []*netlink.NexthopInfo{{LinkIndex: route.LinkIndex, Gw: route.Gw}}
 	}
-	bits, _ := route.Dst.Mask.Size()
 	routes := make([]Route, len(hops))
 	for i, hop := range hops {
 		routes[i] = Route{
-			Dst: netip.PrefixFrom(toAddr(route.Dst.IP), bits), Gateway: toAddr(hop.Gw),
+			Dst: dst, Gateway: toAddr(hop.Gw),
 			Link: hop.LinkIndex, Table: route.Table, Metric: route.Priority,
 		}
 	}

@@ -62,6 +62,21 @@ func (t Table) Chains() (names []string) {
 	return names
 }
 
+// Shadow returns the catch-all rule that keeps packets from reaching the jump to a chain, or "".
+func (t Table) Shadow(c Chain) string {
+	shadow := ""
+	for _, line := range t.Lines {
+		switch {
+		case !strings.HasPrefix(line, "-A "+c.Parent+" "):
+		case strings.Contains(line, c.marker(c.jump())):
+			return shadow
+		case shadow == "" && refusesEverything(line):
+			shadow = line
+		}
+	}
+	return ""
+}
+
 // HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
 func HostBackEnd() string {
 	path, err := Chain{}.path()

@@ -102,7 +102,7 @@ func checkPod(sandbox *netutil.Namespace, ifName string, port node.Port, want gr
 		return fmt.Errorf("the container's interface %q is down", ifName)
 	}
 	held, addrErr := sandbox.Addresses(link)
-	routes, routeErr := sandbox.Routes(func(netutil.Route) bool { return true })
+	routes, routeErr := sandbox.Routes(func(r netutil.Route) bool { return !r.Refuses })
 	if err := errors.Join(addrErr, routeErr); err != nil {
 		return err
 	}

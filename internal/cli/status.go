@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 
+	"weave-cni/internal/install"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/version"
 	"weave-cni/plugin"
@@ -12,6 +13,7 @@ import (
 
 type status struct {
 	Version       string                `json:"version"`
+	Installed     string                `json:"installed"`     // the plugin's version, or ""
 	Configuration string                `json:"configuration"` // "" if there is none
 	IPAM          string                `json:"ipam"`
 	Ranges        []inventory.PoolUsage `json:"ranges"`
@@ -33,6 +35,7 @@ Examples:
 func takeStatus(inv *inventory.Inventory) (s status, err error) {
 	n := inv.Network
 	s = status{Version: version.Version, IPAM: cmp.Or(n.Delegate, plugin.IPAMName), Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU}
+	s.Installed = install.InstalledVersion(inv.Bin)
 	if inv.Ours != nil {
 		s.Configuration = inv.Ours.Path
 	}
@@ -67,6 +70,7 @@ func (in *invocation) status(inv *inventory.Inventory) error {
 	}
 	line := func(label string, value any) { in.say("%15s: %v", label, value) }
 	line("Version", s.Version)
+	line("Installed", cmp.Or(s.Installed, "no"))
 	line("Configuration", cmp.Or(s.Configuration, "none that works in "+in.Conf+"; run weave doctor"))
 	line("IPAM", s.IPAM)
 	for _, r := range s.Ranges {

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,7 +17,7 @@ import (
 const nearlyFullPercent = 90
 
 func (e *exam) changeRange(what string) string {
-	if e.Ours != nil && strings.Contains(string(e.Ours.Data), `"subnet"`) {
+	if e.NamesItsRange() {
 		return edit(e.Ours.Path) + "   # choose " + what
 	}
 	return e.command("install --range CIDR") + "   # " + what
@@ -37,6 +38,12 @@ func (e *exam) checkRoutes() (string, error) {
 			return "", err
 		}
 		for _, r := range routes {
+			if r.Refuses && r.Dst.Bits() > subnet.Bits() { // ours outranks a wider one
+				e.report(Finding{
+					Failure, "no route to host, for some pods", fmt.Sprintf("the range %s overlaps the host's blackhole route %s", subnet, r),
+					"ip route flush exact " + r.Dst.String(), nil,
+				})
+			}
 			link, err := e.Node.LinkAt(r.Link)
 			if err != nil || link.Name == segment.Bridge {
 				continue
@@ -58,8 +65,9 @@ func (e *exam) checkAddresses() (string, error) {
 	if e.Network.Delegate != "" {
 		return "kept by " + e.Network.Delegate, nil
 	}
-	usage, err := e.Usage()
-	attachments, _ := e.Attachments() // the check of leases reports a failure
+	// The check of leases reports a store that cannot be read.
+	usage, _ := e.Usage()
+	attachments, _ := e.Attachments()
 	var summary []string
 	for i, pool := range usage {
 		summary = append(summary, fmt.Sprintf("%s: %d used, %d free", pool.Range, pool.Used, pool.Free))
@@ -81,7 +89,7 @@ func (e *exam) checkAddresses() (string, error) {
 			e.report(f)
 		}
 	}
-	return strings.Join(summary, "; "), err
+	return strings.Join(summary, "; "), nil
 }
 
 func (e *exam) checkLeases() (string, error) {
@@ -103,15 +111,19 @@ func (e *exam) checkLeases() (string, error) {
 
 func (e *exam) checkLease(a inventory.Attachment) {
 	who := cmp.Or(a.Pod, a.Container)
+	restart := "restart the container " + quote(a.Container)
+	if namespace, name, ok := strings.Cut(a.Pod, "/"); ok {
+		restart = fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
+	}
 	switch a.State {
-	case inventory.Detached:
-		remedy := "restart the container " + quote(a.Container)
-		if namespace, name, ok := strings.Cut(a.Pod, "/"); ok {
-			remedy = fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
+	case inventory.Attached:
+		if a.Fault != "" { // only a warning: it may be this moment's ADD, or the pod's own doing
+			e.report(Finding{Warning, "Network is unreachable, in one pod", fmt.Sprintf("in %s, %s", who, a.Fault), restart, nil})
 		}
+	case inventory.Detached:
 		e.report(Finding{
 			Failure, fmt.Sprintf("Device %q does not exist", a.Interface),
-			fmt.Sprintf("%s holds %v, but has lost its interface: something deleted %s", who, a.Addresses, a.HostLink), remedy, nil,
+			fmt.Sprintf("%s holds %v, but has lost its interface: something deleted %s", who, a.Addresses, a.HostLink), restart, nil,
 		})
 	case inventory.Leaked:
 		f := Finding{
@@ -131,18 +143,28 @@ func (e *exam) checkLease(a inventory.Attachment) {
 }
 
 func (e *exam) verify(store *ipam.Store, dir string) error {
-	const shown = 3
 	problems, err := store.Verify()
 	if len(problems) == 0 {
 		return err
 	}
 	e.report(Finding{
 		Warning, "weave status and weave ps disagree with the pods",
-		fmt.Sprintf("the store in %s is inconsistent, in %d ways, such as %v", dir, len(problems), problems[:min(len(problems), shown)]),
+		fmt.Sprintf("the store in %s is inconsistent: %v (problems: %d)", dir, problems[0], len(problems)),
 		e.command("doctor --fix"),
 		func() ([]string, error) {
-			return did(e.WithStore(dir, (*ipam.Store).Reclaim), "rebuilt the store in %s from the pods' links", dir)
+			return did(e.WithStore(dir, rebuild), "rebuilt the store in %s from the pods' links", dir)
 		},
 	})
+	return err
+}
+
+func rebuild(store *ipam.Store) error {
+	if err := store.Reclaim(); err != nil {
+		return err
+	}
+	problems, err := store.Verify()
+	if len(problems) > 0 {
+		return fmt.Errorf("no link says who holds what here, so it stays until that container's DEL, or a reboot: %w", errors.Join(problems...))
+	}
 	return err
 }

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
+	"weave-cni/internal/install"
 	"weave-cni/internal/netd"
 	"weave-cni/internal/settings"
 	"weave-cni/plugin"
@@ -21,23 +23,19 @@ func (e *exam) checkConfiguration() (string, error) {
 		if c.Err != nil {
 			broken = broken || first
 			e.reportBroken(c, first)
-		} else if first && e.Ours != nil {
+		} else if first && e.Ours != nil && !c.IsMultus() {
 			e.reportCompetitor(c)
 		}
 	}
 	if e.Ours == nil && !broken {
-		f := Finding{Failure, uninitialized, "no configuration in " + e.Conf + " uses " + plugin.NetName, e.command("install"), e.reinstall}
-		if len(e.Configs) > 0 { // switching the node's network is not for --fix to decide
-			f.Symptom, f.Remedy, f.repair = "pods join the network of "+e.Configs[0].Path, e.command("install --exclusive"), nil
+		e.reportUnconfigured()
+	}
+	if err := e.NetworkErr; err != nil {
+		remedy := e.command("install --range CIDR") + "   # the range that the pods have"
+		if e.Ours != nil && !strings.Contains(err.Error(), settings.Path) {
+			remedy = edit(e.Ours.Path)
 		}
-		e.report(f)
-	}
-	path := settings.Path
-	if _, err := settings.LoadBeside(e.Bin, true); err == nil && e.Ours != nil {
-		path = e.Ours.Path
-	}
-	if e.NetworkErr != nil {
-		e.report(Finding{Failure, `plugin type="weave-net" failed (add): ` + e.NetworkErr.Error(), e.NetworkErr.Error(), edit(path), nil})
+		e.report(Finding{Failure, `plugin type="weave-net" failed (add): ` + err.Error(), err.Error(), remedyFor(err, remedy), nil})
 	}
 	if e.Ours == nil {
 		return e.Conf, nil
@@ -50,6 +48,22 @@ func (e *exam) checkConfiguration() (string, error) {
 		})
 	}
 	return e.Ours.Path, nil
+}
+
+func (e *exam) reportUnconfigured() {
+	f := Finding{
+		Failure, uninitialized, "no configuration in " + e.Conf + " uses " + plugin.NetName, e.command("install"),
+		e.installer(install.Options{Dirs: e.Dirs}),
+	}
+	for _, c := range e.Configs { // switching the node's network is not for --fix to decide
+		if filepath.Base(c.Path) == install.ConflistName {
+			f.Symptom, f.Cause = notInPath(c.Types()[0], e.Bin), fmt.Sprintf("%s has the types %q, and not %q", c.Path, c.Types(), plugin.NetName)
+			f.Remedy, f.repair = edit(c.Path), nil
+			break
+		}
+		f.Symptom, f.Remedy, f.repair = "pods join the network of "+e.Configs[0].Path, e.command("install --exclusive"), nil
+	}
+	e.report(f)
 }
 
 func (e *exam) reportBroken(c netd.Config, first bool) {

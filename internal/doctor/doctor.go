@@ -2,12 +2,14 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/netd"
+	"weave-cni/internal/rawfile"
 )
 
 // How a check ended.
@@ -76,6 +78,12 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 	return checks
 }
 
+// Surroundings returns the findings that lie outside what an install writes: in the runtime, and in the host's routes.
+func Surroundings(inv *inventory.Inventory, program string) []Finding {
+	e := &exam{Inventory: inv, program: program}
+	return append(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings...)
+}
+
 // Probe attaches a scratch namespace, unless the checks have failed already:
 // its ADD would then repair some of what they found, unasked.
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
@@ -108,7 +116,7 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 	e.findings = []Finding{}
 	summary, err := check()
 	if err != nil {
-		e.report(Finding{Failure, "this check could not be made", err.Error(), e.command("doctor") + "   # as root, once that is mended", nil})
+		e.report(Finding{Failure, "this check could not be made", err.Error(), remedyFor(err, e.command("doctor")+"   # once that is mended"), nil})
 	}
 	status := OK
 	for _, finding := range e.findings {
@@ -145,6 +153,13 @@ func quote(word string) string {
 		return word
 	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func remedyFor(err error, otherwise string) string {
+	if unsafe, ok := errors.AsType[*rawfile.NotPrivateError](err); ok {
+		return fmt.Sprintf("chown root %[1]s && chmod go-w %[1]s", quote(unsafe.Path))
+	}
+	return otherwise
 }
 
 func edit(path string) string { return "${EDITOR:-vi} " + quote(path) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
@@ -17,6 +18,15 @@ func (e *exam) checkBackEnds() (string, error) {
 	}
 	tables, err := netutil.Tables()
 	for _, t := range tables {
+		for _, chain := range node.ChainsIn(t) {
+			if rule := t.Shadow(chain); rule != "" {
+				spec := strings.TrimPrefix(rule, "-A ")
+				e.report(Finding{
+					Failure, unreachable, fmt.Sprintf("the rule %s comes before our jump to %s", rule, chain.Name),
+					fmt.Sprintf("%[1]s -D %[2]s && %[1]s -A %[2]s", t.Program(), spec), nil,
+				})
+			}
+		}
 		if t.BackEnd == host {
 			continue
 		}

@@ -37,6 +37,8 @@ func (e *exam) checkNode() (string, error) {
 		f := Finding{Failure, `plugin type="weave-net" failed (add): ` + err.Error(), err.Error(), e.command("doctor") + "   # once that is done", nil}
 		if errors.Is(err, netutil.ErrNoIPTables) {
 			f.Remedy = "apt-get install iptables   # or your distribution's equivalent"
+		} else if strings.Contains(err.Error(), "IPALLOC_RANGE") {
+			return segment.Bridge, nil // the check of routes has it
 		}
 		e.report(f)
 		return segment.Bridge, nil
@@ -75,8 +77,8 @@ func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string,
 		return did(err, "restored the bridge %s, forwarding and our rules", segment.Bridge)
 	}
 	for _, p := range ports {
-		if bridge.Index != 0 && p.Up && p.Master != bridge.Index {
-			e.report(Finding{Failure, unreachable, fmt.Sprintf("%s is not on the bridge %s", p.Name, bridge.Name), e.command("doctor --fix"), func() ([]string, error) {
+		if bridge.Index != 0 && p.Up != (p.Master == bridge.Index) { // one that is being attached is neither
+			e.report(Finding{Failure, unreachable, fmt.Sprintf("%s is down, or is not on the bridge %s", p.Name, bridge.Name), e.command("doctor --fix"), func() ([]string, error) {
 				return did(e.Node.JoinBridge(p.Link, bridge, p.Label.Hairpin), "put %s back on the bridge", p.Name)
 			}})
 		}

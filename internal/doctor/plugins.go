@@ -30,9 +30,11 @@ func (e *exam) needed() []string {
 	return append(names, install.Loopback)
 }
 
-func (e *exam) reinstall() ([]string, error) {
-	outcome, err := install.Install(install.Options{Dirs: e.Dirs})
-	return outcome.Changes, err
+func (e *exam) installer(o install.Options) func() ([]string, error) {
+	return func() ([]string, error) {
+		outcome, err := install.Install(o)
+		return outcome.Changes, err
+	}
 }
 
 func (e *exam) checkPlugins() (string, error) {
@@ -43,11 +45,13 @@ func (e *exam) checkPlugins() (string, error) {
 		if err == nil {
 			continue
 		}
-		f := Finding{Failure, notInPath(name, e.Bin), fmt.Sprint(path, " ", err), e.command("install"), e.reinstall}
+		f := Finding{Failure, notInPath(name, e.Bin), fmt.Sprint(path, " ", err), e.command("install"), e.installer(install.Options{Dirs: e.Dirs, PluginsOnly: true})}
 		switch {
 		case errors.Is(err, netd.ErrNotExecutable):
 			f.Symptom, f.Remedy = "fork/exec "+path+": permission denied", "chmod +x "+quote(path)
 			f.repair = func() ([]string, error) { return did(os.Chmod(path, 0o755), "made %s executable", path) }
+		case (name == install.Loopback || name == install.Portmap) && netd.Runnable(install.Shipped(name)) != nil:
+			f.Remedy, f.repair = "./"+strings.Replace(e.command("install"), quote(e.program), "weave", 1)+"   # in the unpacked release archive", nil
 		case !slices.Contains(installable, name):
 			f.Remedy, f.repair = fmt.Sprintf("install -m 755 %s %s   # from wherever that plugin is released", quote(name), quote(e.Bin)), nil
 		}

@@ -1,11 +1,6 @@
 package install
 
 import (
-	"crypto/sha256"
-	"encoding/json"
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,50 +14,21 @@ const (
 	Portmap  = "portmap"
 )
 
-const (
-	receiptPath    = "/var/lib/weave/installed.json"
-	receiptVersion = 1
-)
-
-// A receipt lists the companions that we installed, so that uninstall can tell them from the node's own.
-type receipt struct {
-	Version int               `json:"version"`
-	SHA256  map[string]string `json:"sha256"` // by path
+// Shipped returns where this program's own copy of a companion should be.
+func Shipped(name string) string {
+	self, _ := os.Executable() // without it, the copy is just not found
+	return filepath.Join(filepath.Dir(self), name)
 }
-
-func loadReceipt() (receipt, error) {
-	r := receipt{Version: receiptVersion, SHA256: map[string]string{}}
-	data, err := os.ReadFile(receiptPath)
-	if errors.Is(err, fs.ErrNotExist) {
-		return r, nil
-	} else if err == nil {
-		err = json.Unmarshal(data, &r)
-	}
-	switch {
-	case r.Version > receiptVersion:
-		return r, fmt.Errorf("%s: format version %d is newer than this program's; use the newer release", receiptPath, r.Version)
-	case err != nil || r.SHA256 == nil:
-		return r, errors.Join(fmt.Errorf("cannot read %s; remove it", receiptPath), err)
-	}
-	return r, nil
-}
-
-func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 func (j *job) writeCompanions() error {
-	self, err := os.Executable()
-	if err != nil {
-		return fmt.Errorf("find this program: %w", err)
-	}
 	for _, name := range []string{Loopback, Portmap} {
 		path := filepath.Join(j.Bin, name)
 		if _, err := os.Stat(path); err == nil {
 			continue
 		}
-		shipped := filepath.Join(filepath.Dir(self), name)
-		data, err := os.ReadFile(shipped)
+		data, err := os.ReadFile(Shipped(name))
 		if err != nil {
-			j.warn("%s is missing, and there is no copy at %s; run install from the release archive", path, shipped)
+			j.warn("%s is missing, and there is no copy beside this program; run install from the release archive", path)
 		} else if err := j.writeCompanion(path, data); err != nil {
 			return err
 		}
@@ -71,16 +37,7 @@ func (j *job) writeCompanions() error {
 }
 
 func (j *job) writeCompanion(path string, data []byte) error {
-	r, err := loadReceipt()
-	if err != nil {
-		return err
-	}
-	r.SHA256[path] = checksum(data)
-	encoded, err := json.Marshal(r)
-	if err == nil {
-		err = newJob(j.Options).put(receiptPath, append(encoded, '\n'), 0o600) // not worth reporting
-	}
-	if err != nil {
+	if err := j.amendReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
 		return err
 	}
 	return j.put(path, data, 0o755)
@@ -88,7 +45,7 @@ func (j *job) writeCompanion(path string, data []byte) error {
 
 // removeCompanions keeps those that have been replaced since, or that another network has come to rely on.
 func (j *job) removeCompanions() error {
-	r, err := loadReceipt()
+	r, err := loadReceipt(receiptPath)
 	if err != nil {
 		return err
 	}

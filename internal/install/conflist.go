@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"weave-cni/internal/netd"
+	"weave-cni/plugin"
 )
 
 // ConflistName is the configuration that Install writes.
@@ -46,16 +47,20 @@ func (j *job) configs() (ours netd.Config, others []netd.Config, err error) {
 }
 
 func (j *job) writeConflist() error {
-	old, _, err := j.configs()
+	old, others, err := j.configs()
+	own := slices.IndexFunc(others, func(c netd.Config) bool { return c.Err == nil && slices.Contains(c.Types(), plugin.NetName) })
 	switch {
 	case err != nil:
 		return err
+	case old.Path == "" && own >= 0 && !j.Exclusive:
+		j.warn("wrote no %s, since %s uses %s already", ConflistName, others[own].Path, plugin.NetName)
+		return nil
 	case old.Path != "" && old.Err == nil && !unedited(old.Data):
 		j.warn("kept %s, which has been edited; remove it to get the default", old.Path)
 		return nil
 	case old.Err != nil && len(old.Data) > 0:
 		j.warn("replaced %s, which a runtime would reject: %v", old.Path, old.Err)
-		if err := j.setAside(old.Path, backupSuffix); err != nil {
+		if err := j.backUp(old.Path); err != nil {
 			return err
 		}
 	}
@@ -64,7 +69,7 @@ func (j *job) writeConflist() error {
 	speaks, _ := netd.Versions(portmap)
 	usable := slices.Contains(speaks, "1.0.0")
 	if !usable {
-		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; remove it, and install again from the release archive", portmap)
+		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; with no such file there, install from the release archive brings one", portmap)
 	}
 	return j.put(j.conflistPath(), []byte(conflist(usable, !usable || slices.Contains(speaks, "1.1.0"))), 0o644)
 }
@@ -76,7 +81,7 @@ func (j *job) settleCompetitors() error {
 			if err := j.setAside(c.Path, disabledSuffix); err != nil {
 				return err
 			}
-		} else if c.Path < j.conflistPath() {
+		} else if c.Path < j.conflistPath() && exists(j.conflistPath()) && !c.IsMultus() {
 			j.warn("%s sorts first, so the runtime will use it and not %s; remove it, or install with --exclusive", c.Path, ConflistName)
 		}
 	}

@@ -70,17 +70,30 @@ func (j *job) rename(from, to, report string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// setAside renames a file so that no runtime loads it. An older one of that name is kept too.
+// setAside renames a file so that no runtime loads it.
 func (j *job) setAside(path, suffix string) error {
-	aside := path + suffix
-	for i := 1; exists(aside); i++ {
-		if older := fmt.Sprint(aside, ".", i); !exists(older) {
-			if err := j.rename(aside, older, "moved "+aside+" to "+older); err != nil {
-				return err
-			}
+	if err := j.vacate(path + suffix); err != nil {
+		return err
+	}
+	return j.rename(path, path+suffix, "moved "+path+" to "+path+suffix)
+}
+
+// backUp gives a file a second name, so that it can be replaced with no moment between.
+func (j *job) backUp(path string) error {
+	if err := j.vacate(path + backupSuffix); err != nil {
+		return err
+	}
+	return j.replace(path+backupSuffix, "saved "+path+" as "+path+backupSuffix, func(draft string) error { return os.Link(path, draft) })
+}
+
+// vacate moves an older file of that name to a numbered one.
+func (j *job) vacate(path string) error {
+	for i := 1; exists(path); i++ {
+		if older := fmt.Sprint(path, ".", i); !exists(older) {
+			return j.rename(path, older, "moved "+path+" to "+older)
 		}
 	}
-	return j.rename(path, aside, "moved "+path+" to "+aside)
+	return nil
 }
 
 func (j *job) remove(paths ...string) error {

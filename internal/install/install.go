@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"weave-cni/internal/netd"
+	"weave-cni/internal/rawfile"
 	"weave-cni/internal/settings"
 	"weave-cni/internal/version"
 	"weave-cni/ipam"
@@ -27,8 +28,9 @@ const (
 // Options says where and how to install.
 type Options struct {
 	netd.Dirs
-	Range     string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
-	Exclusive bool   // set other networks' configurations aside
+	Range       string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
+	PluginsOnly bool   // leave the configuration as it is
+	Exclusive   bool   // set other networks' configurations aside
 }
 
 // An Outcome is what was done, and what the operator should know. It is filled in on failure too.
@@ -40,7 +42,8 @@ type Outcome struct {
 type job struct {
 	Options
 	Outcome
-	settings settings.Settings
+	settings       settings.Settings
+	brokenSettings bool
 }
 
 func newJob(o Options) *job {
@@ -80,13 +83,26 @@ func Install(o Options) (Outcome, error) {
 	if err := j.makeDirs(); err != nil {
 		return j.Outcome, err
 	}
-	return j.run(j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.settleCompetitors, j.removeOldBinaries)
+	if j.PluginsOnly {
+		return j.run(j.writeBinary, j.writeCompanions, j.removeOldBinaries)
+	}
+	return j.run(j.noteDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.settleCompetitors, j.removeOldBinaries)
 }
 
 func (j *job) planSettings() (err error) {
-	if j.settings, err = settings.Load(settings.Path); err != nil || j.Range == "" {
+	// Settings that are lost or broken must not quietly become the default range.
+	j.settings, err = settings.LoadBeside(j.Bin, true)
+	if j.Range == "" || errors.Is(err, settings.ErrNewer) {
 		return err
 	}
+	if _, unsafe := errors.AsType[*rawfile.NotPrivateError](err); unsafe {
+		return err
+	}
+	if _, lost := settings.LoadBeside(j.Bin, false); lost != nil && !exists(settings.Path) {
+		return fmt.Errorf("this is a cluster's node, and %s is missing; restore it, or remove %s to make the node stand alone",
+			settings.Path, filepath.Join(j.Bin, settings.MarkerName))
+	}
+	j.brokenSettings = err != nil && exists(settings.Path)
 	pools, err := ipam.ParsePools(j.Range)
 	if err != nil {
 		return fmt.Errorf("--range or IPALLOC_RANGE: %w", err)
@@ -110,6 +126,11 @@ func (j *job) makeDirs() error {
 }
 
 func (j *job) writeSettings() error {
+	if j.brokenSettings {
+		if err := j.backUp(settings.Path); err != nil {
+			return err
+		}
+	}
 	j.settings.Range = cmp.Or(j.settings.Range, settings.DefaultRange)
 	data, err := j.settings.Encode()
 	if err == nil {
@@ -123,6 +144,15 @@ func (j *job) writeSettings() error {
 		return j.remove(marker)
 	}
 	return j.put(marker, j.settings.Marker(), 0o644)
+}
+
+// InstalledVersion returns the version of the plugin in a directory, or "" if Install did not put one there.
+func InstalledVersion(binDir string) string {
+	target, _ := os.Readlink(filepath.Join(binDir, plugin.NetName))
+	if installed, ok := strings.CutPrefix(target, binaryPrefix); ok {
+		return installed
+	}
+	return ""
 }
 
 func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.Version, "/", "-") }

@@ -24,6 +24,11 @@ type removal struct {
 // Uninstall removes all that is ours from the node. Unless forced, it refuses while pods are attached.
 func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	r := removal{newJob(Options{Dirs: inv.Dirs}), inv}
+	// In the wrong directories it would take the network from under a plugin that is still installed.
+	if last, _ := loadReceipt(receiptPath); !force && last.BinDir != "" && (last.BinDir != r.Bin || last.ConfDir != r.Conf) {
+		return r.Outcome, fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
+			last.BinDir, last.ConfDir, r.Bin, r.Conf)
+	}
 	if err := r.refuseIfInUse(); err != nil && !force {
 		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)
 	}

@@ -2,10 +2,12 @@ package inventory
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
 	"weave-cni/ipam"
+	"weave-cni/netutil"
 )
 
 // The states of an attachment.
@@ -27,6 +29,7 @@ type Attachment struct {
 	HostLink  string       `json:"hostLink"`
 	State     string       `json:"state"`
 
+	Fault   string `json:"-"` // of the interface inside its namespace
 	DataDir string `json:"-"` // of its lease, if we keep one
 }
 
@@ -75,9 +78,7 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 	hasSandbox := err == nil
 	if hasSandbox {
 		defer sandbox.Close()
-		if link, err := sandbox.Link(lease.IfName); err == nil {
-			a.MAC = link.MAC.String() // a later plugin may have changed it
-		}
+		a.lookInside(sandbox)
 	}
 	switch state, _ := inv.Node.LinkState(lease.Link); {
 	case a.HostLink == "" && hasSandbox:
@@ -90,4 +91,21 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 		a.State = Leaked
 	}
 	return a
+}
+
+func (a *Attachment) lookInside(sandbox *netutil.Namespace) {
+	link, err := sandbox.Link(a.Interface)
+	if err != nil {
+		return
+	}
+	a.MAC = link.MAC.String() // a later plugin may have changed it
+	held, err := sandbox.Addresses(link)
+	for _, addr := range a.Addresses {
+		if err == nil && !slices.ContainsFunc(held, func(p netip.Prefix) bool { return p.Addr() == addr }) {
+			a.Fault = fmt.Sprintf("%s lacks its address %s", a.Interface, addr)
+		}
+	}
+	if !link.Up {
+		a.Fault = a.Interface + " is down"
+	}
 }

@@ -2,6 +2,7 @@
 package inventory
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -53,6 +54,11 @@ func Take(n *node.Node, dirs netd.Dirs) (inv *Inventory, err error) {
 		return map[string]string{rangeVariable: inv.RangeVariable}[key]
 	})
 	return inv, nil
+}
+
+// NamesItsRange reports whether our configuration has a range of its own, which outranks the node's.
+func (inv *Inventory) NamesItsRange() bool {
+	return inv.Ours != nil && bytes.Contains(bytes.ToLower(inv.Ours.Data), []byte(`"subnet"`))
 }
 
 // Segment is what the network needs of the node.

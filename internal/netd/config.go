@@ -131,6 +131,11 @@ func (c Config) Types() (types []string) {
 	return types
 }
 
+// IsMultus reports whether this is Multus, which is meant to sort first and passes pods on to the next configuration.
+func (c Config) IsMultus() bool {
+	return slices.Contains(c.Types(), "multus") || slices.Contains(c.Types(), "multus-shim")
+}
+
 // Programs names the plugins of the chain, and their IPAM plugins.
 func (c Config) Programs() []string {
 	programs := c.Types()

@@ -90,7 +90,7 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 	for _, gateway := range gateways {
 		subnet := gateway.Masked()
 		covered, err := n.Routes(func(r netutil.Route) bool {
-			return r.Table == unix.RT_TABLE_MAIN && !r.Gateway.IsValid() && r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
+			return r.Table == unix.RT_TABLE_MAIN && !r.Refuses && !r.Gateway.IsValid() && r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
 		})
 		if err != nil {
 			return err
@@ -98,7 +98,7 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 		for _, r := range covered {
 			// By name: another caller may have created the bridge just now.
 			if link, err := n.LinkAt(r.Link); err == nil && link.Name != bridge {
-				return fmt.Errorf("range %s %w, which is on %s dev %s; set IPALLOC_RANGE or ipam.subnet to a range that is free here",
+				return fmt.Errorf("range %s %w, which is on %s dev %s; choose a range that is free here, with IPALLOC_RANGE, ipam.subnet or weave install --range",
 					subnet, ErrConflict, r.Dst, link.Name)
 			}
 		}

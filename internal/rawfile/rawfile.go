@@ -46,6 +46,17 @@ func Write(path, text string) error {
 	return errors.Join(f.Write([]byte(text)), f.Close())
 }
 
+// A NotPrivateError is about state that another user could forge.
+type NotPrivateError struct {
+	Path        string
+	owner, mode uint32
+}
+
+func (e *NotPrivateError) Error() string {
+	return fmt.Sprintf("%q can be written by other users (owner %d, mode %04o); chown it to root and chmod go-w it, or keep our state elsewhere",
+		e.Path, e.owner, e.mode)
+}
+
 // CheckPrivate refuses state that a user other than root, or the caller, could have written.
 // It stops at the first of the paths that does not exist.
 func CheckPrivate(paths ...string) error {
@@ -56,10 +67,8 @@ func CheckPrivate(paths ...string) error {
 			return nil
 		case err != nil:
 			return &fs.PathError{Op: "stat", Path: path, Err: err}
-		case stat.Uid != 0 && int(stat.Uid) != unix.Geteuid():
-			return fmt.Errorf("%q belongs to user %d, who could forge our state; chown it to root", path, stat.Uid)
-		case stat.Mode&0o022 != 0:
-			return fmt.Errorf("%q can be written by other users (mode %04o); chmod go-w it, or keep our state elsewhere", path, stat.Mode&0o7777)
+		case (stat.Uid != 0 && int(stat.Uid) != unix.Geteuid()) || stat.Mode&0o022 != 0:
+			return &NotPrivateError{path, stat.Uid, stat.Mode & 0o7777}
 		}
 	}
 	return nil

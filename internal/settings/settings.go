@@ -32,6 +32,9 @@ const (
 	maxSize       = 64 << 10
 )
 
+// ErrNewer is returned, wrapped, for settings that a later release wrote.
+var ErrNewer = errors.New("is newer than this program's")
+
 // Settings is the stored format.
 type Settings struct {
 	Version int    `json:"version"`
@@ -73,7 +76,7 @@ func LoadBeside(dir string, needRange bool) (Settings, error) {
 	marker, _ := rawfile.Read(filepath.Join(dir, MarkerName), 64)
 	if len(marker) > 0 && (needRange || bytes.Contains(marker, []byte("cluster"))) {
 		return s, fmt.Errorf("this node's settings, %s, are missing; if the runtime runs in a container, mount %s and %s into it, "+
-			"and otherwise run weave install again", Path, filepath.Dir(Path), DefaultDataDir)
+			"and otherwise run weave install with the node's --range", Path, filepath.Dir(Path), DefaultDataDir)
 	}
 	return s, nil
 }
@@ -99,15 +102,15 @@ func Load(path string) (Settings, error) {
 func parse(data []byte) (Settings, error) {
 	var s Settings
 	if len(data) > maxSize {
-		return s, fmt.Errorf("larger than %d bytes; correct or remove the file", maxSize)
+		return s, fmt.Errorf("larger than %d bytes; correct it, or run weave install with the node's --range", maxSize)
 	}
 	// Unmarshal fills in what it can, so a later format still gives its version.
 	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &s)
 	switch {
 	case s.Version > formatVersion:
-		return s, fmt.Errorf("format version %d is newer than this program's %d; install the newer release again", s.Version, formatVersion)
+		return s, fmt.Errorf("format version %d %w %d; install the newer release again", s.Version, ErrNewer, formatVersion)
 	case err != nil:
-		return s, fmt.Errorf("%w; correct or remove the file", err)
+		return s, fmt.Errorf("%w; correct it, or run weave install with the node's --range", err)
 	case s.Version != formatVersion:
 		return s, fmt.Errorf("version is %d or missing; it must be %d", s.Version, formatVersion)
 	case s.MTU != 0 && (s.MTU < MinMTU || s.MTU > MaxMTU):

@@ -17,7 +17,7 @@ func TestVersion1SettingsOpenWhole(t *testing.T) {
 
 func TestBadSettingsAreExplained(t *testing.T) {
 	for text, want := range map[string]string{
-		``:                                    "correct or remove",
+		``:                                    "correct it",
 		`{"range": "10.0.0.0/8"}`:             "version is 0 or missing",
 		`{"range": ["x"], "version": 2}`:      "version 2 is newer",
 		`{"version": 1, "mtu": "1400"}`:       "mtu",
