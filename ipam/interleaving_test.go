@@ -46,12 +46,12 @@ func lend(name, container string, ranges ...string) func(*world, *Store) {
 }
 
 // add is weave-net's ADD. The kernel lets an attachment have one link at a time.
-func add(container, ranges string) func(*world, *Store) {
+func add(container string) func(*world, *Store) {
 	return func(w *world, s *Store) {
 		if _, attached := w.held[container]; attached {
 			return
 		}
-		req := w.withLink(request(container, ranges))
+		req := w.withLink(request(container, tiny))
 		lease, err := s.Acquire(req)
 		failpoint.Step("link.guard")
 		if w.note(container, lease, err); err != nil {
@@ -94,9 +94,9 @@ var scenarios = []scenario{
 	{"DEL overtakes its ADD", 3, emptyPools, callers{lend("", "a", tiny, second), releaseA}, holders(0)},
 	{"an address changes hands", 4, lentToA, callers{releaseA, lend("b", "b", tiny)}, atMostOne},
 	{"two DELs and an ADD", 2, lentToA, callers{releaseA, releaseA, lend("b", "b", tiny)}, atMostOne},
-	{"reclaim against a new ADD of the container", 3, deadLeaseOfA, callers{reclaim, add("a", tiny)}, holders(1)},
-	{"a late DEL against a new ADD of the container", 3, deadLeaseOfA, callers{releaseA, add("a", tiny)}, holders(1)},
-	{"two ADDs want a dead container's address", 2, deadLeaseOfA, callers{add("a", tiny), add("b", tiny)}, holders(1)},
+	{"reclaim against a new ADD of the container", 3, deadLeaseOfA, callers{reclaim, add("a")}, holders(1)},
+	{"a late DEL against a new ADD of the container", 3, deadLeaseOfA, callers{releaseA, add("a")}, holders(1)},
+	{"two ADDs want a dead container's address", 2, deadLeaseOfA, callers{add("a"), add("b")}, holders(1)},
 	{"a lost record is restored beside another ADD", 2, lostRecordOfA, callers{reclaim, lend("b", "b", tiny)}, holders(1)},
 	{"two ranges share a new gateway", 2, func(*world) {}, callers{lend("a", "a", tiny+","+second), lend("b", "b", tiny+","+second)}, holders(2)},
 }

@@ -1,7 +1,5 @@
 //go:build !failpoints
 
-// Package failpoint marks the steps at which a test may kill, freeze or
-// reschedule the real code. Without the build tag "failpoints" it compiles to nothing.
 package failpoint
 
 // Step marks the moment just before an access to state that other processes share.
