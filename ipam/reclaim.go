@@ -14,12 +14,12 @@ func (s *Store) Reclaim() (err error) {
 
 func (s *Store) reclaim() error {
 	s.removeDrafts()
-	if s.witness == (blind{}) {
-		return s.mendMaps()
-	}
 	unrecorded, err := s.endDead()
 	if err != nil {
 		return fmt.Errorf("reclaim dead leases: %w", err)
+	}
+	if s.witness == (blind{}) {
+		clear(unrecorded) // that it sees no links proves nothing
 	}
 	if err := s.restoreLost(unrecorded); err != nil {
 		return fmt.Errorf("restore lost leases: %w", err)
