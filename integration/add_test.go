@@ -100,7 +100,9 @@ func TestBothFamiliesWorkFromTheFirstPacket(t *testing.T) {
 			}
 			return p
 		}
+		outside.sh("ip route add 10.32.0.2 via %s; ip route add fd00:32::2 via %s", node4, node6)
 		first := attach()
+		outside.reachPod(first) // forwarding to it takes the bridge's link-local address
 		equal(t, "the source outside", first.reach(outside, outside6), node6)
 		equal(t, "the source outside", first.reach(outside, outside4), node4)
 		attach().reachPod(first)
