@@ -188,6 +188,9 @@ func BenchmarkCrowdedBridge(b *testing.B) {
 	crowded := newContender(b, "weave-net, 1,000 pods", conf(), 1000)
 	race(first, crowded)
 	slower("ADD with 1,000 pods on the bridge", crowded.add, first.add, 1.5)
+	reuse := conf(`"args": {"cni": {"ips": ["10.32.100.1"]}}`) // and so announce it to every port
+	race(&contender{name: "weave-net, 1 pod, a reused address", n: first.n, conf: reuse},
+		&contender{name: "weave-net, 1,000 pods, a reused address", n: crowded.n, conf: reuse})
 
 	// Here too, since the calls that need most memory are those that visit every pod.
 	n, p := crowded.n, crowded.n.newPod()

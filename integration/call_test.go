@@ -154,7 +154,7 @@ func (o *outcome) fails(code int, words ...string) *outcome {
 	if o.err == nil || (code != 0 && o.Code != code) {
 		o.n.t.Fatalf("want a failure with code %d: %s", code, o)
 	}
-	mentions(o.n.t, cmp.Or(o.Msg, o.stderr.String()), words...)
+	mentions(o.n.t, cmp.Or(o.Msg, o.stderr.String(), o.err.Error()), words...)
 	return o
 }
 
