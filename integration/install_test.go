@@ -49,6 +49,7 @@ func TestInstallWarnsOfWhatWillGetInItsWay(t *testing.T) {
 	n.outside()
 	n.runtime("crio", "", "--cni-config-dir", "/opt/net.d")
 	n.weave("install", "--range", "192.0.0.0/16").exits(0, "overlaps the host's route 192.0.2.0/24", "reads configurations from /opt/net.d")
+	omits(t, n.weave("doctor").exits(1, "overlaps the host's route").stdout, "conflicts with this node") // one finding, not two
 	n.sh("%s", withKeys(`"ipam": {"subnet": "10.9.0.0/24"}`))
 	n.weave("install", "--range", "10.7.0.0/16").exits(0, "the range has no effect")
 }

@@ -37,7 +37,7 @@ func (e *exam) checkNode() (string, error) {
 		f := Finding{Failure, `plugin type="weave-net" failed (add): ` + err.Error(), err.Error(), e.command("doctor") + "   # once that is done", nil}
 		if errors.Is(err, netutil.ErrNoIPTables) {
 			f.Remedy = "apt-get install iptables   # or your distribution's equivalent"
-		} else if strings.Contains(err.Error(), "IPALLOC_RANGE") {
+		} else if _, overlap := errors.AsType[node.OverlapError](err); overlap {
 			return segment.Bridge, nil // the check of routes has it
 		}
 		e.report(f)

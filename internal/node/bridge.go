@@ -27,6 +27,11 @@ const (
 // ErrConflict is returned, wrapped, when a configuration does not suit this node.
 var ErrConflict = errors.New("conflicts with this node")
 
+// An OverlapError is the conflict of a range with a network that the host is on.
+type OverlapError struct{ error }
+
+func (e OverlapError) Unwrap() error { return e.error }
+
 // FindBridge returns the named bridge. Its Index is 0 if it does not exist yet.
 func (n *Node) FindBridge(name string) (netutil.Link, error) {
 	link, err := n.Link(name)
@@ -98,8 +103,8 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 		for _, r := range covered {
 			// By name: another caller may have created the bridge just now.
 			if link, err := n.LinkAt(r.Link); err == nil && link.Name != bridge {
-				return fmt.Errorf("range %s %w, which is on %s dev %s; choose a range that is free here, with IPALLOC_RANGE, ipam.subnet or weave install --range",
-					subnet, ErrConflict, r.Dst, link.Name)
+				return OverlapError{fmt.Errorf("range %s %w, which is on %s dev %s; choose a range that is free here, with IPALLOC_RANGE, ipam.subnet or weave install --range",
+					subnet, ErrConflict, r.Dst, link.Name)}
 			}
 		}
 	}
