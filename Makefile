@@ -7,6 +7,11 @@ ARCHES ?= amd64 arm64 arm
 PLUGINS := github.com/containernetworking/plugins/plugins
 # What ships: ours, and the two plugins that runtimes need beside it.
 PROGRAMS := ./cmd/weave $(PLUGINS)/main/loopback $(PLUGINS)/meta/portmap
+IMAGE_ARCHES ?= amd64 arm64
+IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
+MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
+# The tests and benchmarks that need Kubernetes start with these words.
+E2E := Cluster|Policy|Kubernetes
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 build = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(1)'
@@ -15,24 +20,42 @@ BUILD := $(call build,$(VERSION))
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build install dist tools demo test bench soak fuzz lint clean
+.PHONY: build agent install dist image push tools lab demo test e2e bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
 	ln -sf weave bin/weave-net
 	ln -sf weave bin/weave-ipam
 
+agent: build
+	$(BUILD) -o bin/ ./cmd/weave-kube
+
 # Takes the flags of "weave install" in INSTALL_FLAGS, and IPALLOC_RANGE.
 install: build
 	$(if $(filter 0,$(shell id -u)),,sudo --preserve-env=IPALLOC_RANGE) bin/weave install $(INSTALL_FLAGS)
 
 dist:
-	rm -rf dist
+	rm -rf dist/weave-cni-* dist/SHA256SUMS
 	for arch in $(ARCHES); do \
 		GOOS=linux GOARCH=$$arch GOARM=7 $(BUILD) -o dist/weave-cni-$(VERSION)-linux-$$arch/ $(PROGRAMS) && \
 		GO='$(GO)' GOARCH=$$arch scripts/pack dist/weave-cni-$(VERSION)-linux-$$arch $(PROGRAMS) || exit; \
 	done
 	cd dist && sha256sum *.tar.gz >SHA256SUMS
+
+# What goes into the image, for one architecture.
+image-files-%:
+	rm -rf .tools/image/$*
+	GOOS=linux GOARCH=$* $(BUILD) -o .tools/image/$*/ $(PROGRAMS) ./cmd/weave-kube
+	GO='$(GO)' GOARCH=$* scripts/licences $(PROGRAMS) ./cmd/weave-kube >.tools/image/$*/THIRD_PARTY_LICENSES
+	cp LICENSE .tools/image/$*
+
+image: image-files-$(IMAGE_ARCH)
+	mkdir -p dist
+	CGO_ENABLED=0 $(GO) run -trimpath ./deploy/image $(MANIFEST_IMAGE) dist/weave-cni.tar .tools/image/$(IMAGE_ARCH)
+
+push: $(if $(IMAGE),$(IMAGE_ARCHES:%=image-files-%))
+	$(if $(IMAGE),,$(error name the image: make push IMAGE=registry.example.com/weave-kube:1.0))
+	CGO_ENABLED=0 $(GO) run -trimpath ./deploy/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
 
 # What the demo and the tests run beside the product: cnitool, the reference
 # plugins, and a build of our own with failpoints.
@@ -47,9 +70,18 @@ demo: build tools
 test: build tools
 	@scripts/need ip iptables nft ping unshare gcc git
 	@scripts/fetch-containerd .tools/containerd
-	$(GO) test -race $$($(GO) list ./... | grep -v /integration)
+	$(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
 	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
 	$(GO) test -count=1 -timeout 15m ./integration $(TESTFLAGS)
+
+lab:
+	@integration/lab/kube-lab install
+
+e2e: agent tools image lab
+	$(GO) test -tags e2e -count=1 -timeout 30m -run '^Test($(E2E))' ./integration $(TESTFLAGS)
+
+bench-cluster: agent tools lab
+	$(GO) test -tags e2e -run '^$$' -bench '^Benchmark($(E2E))' -benchtime 1x -timeout 60m ./integration $(TESTFLAGS)
 
 bench: build tools
 	@scripts/need ip iptables unshare time
@@ -69,9 +101,9 @@ fuzz:
 
 lint: $(LINT)
 	$(GO) vet ./...
-	$(GO) vet -tags failpoints ./...
+	$(GO) vet -tags failpoints,e2e ./...
 	$(LINT) run
-	$(LINT) run --build-tags failpoints
+	$(LINT) run --build-tags failpoints,e2e
 
 $(LINT):
 	GOBIN='$(CURDIR)/$(@D)' $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

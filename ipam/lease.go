@@ -30,6 +30,7 @@ func (a Attachment) String() string {
 type Holder struct {
 	Attachment
 	Pod     string // namespace/name, for operators
+	PodUID  string // tells the pod from an earlier one of its name
 	Sandbox string // the path of its network namespace, for operators
 	// Link, if set, must exist before the lease is taken. The lease then ends with it.
 	Link Link

@@ -16,6 +16,7 @@ import (
 //	container "4f1c..."
 //	interface "eth0"
 //	pod "default/web"
+//	uid "7d0c5e1a-..."
 //	sandbox "/run/netns/cni-1b0e..."
 //	link 7 4026531840 "vethwepl6esnbna"    (index, namespace, name)
 //	address 10.32.0.2 0                    (and its nonce; a line for each)
@@ -46,9 +47,10 @@ type textField struct {
 	value *string
 }
 
-func (r *record) textFields() [5]textField {
+func (r *record) textFields() [6]textField {
 	return [...]textField{
-		{"network", &r.Network}, {"container", &r.ContainerID}, {"interface", &r.IfName}, {"pod", &r.Pod}, {"sandbox", &r.Sandbox},
+		{"network", &r.Network}, {"container", &r.ContainerID}, {"interface", &r.IfName},
+		{"pod", &r.Pod}, {"uid", &r.PodUID}, {"sandbox", &r.Sandbox},
 	}
 }
 

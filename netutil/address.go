@@ -19,9 +19,26 @@ func family(addr netip.Addr) int {
 
 // Addresses lists a link's addresses, each with its prefix length.
 func (ns *Namespace) Addresses(link Link) ([]netip.Prefix, error) {
+	addrs, err := ns.addresses(link.Index)
+	return addrs, wrap(err, "list the addresses of %q", link.Name)
+}
+
+// PeerAddresses lists those of a veth's other end, if that is in another namespace.
+func (ns *Namespace) PeerAddresses(link Link) ([]netip.Prefix, error) {
+	if !link.peerElsewhere || link.peerNamespace < 0 {
+		return nil, nil
+	}
+	addrs, err := ns.addresses(link.Peer, uint32Attr(unix.IFA_TARGET_NETNSID, link.peerNamespace))
+	if errors.Is(err, ErrNoLink) || errors.Is(err, unix.EINVAL) { // it, or its namespace, has just gone
+		return nil, nil
+	}
+	return addrs, wrap(err, "list the addresses behind %q", link.Name)
+}
+
+func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error) {
 	header := nl.NewIfAddrmsg(unix.AF_UNSPEC)
-	header.Index = uint32(link.Index)
-	addrs, err := untilComplete(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
+	header.Index = uint32(index)
+	return untilComplete(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
 		return ns.query(unix.RTM_GETADDR, unix.NLM_F_DUMP, func(payload []byte) error {
 			reply, attrs := nl.DeserializeIfAddrmsg(payload), payload[unix.SizeofIfAddrmsg:]
 			value := attribute(attrs, unix.IFA_LOCAL)
@@ -32,15 +49,17 @@ func (ns *Namespace) Addresses(link Link) ([]netip.Prefix, error) {
 				found(netip.PrefixFrom(addr, int(reply.Prefixlen)))
 			}
 			return nil
-		}, header)
+		}, append([]part{header}, where...)...)
 	})
-	return addrs, wrap(err, "list the addresses of %q", link.Name)
 }
 
-// AddAddress gives a link an address, without duplicate address detection.
-// The error wraps [io/fs.ErrExist] if it has it already.
-func (ns *Namespace) AddAddress(link Link, address netip.Prefix) error {
+// AddAddress gives a link an address, without duplicate address detection, and with a route
+// to its subnet if that is onLink. The error wraps [io/fs.ErrExist] if it has it already.
+func (ns *Namespace) AddAddress(link Link, address netip.Prefix, onLink bool) error {
 	parts := addressParts(link, address)
+	if !onLink {
+		parts = append(parts, uint32Attr(unix.IFA_FLAGS, unix.IFA_F_NODAD|unix.IFA_F_NOPREFIXROUTE))
+	}
 	if address.Addr().Is4() && address.Bits() < 31 {
 		broadcast := binary.BigEndian.Uint32(address.Addr().AsSlice()) | ^uint32(0)>>address.Bits()
 		parts = append(parts, nl.NewRtAttr(unix.IFA_BROADCAST, binary.BigEndian.AppendUint32(nil, broadcast)))
@@ -73,12 +92,17 @@ func addressParts(link Link, address netip.Prefix) []part {
 
 // IsLocal reports whether packets for addr are delivered to this namespace.
 // For a new IPv6 address that comes a moment after AddAddress returns.
-func (ns *Namespace) IsLocal(addr netip.Addr) bool {
-	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family(addr)), Dst_len: uint8(addr.BitLen())}}
-	local := false
-	err := ns.query(unix.RTM_GETROUTE, 0, func(payload []byte) error {
-		local = nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL
+func (ns *Namespace) IsLocal(addr netip.Addr) bool { return ns.Holder(addr) != 0 }
+
+// Holder returns the index of the link that has addr, or 0.
+func (ns *Namespace) Holder(addr netip.Addr) (index int) {
+	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family(addr)), Dst_len: uint8(addr.BitLen()), Flags: unix.RTM_F_FIB_MATCH}}
+	// An address with no route at all is an error, and has no holder either.
+	_ = ns.query(unix.RTM_GETROUTE, 0, func(payload []byte) error {
+		if link := attribute(payload[unix.SizeofRtMsg:], unix.RTA_OIF); len(link) == 4 && nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL {
+			index = int(binary.NativeEndian.Uint32(link))
+		}
 		return nil
 	}, header, nl.NewRtAttr(unix.RTA_DST, addr.AsSlice()))
-	return err == nil && local
+	return index
 }

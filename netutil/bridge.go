@@ -37,3 +37,44 @@ func (ns *Namespace) JoinBridge(port, bridge Link, hairpin bool) error {
 	}
 	return wrap(err, "add %q to the bridge %q", port.Name, bridge.Name)
 }
+
+// FilterBridged has the IP firewall, and so NAT, see what the bridge passes from port to port,
+// whatever net.bridge.bridge-nf-call-iptables says, once br_netfilter is loaded. It also turns
+// snooping off, as AddBridge does.
+func (ns *Namespace) FilterBridged(bridge Link) error {
+	err := ns.setOptions(bridge, unix.IFLA_INFO_DATA,
+		map[int]byte{unix.IFLA_BR_NF_CALL_IPTABLES: 1, unix.IFLA_BR_NF_CALL_IP6TABLES: 1, unix.IFLA_BR_MCAST_SNOOPING: 0})
+	return wrap(err, "have the firewall see the traffic of %q", bridge.Name)
+}
+
+// KeepUnicastOff has a port's bridge send it multicast and broadcast alone.
+func (ns *Namespace) KeepUnicastOff(port Link) error {
+	err := ns.setOptions(port, unix.IFLA_INFO_SLAVE_DATA, map[int]byte{
+		unix.IFLA_BRPORT_LEARNING: 0, unix.IFLA_BRPORT_UNICAST_FLOOD: 0, unix.IFLA_BRPORT_MODE: 0,
+		unix.IFLA_BRPORT_MCAST_FLOOD: 1, unix.IFLA_BRPORT_BCAST_FLOOD: 1,
+	})
+	return wrap(err, "keep unicast off %q", port.Name)
+}
+
+// setOptions changes those of a bridge's or a port's options that differ. It reads them
+// first, since even a change to the same value is announced to every listener.
+func (ns *Namespace) setOptions(link Link, section int, want map[int]byte) error {
+	var changes []part
+	err := ns.query(unix.RTM_GETLINK, 0, func(payload []byte) error {
+		have := attribute(attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO), uint16(section))
+		for option, value := range want {
+			if now := attribute(have, uint16(option)); len(now) > 0 && now[0] != value {
+				changes = append(changes, nl.NewRtAttr(option, []byte{value}))
+			}
+		}
+		return nil
+	}, linkHeader(link.Index), withoutStatistics())
+	if err != nil || changes == nil {
+		return err
+	}
+	info := nested(unix.IFLA_LINKINFO, nested(section, changes...))
+	if section == unix.IFLA_INFO_DATA {
+		info.AddChild(stringAttr(unix.IFLA_INFO_KIND, link.Kind))
+	}
+	return ns.change(unix.RTM_NEWLINK, 0, linkHeader(link.Index), info)
+}

@@ -73,19 +73,21 @@ func (c Chain) Available() error {
 	return err
 }
 
-func (c Chain) path() (string, error) {
+func (c Chain) path() (string, error) { return findProgram(c.program()) }
+
+func findProgram(name string) (string, error) {
 	if os.Getenv("PATH") != "" {
-		if path, err := exec.LookPath(c.program()); err == nil {
+		if path, err := exec.LookPath(name); err == nil {
 			return path, nil
 		}
-		return "", fmt.Errorf("%s %w in PATH (%s)", c.program(), ErrNoIPTables, os.Getenv("PATH"))
+		return "", fmt.Errorf("%s %w in PATH (%s)", name, ErrNoIPTables, os.Getenv("PATH"))
 	}
 	for dir := range strings.SplitSeq(systemPath, ":") {
-		if path, err := exec.LookPath(dir + "/" + c.program()); err == nil {
+		if path, err := exec.LookPath(dir + "/" + name); err == nil {
 			return path, nil
 		}
 	}
-	return "", fmt.Errorf("%s %w", c.program(), ErrNoIPTables)
+	return "", fmt.Errorf("%s %w", name, ErrNoIPTables)
 }
 
 func (c Chain) iptables() (*iptables.IPTables, error) {

@@ -14,14 +14,14 @@ import (
 )
 
 // MissingChains returns the chains that are not seen to be whole and jumped to.
-// It asks the kernel, on either back end: it runs no program and takes no lock.
+// It asks the kernel, on either back end unless the chain names one: it runs no program and takes no lock.
 func MissingChains(chains []Chain) []Chain {
 	missing := slices.Clone(chains)
 	if s, err := dial(unix.NETLINK_NETFILTER); err == nil {
-		missing = slices.DeleteFunc(missing, func(c Chain) bool { return c.inNFTables(s) })
+		missing = slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "legacy" && c.inNFTables(s) })
 		s.close()
 	}
-	return slices.DeleteFunc(missing, Chain.inLegacyTables)
+	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && c.inLegacyTables() })
 }
 
 // inNFTables reads only our own chain, so its cost does not grow with other programs' rules.

@@ -23,10 +23,11 @@ type Link struct {
 	AltNames []string
 	MAC      net.HardwareAddr
 	MTU      int
-	Master   int  // the index of its bridge, or 0
-	Peer     int  // the index of a veth's other end, in that end's namespace
-	Up       bool // set up by an administrator
-	Running  bool // and able to pass packets
+	Master   int   // the index of its bridge, or 0
+	Peer     int   // the index of a veth's other end, in that end's namespace
+	Up       bool  // set up by an administrator
+	Running  bool  // and able to pass packets
+	VXLAN    VXLAN // if that is its Kind
 
 	peerElsewhere bool
 	peerNamespace int
@@ -59,6 +60,7 @@ func parseLink(payload []byte) (Link, error) {
 		Index: attrs.Index, Name: attrs.Name, Kind: parsed.Type(), Alias: attrs.Alias, AltNames: attrs.AltNames,
 		MAC: bytes.Clone(attrs.HardwareAddr), MTU: attrs.MTU, Master: attrs.MasterIndex, Peer: attrs.ParentIndex,
 		Up: attrs.RawFlags&unix.IFF_UP != 0, Running: attrs.RawFlags&unix.IFF_RUNNING != 0,
+		VXLAN:         parseVXLAN(parsed),
 		peerElsewhere: attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINK_NETNSID) != nil,
 		peerNamespace: int(int32(attrs.NetNsID)),
 	}, nil
@@ -107,7 +109,7 @@ func (ns *Namespace) PeerDying(link Link) bool {
 	if !link.peerElsewhere || link.peerNamespace < 0 {
 		return link.peerElsewhere
 	}
-	err := ns.query(unix.RTM_GETNSID, 0, func([]byte) error { return nil },
+	err := ns.query(unix.RTM_GETNSID, 0, ignore,
 		nl.NewRtGenMsg(), uint32Attr(unix.NETNSA_NSID, link.peerNamespace))
 	return errors.Is(err, unix.ENOENT)
 }

@@ -1,6 +1,8 @@
 package netutil
 
 import (
+	"cmp"
+	"errors"
 	"net"
 	"net/netip"
 
@@ -20,8 +22,18 @@ type Route struct {
 	Scope   int
 	MTU     int
 	AdvMSS  int
-	// Refuses is set by Routes for a blackhole, unreachable or prohibit route, which has no Link.
+	// Protocol says whose route it is.
+	Protocol int
+	// Refuses is set for a blackhole, unreachable or prohibit route, which has no Link. AddRoute makes the second.
 	Refuses bool
+}
+
+// OnLinkRoute returns a route to dst that needs no gateway.
+func OnLinkRoute(dst netip.Prefix) Route {
+	if dst.Addr().Is4() {
+		return Route{Dst: dst, Scope: unix.RT_SCOPE_LINK}
+	}
+	return Route{Dst: dst}
 }
 
 // String reads like ip-route(8).
@@ -35,12 +47,34 @@ func (r Route) String() string {
 // AddRoute adds a route, behind any others to the same destination.
 // The error wraps [io/fs.ErrExist] if that very route is there already.
 func (ns *Namespace) AddRoute(r Route) error {
+	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, r.parts()...), "add the route %s", r)
+}
+
+// ReplaceRoute adds a route, in the place of the first with its destination and metric.
+func (ns *Namespace) ReplaceRoute(r Route) error {
+	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, r.parts()...), "set the route %s", r)
+}
+
+// DeleteRoute removes a route, and succeeds if it is gone already.
+func (ns *Namespace) DeleteRoute(r Route) error {
+	err := ns.change(unix.RTM_DELROUTE, 0, r.parts()...)
+	if errors.Is(err, unix.ESRCH) || errors.Is(err, ErrNoLink) {
+		return nil
+	}
+	return wrap(err, "delete the route %s", r)
+}
+
+func (r Route) parts() []part {
 	header := nl.NewRtMsg()
 	header.Family, header.Dst_len, header.Scope = uint8(family(r.Dst.Addr())), uint8(r.Dst.Bits()), uint8(r.Scope)
+	header.Protocol = cmp.Or(uint8(r.Protocol), header.Protocol)
 	if r.OnLink {
 		header.Flags = unix.RTNH_F_ONLINK
 	}
-	parts := []part{header, nl.NewRtAttr(unix.RTA_DST, r.Dst.Addr().AsSlice()), uint32Attr(unix.RTA_OIF, r.Link)}
+	if r.Refuses {
+		header.Type = unix.RTN_UNREACHABLE
+	}
+	parts := append([]part{header, nl.NewRtAttr(unix.RTA_DST, r.Dst.Addr().AsSlice())}, nonZero(unix.RTA_OIF, r.Link)...)
 	if r.Gateway.IsValid() {
 		parts = append(parts, nl.NewRtAttr(unix.RTA_GATEWAY, r.Gateway.AsSlice()))
 	}
@@ -49,7 +83,7 @@ func (ns *Namespace) AddRoute(r Route) error {
 	if metrics := append(nonZero(unix.RTAX_MTU, r.MTU), nonZero(unix.RTAX_ADVMSS, r.AdvMSS)...); metrics != nil {
 		parts = append(parts, nested(unix.RTA_METRICS, metrics...))
 	}
-	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, parts...), "add the route %s", r)
+	return parts
 }
 
 // HasDefaultRoute reports whether the main table has one. For a small table it is far quicker than Routes.
@@ -75,7 +109,7 @@ func nonZero(kind, value int) []part {
 }
 
 // Routes lists the unicast and refusing routes of all tables that keep accepts, one for each
-// next hop. It fills in Dst, Gateway, Link, Table and Metric.
+// next hop. It fills in all but MTU and AdvMSS.
 func (ns *Namespace) Routes(keep func(Route) bool) ([]Route, error) {
 	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 	routes, err := untilComplete(func(r Route) Route { return r }, func(found func(Route)) error {
@@ -103,19 +137,19 @@ func nextHops(route netlink.Route) []Route {
 	switch route.Type {
 	case unix.RTN_UNICAST:
 	case unix.RTN_BLACKHOLE, unix.RTN_UNREACHABLE, unix.RTN_PROHIBIT:
-		return []Route{{Dst: dst, Table: route.Table, Metric: route.Priority, Refuses: true}}
+		return []Route{{Dst: dst, Table: route.Table, Metric: route.Priority, Protocol: int(route.Protocol), Refuses: true}}
 	default:
 		return nil
 	}
 	hops := route.MultiPath
 	if len(hops) == 0 {
-		hops = []*netlink.NexthopInfo{{LinkIndex: route.LinkIndex, Gw: route.Gw}}
+		hops = []*netlink.NexthopInfo{{LinkIndex: route.LinkIndex, Gw: route.Gw, Flags: route.Flags}}
 	}
 	routes := make([]Route, len(hops))
 	for i, hop := range hops {
 		routes[i] = Route{
-			Dst: dst, Gateway: toAddr(hop.Gw),
-			Link: hop.LinkIndex, Table: route.Table, Metric: route.Priority,
+			Dst: dst, Gateway: toAddr(hop.Gw), OnLink: hop.Flags&unix.RTNH_F_ONLINK != 0,
+			Link: hop.LinkIndex, Table: route.Table, Metric: route.Priority, Scope: int(route.Scope), Protocol: int(route.Protocol),
 		}
 	}
 	return routes

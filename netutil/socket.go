@@ -44,7 +44,12 @@ func (s *socket) close() { _ = unix.Close(s.fd) }
 func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...part) error {
 	request := nl.NewNetlinkRequest(kind, flags)
 	request.Data = parts
-	if err := unix.Sendto(s.fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+	return s.send(request.Serialize(), request.Seq, visit)
+}
+
+// send is exchange for messages that are encoded already, of which the one numbered seq gets replies.
+func (s *socket) send(encoded []byte, seq uint32, visit func([]byte) error) error {
+	if err := unix.Sendto(s.fd, encoded, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return err
 	}
 	var failure error
@@ -54,7 +59,7 @@ func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...pa
 			return err
 		}
 		for _, m := range messages {
-			if m.Header.Seq != request.Seq {
+			if m.Header.Seq != seq {
 				continue
 			}
 			if m.Header.Flags&unix.NLM_F_DUMP_INTR != 0 && failure == nil {
@@ -125,8 +130,10 @@ func (ns *Namespace) query(kind, flags int, visit func([]byte) error, parts ...p
 }
 
 func (ns *Namespace) change(kind, flags int, parts ...part) error {
-	return ns.query(kind, flags|unix.NLM_F_ACK, func([]byte) error { return nil }, parts...)
+	return ns.query(kind, flags|unix.NLM_F_ACK, ignore, parts...)
 }
+
+func ignore([]byte) error { return nil }
 
 // untilComplete repeats a dump that concurrent changes interrupt. On a busy node
 // none may complete, so it then returns what all the attempts saw together.

@@ -15,15 +15,15 @@ type Table struct {
 	Lines   []string // as iptables -S prints them
 }
 
-// Tables reads the filter and nat tables of both families, on each back end whose program is installed.
+// Tables reads the filter, nat and mangle tables of both families, on each back end whose program is installed.
 func Tables() (tables []Table, err error) {
 	for _, backEnd := range []string{"nft", "legacy"} {
 		for _, ipv6 := range []bool{false, true} {
-			for _, name := range []string{"filter", "nat"} {
+			for _, name := range []string{"filter", "nat", "mangle"} {
 				table := Table{IPv6: ipv6, BackEnd: backEnd, Name: name}
 				if readErr := table.read(); readErr == nil && len(table.Lines) > 0 {
 					tables = append(tables, table)
-				} else if !ipv6 && backEnd == HostBackEnd() && readErr != nil {
+				} else if readErr != nil && !ipv6 && name != "mangle" && backEnd == HostBackEnd() {
 					err = readErr // a kernel may well lack the others
 				}
 			}
@@ -46,6 +46,20 @@ func (t *Table) read() error {
 		return fmt.Errorf("%s -t %s -S: %w: %.200s", c.program(), t.Name, err, strings.TrimSpace(string(output)))
 	}
 	t.Lines = strings.Split(strings.TrimSpace(string(output)), "\n")
+	return nil
+}
+
+// Edit applies commands, in the words of iptables -S, all or none.
+func (t Table) Edit(commands []string) error {
+	path, err := findProgram(t.Program() + "-restore")
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command(path, "--noflush", "--wait", strconv.Itoa(xtablesWaitSeconds))
+	cmd.Stdin = strings.NewReader("*" + t.Name + "\n" + strings.Join(commands, "\n") + "\nCOMMIT\n")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s-restore, table %s: %w: %.200s", t.Program(), t.Name, err, strings.TrimSpace(string(output)))
+	}
 	return nil
 }
 

@@ -51,9 +51,12 @@ func newLink(name string, mac net.HardwareAddr, mtu int) []part {
 	return []part{linkHeader(0), stringAttr(unix.IFLA_IFNAME, name), nl.NewRtAttr(unix.IFLA_ADDRESS, mac), uint32Attr(unix.IFLA_MTU, mtu)}
 }
 
+func linkInfo(kind string, options ...part) part {
+	return nested(unix.IFLA_LINKINFO, stringAttr(unix.IFLA_INFO_KIND, kind), nested(unix.IFLA_INFO_DATA, options...))
+}
+
 func (ns *Namespace) addLink(kind string, link []part, options ...part) error {
-	info := nested(unix.IFLA_LINKINFO, stringAttr(unix.IFLA_INFO_KIND, kind), nested(unix.IFLA_INFO_DATA, options...))
-	err := ns.change(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, append(link, info)...)
+	err := ns.change(unix.RTM_NEWLINK, unix.NLM_F_CREATE|unix.NLM_F_EXCL, append(link, linkInfo(kind, options...))...)
 	if errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("%w; load the kernel module %q", err, kind)
 	}

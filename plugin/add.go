@@ -94,8 +94,10 @@ func (a *addition) parse() (err error) {
 	if a.allocator, err = a.call.allocator(a.Bridge); err != nil {
 		return err
 	}
-	a.Gateways, err = a.allocator.configure(a.wishes)
-	return err
+	if err := a.allocator.configure(a.wishes); err != nil {
+		return err
+	}
+	return a.allocator.describeNode(&a.Segment)
 }
 
 // plan looks at the node. It changes nothing.
@@ -145,7 +147,7 @@ func (a *addition) takeLease() (err error) {
 		}
 	}
 	a.grant, err = a.allocator.acquire(a.node.Anchor(a.port), a.avoid)
-	a.leased = err == nil || a.allocator.delegated() // a plugin that fails is owed a DEL
+	a.leased = len(a.grant.addresses) > 0 || a.allocator.delegated() // a plugin that fails is owed a DEL
 	return err
 }
 
@@ -193,10 +195,18 @@ func (a *addition) guardAddresses() error {
 	return nil
 }
 
-func (a *addition) configurePod() error { return a.pod.Configure(a.grant.prefixes(), a.IsGateway) }
+func (a *addition) configurePod() error { return a.pod.Configure(a.grant.prefixes(), a.Segment) }
 
 // addRoutes leaves in the grant the routes that the pod really got.
 func (a *addition) addRoutes() error {
+	for _, address := range a.grant.addresses {
+		for _, r := range address.blockRoutes() {
+			r.Link = a.pod.Interface.Index
+			if err := a.pod.AddRoute(r); err != nil {
+				return err
+			}
+		}
+	}
 	planned := planRoutes(a.grant, a.document.get("ipam").object().get("routes").present())
 	a.grant.routes = nil
 	for _, r := range planned {

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
 	"weave-cni/internal/settings"
 	"weave-cni/internal/usertext"
@@ -16,8 +18,10 @@ import (
 
 // An allocator is where weave-net's addresses come from: a [builtin] or a [delegate].
 type allocator interface {
-	// configure reads the keys that ADD and STATUS need, and returns the gateways it already knows.
-	configure(wishes) ([]netip.Prefix, error)
+	// configure reads the keys that ADD and STATUS need.
+	configure(wishes) error
+	// describeNode fills in the gateways, if they are known before an address is.
+	describeNode(*node.Segment) error
 	delegated() bool
 	// tag is for [node.Label.Store].
 	tag() string
@@ -44,29 +48,32 @@ type builtin struct {
 	request ipam.Request
 	routes  []route
 	dns     types.DNS
+
+	shares    granted.Grant // if any pool is a cluster's
+	ungranted error         // why no lease may be taken yet
 }
 
 func (c *call) builtin(bridge string) (*builtin, error) {
 	return &builtin{call: c, dataDir: parseDataDir(c.document), bridge: bridge}, c.document.err()
 }
 
-func (b *builtin) configure(w wishes) (gateways []netip.Prefix, err error) {
+func (b *builtin) configure(w wishes) (err error) {
 	section := b.document.get("ipam").object()
 	b.routes, b.dns = parseRoutes(section.get("routes")), readResolvConf(section.get("resolvConf"))
-	b.request.Holder = ipam.Holder{Attachment: b.attachment, Pod: w.pod, Sandbox: usertext.Printable(b.netns, maxNetnsLength)}
+	b.request.Holder = ipam.Holder{Attachment: b.attachment, Pod: w.pod, PodUID: w.podUID, Sandbox: usertext.Printable(b.netns, maxNetnsLength)}
 	if b.request.Pools, b.stored, err = b.parsePools(); err != nil {
-		return nil, err
+		return err
+	}
+	if err := b.keepToGrant(); err != nil {
+		return err
 	}
 	for i, addr := range w.addrs {
 		b.request.Want = append(b.request.Want, addr)
 		if err := b.request.Validate(); err != nil {
-			return nil, fmt.Errorf("%s: %w", w.sources[i], err)
+			return fmt.Errorf("%s: %w", w.sources[i], err)
 		}
 	}
-	for _, r := range slices.Concat(b.request.Pools...) {
-		gateways = append(gateways, netip.PrefixFrom(r.Gateway, r.Subnet.Bits()))
-	}
-	return gateways, checkFamilies(b.cniVersion, b.request.Pools)
+	return checkFamilies(b.cniVersion, b.request.Pools)
 }
 
 func (b *builtin) delegated() bool { return false }
@@ -82,10 +89,13 @@ func (b *builtin) withStore(use func(*ipam.Store) error) error {
 
 func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
 	g := grant{routes: b.routes, dns: b.dns}
-	if err := refuseClusterRange(b.request.Pools, b.stored); err != nil {
+	if err := cmp.Or(b.ungranted, b.refuseAvoided()); err != nil {
 		return g, err
 	}
 	b.request.Link, b.request.Avoid = link, avoid
+	for _, share := range b.shares {
+		b.request.Avoid = slices.Concat(b.request.Avoid, share.Avoid)
+	}
 	err := b.withStore(func(store *ipam.Store) error {
 		if len(avoid) > 0 { // the store has just offered a live address, so it has lost leases
 			if err := store.Reclaim(); err != nil {
@@ -94,14 +104,14 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
 		}
 		lease, err := store.Acquire(b.request)
 		if err != nil {
-			return err
+			return b.explainFullBlocks(store, err)
 		}
 		g.fresh = lease.Fresh
 		for i, addr := range lease.Addrs {
 			r, _ := b.request.Pools[i].Find(addr)
-			g.addresses = append(g.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1})
+			g.addresses = append(g.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1, b.shares.Block(addr)})
 		}
-		return nil
+		return b.confirmGrant(g.addresses)
 	})
 	return g, err
 }
@@ -134,8 +144,13 @@ func (b *builtin) collect(valid map[ipam.Attachment]bool) error {
 }
 
 func (b *builtin) ready() error {
-	if err := refuseClusterRange(b.request.Pools, b.stored); err != nil {
-		return err
+	if b.ungranted != nil {
+		return b.ungranted
 	}
-	return b.withStore(func(store *ipam.Store) error { return store.Ready(b.request.Pools) })
+	// A cluster's node may get more blocks, and one that is not ready has its healthy pods evicted.
+	err := b.withStore(func(store *ipam.Store) error { return store.Ready(b.request.Pools) })
+	if b.shares != nil && errors.Is(err, ipam.ErrFull) {
+		return nil
+	}
+	return err
 }

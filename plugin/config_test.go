@@ -40,7 +40,7 @@ const sample = `{
 }`
 
 func TestConfigurationsAreReadAsPeopleSaveThem(t *testing.T) {
-	const want = "1.0.0 {{weave weave true true false [fd00:a::fe/64]} 1400 {[]  [] []}} /run/weave [fd00:a::/64] [::/0] []  \n"
+	const want = "1.0.0 {{weave weave true true false [fd00:a::fe/64] [] } 1400 {[]  [] []}} /run/weave [fd00:a::/64] [::/0] []  \n"
 	for name, config := range map[string]string{
 		"as it is":        sample,
 		"CRLF":            strings.ReplaceAll(sample, "\n", "\r\n") + "\r\n",

@@ -16,6 +16,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"weave-cni/internal/node"
 	"weave-cni/ipam"
 )
 
@@ -27,11 +28,13 @@ type delegate struct {
 	wishes wishes
 }
 
-func (d *delegate) configure(w wishes) ([]netip.Prefix, error) {
+func (d *delegate) configure(w wishes) error {
 	d.wishes = w
 	_, err := d.path()
-	return nil, err
+	return err
 }
+
+func (d *delegate) describeNode(*node.Segment) error { return nil }
 
 func (d *delegate) delegated() bool { return true }
 func (d *delegate) tag() string     { return "-" }

@@ -45,21 +45,6 @@ func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err er
 	return pools, stored, doc.err()
 }
 
-// refuseClusterRange keeps a cluster's node from giving out addresses that another node may hold.
-func refuseClusterRange(pools []ipam.Pool, stored settings.Settings) error {
-	if !stored.Cluster {
-		return nil
-	}
-	shared, err := ipam.ParsePools(cmp.Or(stored.Range, settings.DefaultRange))
-	for _, r := range slices.Concat(pools...) {
-		if slices.ContainsFunc(slices.Concat(shared...), r.Overlaps) {
-			return errorf(types.ErrTryAgainLater, "%s belongs to a cluster, and this node holds no grant to it in %s; "+
-				"if the runtime runs in a container, mount that directory into it", r, settings.DefaultDataDir)
-		}
-	}
-	return err
-}
-
 // narrowDefault applies bounds and a gateway that were given without a subnet
 // to the default range that they fall in.
 func narrowDefault(pools []ipam.Pool, section object) {

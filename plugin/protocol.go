@@ -31,12 +31,12 @@ const newestVersion = "1.1.0"
 // RunNet serves one call to weave-net, from the process's environment and
 // standard streams, and returns the exit status.
 func RunNet() int {
-	return serve(NetName, verbs{"ADD": netAdd, "DEL": netDel, "CHECK": netCheck, "GC": netGC, "STATUS": netStatus})
+	return serve(NetName, verbs{"ADD": onCurrentGrant(netAdd), "DEL": netDel, "CHECK": netCheck, "GC": netGC, "STATUS": netStatus})
 }
 
 // RunIPAM is like [RunNet], for weave-ipam.
 func RunIPAM() int {
-	return serve(IPAMName, verbs{"ADD": ipamAdd, "DEL": ipamDel, "CHECK": ipamCheck, "GC": ipamGC, "STATUS": ipamStatus})
+	return serve(IPAMName, verbs{"ADD": onCurrentGrant(ipamAdd), "DEL": ipamDel, "CHECK": ipamCheck, "GC": ipamGC, "STATUS": ipamStatus})
 }
 
 type verbs map[string]func(*call) error

@@ -17,6 +17,7 @@ type address struct {
 	gateway netip.Addr // may be missing
 	// The index of its interface in a result, or -1.
 	iface int
+	block netip.Prefix // the part of prefix that is on the link, if it is a cluster's
 }
 
 // A grant is an IPAM plugin's answer.

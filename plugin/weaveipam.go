@@ -22,7 +22,9 @@ func ipamAdd(c *call) error {
 		return err
 	}
 	g, err := b.acquire(ipam.Link{}, nil)
-	if err != nil {
+	if errors.Is(err, errGrantChanged) {
+		return errors.Join(err, b.release())
+	} else if err != nil {
 		return err
 	}
 	return c.print(result{grant: g})
@@ -44,7 +46,7 @@ func (c *call) refuseHost() error {
 func (c *call) configuredBuiltin(w wishes) (*builtin, error) {
 	b, err := c.builtin("")
 	if err == nil {
-		_, err = b.configure(w)
+		err = b.configure(w)
 	}
 	return b, err
 }

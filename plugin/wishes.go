@@ -18,6 +18,7 @@ type wishes struct {
 	sources []string // where each address was asked for
 	mac     net.HardwareAddr
 	pod     string
+	podUID  string
 }
 
 func parseWishes(doc object, cniArgs string) (wishes, error) {
@@ -28,6 +29,7 @@ func parseWishes(doc object, cniArgs string) (wishes, error) {
 	var w wishes
 	if name := args["K8S_POD_NAME"]; name != "" {
 		w.pod = usertext.Printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
+		w.podUID = usertext.Printable(args["K8S_POD_UID"], maxPodNameLength)
 	}
 	conventions := []object{doc.get("args").object().get("cni").object(), doc.get("runtimeConfig").object()}
 	for _, o := range conventions {

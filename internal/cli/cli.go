@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -28,22 +29,28 @@ const (
 // errReported fails a command that has already said why.
 var errReported = errors.New("failed")
 
+// A usageError is a mistake in the command line.
+type usageError struct{ error }
+
 type command struct {
 	name, summary string
-	help          string // after the usage line
+	// operands is for the usage line: a word for each, in brackets if it may be left out.
+	operands string
+	help     string // after the usage line
 	// setUp declares the command's own flags, and returns what runs it.
 	setUp func(*flag.FlagSet) func(*invocation) error
 }
 
 // commands is a function, so that a plugin's start pays nothing for it.
 func commands() []command {
-	return []command{installCommand(), uninstallCommand(), doctorCommand(), statusCommand(), psCommand(), reportCommand(), versionCommand()}
+	return []command{installCommand(), uninstallCommand(), doctorCommand(), statusCommand(), psCommand(), explainCommand(), reportCommand(), versionCommand()}
 }
 
 type invocation struct {
 	netd.Dirs
 	program        string
 	json           bool
+	operands       []string
 	stdout, stderr io.Writer
 }
 
@@ -52,11 +59,13 @@ func Run(args []string, stdout, stderr io.Writer) int {
 	in := &invocation{program: args[0], stdout: stdout, stderr: stderr, Dirs: netd.Dirs{Bin: netd.DefaultBinDir, Conf: netd.DefaultConfDir}}
 	run, err := in.parse(args[1:])
 	if err != nil {
+		err = usageError{err}
+	} else if err = run(in); err == nil {
+		return exitOK
+	}
+	if _, mistake := errors.AsType[usageError](err); mistake {
 		in.complain(fmt.Errorf("%w; see %s --help", err, in.program))
 		return exitUsage
-	}
-	if err = run(in); err == nil {
-		return exitOK
 	}
 	if !errors.Is(err, errReported) {
 		in.complain(err)
@@ -78,7 +87,7 @@ func (in *invocation) parse(args []string) (func(*invocation) error, error) {
 	case err != nil:
 		return nil, err
 	case len(args) == 0:
-		return nil, errors.New("name a command: install, uninstall, doctor, status, ps, report or version")
+		return nil, errors.New("name a command: install, uninstall, doctor, status, ps, explain, report or version")
 	}
 	i := slices.IndexFunc(commands(), func(c command) bool { return c.name == args[0] })
 	if i < 0 {
@@ -86,13 +95,17 @@ func (in *invocation) parse(args []string) (func(*invocation) error, error) {
 	}
 	c, flags := commands()[i], in.commonFlags()
 	run := c.setUp(flags)
-	switch err := flags.Parse(args[1:]); {
+	// Flags may come between and after the operands.
+	for err = flags.Parse(args[1:]); err == nil && flags.NArg() > 0; err = flags.Parse(flags.Args()[1:]) {
+		in.operands = append(in.operands, flags.Arg(0))
+	}
+	switch most := len(strings.Fields(c.operands)); {
 	case errors.Is(err, flag.ErrHelp):
 		return func(in *invocation) error { return in.usage(c, flags) }, nil
 	case err != nil:
 		return nil, err
-	case flags.NArg() > 0:
-		return nil, fmt.Errorf("%s takes no argument, but got %q", c.name, flags.Arg(0))
+	case len(in.operands) > most || (len(in.operands) < most && !strings.HasPrefix(c.operands, "[")):
+		return nil, fmt.Errorf("%s takes %s, but got %q", c.name, cmp.Or(c.operands, "no argument"), in.operands)
 	}
 	return run, nil
 }
@@ -133,7 +146,7 @@ The exit status is 0 for success, 1 for failure and 2 for a mistake in the comma
 }
 
 func (in *invocation) usage(c command, flags *flag.FlagSet) error {
-	text := fmt.Sprintf("Usage: weave %s [FLAGS]\n\n%s.\n%s\nFlags:\n", c.name, c.summary, c.help)
+	text := fmt.Sprintf("Usage: weave %s [FLAGS]\n\n%s.\n%s\nFlags:\n", strings.TrimSpace(c.name+" "+c.operands), c.summary, c.help)
 	flags.VisitAll(func(f *flag.Flag) {
 		value, usage := flag.UnquoteUsage(f)
 		text += fmt.Sprintf("  --%-14s %s\n", strings.TrimSpace(f.Name+" "+value), usage)
@@ -161,6 +174,12 @@ func (in *invocation) withInventory(use func(*inventory.Inventory) error) error 
 // say prints a line. Names in it come from files and from pods, so it is made safe for a terminal.
 func (in *invocation) say(format string, args ...any) {
 	printLine(in.stdout, fmt.Sprintf(format, args...))
+}
+
+func (in *invocation) sayAll(lines []string) {
+	for _, line := range lines {
+		printLine(in.stdout, line)
+	}
 }
 
 func (in *invocation) complain(err error) {

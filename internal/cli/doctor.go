@@ -14,7 +14,7 @@ type diagnosis struct {
 }
 
 func doctorCommand() command {
-	return command{"doctor", "Find out why pods cannot start or reach the network", `
+	return command{"doctor", "Find out why pods cannot start or reach the network", "", `
 It ends by attaching a scratch namespace; apart from that it changes nothing.
 The exit status is 0 if pods can start and reach the network, and 1 if not.
 

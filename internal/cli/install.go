@@ -14,7 +14,7 @@ import (
 )
 
 func installCommand() command {
-	return command{"install", "Install or upgrade the plugin and its configuration", `
+	return command{"install", "Install or upgrade the plugin and its configuration", "", `
 It can be run again at any time, also under running pods. An edited configuration is kept.
 
 Examples:
@@ -59,7 +59,7 @@ func (in *invocation) obstacles(before *inventory.Inventory, rangeGiven bool) (w
 }
 
 func uninstallCommand() command {
-	return command{"uninstall", "Remove our files, links and rules", `
+	return command{"uninstall", "Remove our files, links and rules", "", `
 It restores what install --exclusive moved, and leaves everything else alone.
 
 Examples:

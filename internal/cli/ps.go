@@ -13,7 +13,7 @@ import (
 )
 
 func psCommand() command {
-	return command{"ps", "List the attached containers", `
+	return command{"ps", "List the attached containers", "", `
 Container IDs of 64 characters are cut to 12; --json has them whole.
 
 Examples:

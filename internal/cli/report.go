@@ -11,7 +11,7 @@ import (
 	"weave-cni/internal/version"
 )
 
-type report struct {
+type bugReport struct {
 	Status      status                 `json:"status"`
 	Kernel      string                 `json:"kernel"`
 	Arch        string                 `json:"arch"`
@@ -22,7 +22,7 @@ type report struct {
 }
 
 func reportCommand() command {
-	return command{"report", "Print status, ps and the doctor's checks as JSON, for a bug report", `
+	return command{"report", "Print status, ps and the doctor's checks as JSON, for a bug report", "", `
 It changes nothing, and works on a broken node. It holds pods' names and addresses.
 
 Examples:
@@ -33,7 +33,7 @@ Examples:
 }
 
 func (in *invocation) report(inv *inventory.Inventory) error {
-	r := report{Arch: runtime.GOARCH, Runtimes: inv.Runtimes, Checks: doctor.Examine(inv, in.program), Errors: []string{}}
+	r := bugReport{Arch: runtime.GOARCH, Runtimes: inv.Runtimes, Checks: doctor.Examine(inv, in.program), Errors: []string{}}
 	var errs [3]error
 	var system unix.Utsname
 	r.Status, errs[0] = takeStatus(inv)
@@ -49,7 +49,7 @@ func (in *invocation) report(inv *inventory.Inventory) error {
 }
 
 func versionCommand() command {
-	return command{"version", "Print the version", `
+	return command{"version", "Print the version", "", `
 Examples:
   weave version
 `, func(*flag.FlagSet) func(*invocation) error {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/inventory"
+	"weave-cni/internal/node"
 	"weave-cni/ipam"
 	"weave-cni/netutil"
 )
@@ -17,6 +18,9 @@ import (
 const nearlyFullPercent = 90
 
 func (e *exam) changeRange(what string) string {
+	if e.Settings.Cluster {
+		return "kubectl edit -n kube-system daemonset/weave-net   # set IPALLOC_RANGE to " + what
+	}
 	if e.NamesItsRange() {
 		return edit(e.Ours.Path) + "   # choose " + what
 	}
@@ -45,7 +49,7 @@ func (e *exam) checkRoutes() (string, error) {
 				})
 			}
 			link, err := e.Node.LinkAt(r.Link)
-			if err != nil || link.Name == segment.Bridge {
+			if err != nil || link.Name == segment.Bridge || r.Protocol == node.RouteProtocol {
 				continue
 			}
 			f := Finding{
@@ -85,7 +89,8 @@ func (e *exam) checkAddresses() (string, error) {
 		if pool.Free == 0 {
 			f.Severity, f.Symptom, f.Cause = Failure, "no free address in "+pool.Range, fmt.Sprintf("%s is full: %d used", pool.Range, pool.Used)
 		}
-		if pool.Free <= pool.Used*(100-nearlyFullPercent)/nearlyFullPercent {
+		// The cluster's check knows whether more blocks will come.
+		if _, shared := e.Grant.Find(e.Network.Pools[i][0].First); !shared && pool.Free <= pool.Used*(100-nearlyFullPercent)/nearlyFullPercent {
 			e.report(f)
 		}
 	}
@@ -109,12 +114,16 @@ func (e *exam) checkLeases() (string, error) {
 	return fmt.Sprintf("%d in %s", len(live), strings.Join(e.DataDirs(), ", ")), nil
 }
 
+func restartCommand(pod, otherwise string) string {
+	if namespace, name, ok := strings.Cut(pod, "/"); ok {
+		return fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
+	}
+	return "restart " + otherwise
+}
+
 func (e *exam) checkLease(a inventory.Attachment) {
 	who := cmp.Or(a.Pod, a.Container)
-	restart := "restart the container " + quote(a.Container)
-	if namespace, name, ok := strings.Cut(a.Pod, "/"); ok {
-		restart = fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
-	}
+	restart := restartCommand(a.Pod, "the container "+quote(a.Container))
 	switch a.State {
 	case inventory.Attached:
 		if a.Fault != "" { // only a warning: it may be this moment's ADD, or the pod's own doing

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/agent/report"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/netd"
 	"weave-cni/internal/rawfile"
@@ -74,6 +75,9 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 		} else {
 			checks = append(checks, e.run(check.name, check.run))
 		}
+	}
+	if agent, err := report.Fetch(); e.Settings.Cluster || err == nil {
+		checks = append(checks, e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil }))
 	}
 	return checks
 }

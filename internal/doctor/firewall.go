@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,7 +13,7 @@ import (
 
 // checkBackEnds matters because a packet must pass the rules of both back ends, and iptables shows only one.
 func (e *exam) checkBackEnds() (string, error) {
-	host := netutil.HostBackEnd()
+	host := cmp.Or(e.Settings.IPTables, netutil.HostBackEnd())
 	if host == "" {
 		return "there is no iptables", nil
 	}

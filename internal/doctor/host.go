@@ -103,7 +103,7 @@ func (e *exam) checkMTU() (string, error) {
 	if bridge.Index != 0 && bridge.MTU != mtu {
 		e.report(Finding{Warning, symptom, fmt.Sprintf("the configuration has mtu %d, but the bridge %s has %d", mtu, bridge.Name, bridge.MTU), setBridge(mtu), nil})
 	}
-	if uplink, _ := e.Node.Uplink(); uplink.Index != 0 && uplink.MTU < mtu {
+	if uplink, _ := e.Node.Uplink(); uplink.Index != 0 && uplink.MTU < mtu && !e.Settings.Cluster { // the tunnel may use another link
 		remedy := setBridge(uplink.MTU) + "   # then restart the pods"
 		if e.Network.MTU != 0 && e.Ours != nil {
 			remedy = edit(e.Ours.Path)

@@ -120,8 +120,7 @@ func (e *exam) checkConfigurationSeenBy(r inventory.Runtime) {
 }
 
 func (e *exam) checkStateSeenBy(r inventory.Runtime) {
-	stored, _ := settings.Load(settings.Path) // the configuration's check reports a failure
-	if home := filepath.Dir(settings.Path); stored.Marker() != nil && !r.Sees(settings.Path, settings.Path) {
+	if home := filepath.Dir(settings.Path); e.Settings.Marker() != nil && !r.Sees(settings.Path, settings.Path) {
 		e.report(Finding{
 			Failure, "this node's settings, " + settings.Path + ", are missing",
 			fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, home), mount(r, home), nil,
@@ -134,7 +133,7 @@ func (e *exam) checkStateSeenBy(r inventory.Runtime) {
 			Warning, "weave status counts no addresses, and leases are lost when " + r.Name + " restarts",
 			fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, dir), mount(r, dir), nil,
 		}
-		if stored.Cluster {
+		if e.Settings.Cluster {
 			f.Severity, f.Symptom = Failure, "this node holds no grant to it in "+dir
 		}
 		e.report(f)

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/netd"
+	"weave-cni/internal/ping"
 )
 
 const pingPatience = 3 * time.Second
@@ -94,7 +95,7 @@ func (e *exam) reachGateways(path string, result []byte) (string, error) {
 		}
 		f := Finding{Failure, "no route to host", fmt.Sprintf("the gateway %s does not answer a pod", ip.Gateway), "tcpdump -ni " + e.Network.Bridge + "   # while you run this again", nil}
 		err := sandbox.Do(func() error {
-			err := ping(ip.Gateway)
+			err := ping.Until(ip.Gateway, ping.Small, pingPatience)
 			if err != nil && resolved(ip.Gateway) {
 				f.Severity, f.Symptom, f.Remedy = Warning, "pods cannot reach services on their node", "iptables -I INPUT -i "+e.Network.Bridge+" -j ACCEPT"
 				f.Cause = fmt.Sprintf("the gateway %s is there, but a firewall drops a pod's ping", ip.Gateway)
@@ -108,35 +109,6 @@ func (e *exam) reachGateways(path string, result []byte) (string, error) {
 		}
 	}
 	return summary + ", detached it", nil
-}
-
-// ping sends echo requests until one is answered.
-func ping(addr netip.Addr) error {
-	domain, protocol := unix.AF_INET6, unix.IPPROTO_ICMPV6
-	request, reply, headerSize := []byte{128, 0, 0, 0, 0, 0, 0, 0}, byte(129), 0 // the kernel adds the checksum
-	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16()}
-	if addr.Is4() {
-		domain, protocol, to = unix.AF_INET, unix.IPPROTO_ICMP, &unix.SockaddrInet4{Addr: addr.As4()}
-		request, reply, headerSize = []byte{8, 0, 0xf7, 0xff, 0, 0, 0, 0}, 0, 20
-	}
-	fd, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	if err := errors.Join(unix.Connect(fd, to), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 500_000})); err != nil {
-		return err
-	}
-	packet := make([]byte, 128)
-	for deadline := time.Now().Add(pingPatience); time.Now().Before(deadline); {
-		if _, err := unix.Write(fd, request); err != nil {
-			return err
-		}
-		if n, _ := unix.Read(fd, packet); n > headerSize && packet[headerSize] == reply {
-			return nil
-		}
-	}
-	return os.ErrDeadlineExceeded
 }
 
 // resolved reports whether addr has answered ARP or neighbour discovery.

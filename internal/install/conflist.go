@@ -17,12 +17,16 @@ const (
 	backupSuffix   = ".bak"            // one of ours that holds someone's work
 )
 
-func conflist(withPortmap, offerNewest bool) string {
+func conflist(withPortmap, offerNewest, noHairpin bool) string {
 	text := "{\n  \"cniVersion\": \"1.0.0\",\n"
 	if offerNewest {
 		text += `  "cniVersions": ["1.0.0", "1.1.0"],` + "\n"
 	}
-	text += "  \"name\": \"weave\",\n  \"plugins\": [\n    {\"type\": \"weave-net\"}"
+	text += "  \"name\": \"weave\",\n  \"plugins\": [\n    {\"type\": \"weave-net\""
+	if noHairpin {
+		text += `, "hairpinMode": false`
+	}
+	text += "}"
 	if withPortmap {
 		text += ",\n" + `    {"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}`
 	}
@@ -31,7 +35,9 @@ func conflist(withPortmap, offerNewest bool) string {
 
 // unedited reports whether data is a conflist just as Install writes one.
 func unedited(data []byte) bool {
-	return slices.Contains([]string{conflist(true, true), conflist(true, false), conflist(false, true)}, string(data))
+	return slices.ContainsFunc([]bool{false, true}, func(noHairpin bool) bool {
+		return slices.Contains([]string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}, string(data))
+	})
 }
 
 func (j *job) conflistPath() string { return filepath.Join(j.Conf, ConflistName) }
@@ -71,7 +77,7 @@ func (j *job) writeConflist() error {
 	if !usable {
 		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; with no such file there, install from the release archive brings one", portmap)
 	}
-	return j.put(j.conflistPath(), []byte(conflist(usable, !usable || slices.Contains(speaks, "1.1.0"))), 0o644)
+	return j.put(j.conflistPath(), []byte(conflist(usable, !usable || slices.Contains(speaks, "1.1.0"), j.settings.NoHairpin)), 0o644)
 }
 
 func (j *job) settleCompetitors() error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +32,10 @@ type Options struct {
 	Range       string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
 	PluginsOnly bool   // leave the configuration as it is
 	Exclusive   bool   // set other networks' configurations aside
+
+	// For the agent, in whose container Dirs are not the host's own names:
+	Cluster *settings.Settings // to write in the place of the node's
+	Program string             // to install in the place of the running one
 }
 
 // An Outcome is what was done, and what the operator should know. It is filled in on failure too.
@@ -83,7 +88,9 @@ func Install(o Options) (Outcome, error) {
 	if err := j.makeDirs(); err != nil {
 		return j.Outcome, err
 	}
-	if j.PluginsOnly {
+	if j.PluginsOnly && j.Cluster != nil {
+		return j.run(j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
+	} else if j.PluginsOnly {
 		return j.run(j.writeBinary, j.writeCompanions, j.removeOldBinaries)
 	}
 	return j.run(j.noteDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.settleCompetitors, j.removeOldBinaries)
@@ -92,11 +99,15 @@ func Install(o Options) (Outcome, error) {
 func (j *job) planSettings() (err error) {
 	// Settings that are lost or broken must not quietly become the default range.
 	j.settings, err = settings.LoadBeside(j.Bin, true)
-	if j.Range == "" || errors.Is(err, settings.ErrNewer) {
+	if (j.Range == "" && j.Cluster == nil) || errors.Is(err, settings.ErrNewer) {
 		return err
 	}
 	if _, unsafe := errors.AsType[*rawfile.NotPrivateError](err); unsafe {
 		return err
+	}
+	if j.Cluster != nil {
+		j.settings = *j.Cluster
+		return nil
 	}
 	if _, lost := settings.LoadBeside(j.Bin, false); lost != nil && !exists(settings.Path) {
 		return fmt.Errorf("this is a cluster's node, and %s is missing; restore it, or remove %s to make the node stand alone",
@@ -111,7 +122,17 @@ func (j *job) planSettings() (err error) {
 	for i, pool := range pools {
 		names[i] = pool.String()
 	}
+	if j.settings.Cluster {
+		return j.keepClusterRange(names)
+	}
 	j.settings.Range = strings.Join(names, ",")
+	return nil
+}
+
+func (j *job) keepClusterRange(asked []string) error {
+	if !slices.Equal(slices.Sorted(slices.Values(asked)), slices.Sorted(strings.SplitSeq(j.settings.Range, ","))) {
+		return fmt.Errorf("this is a cluster's node, whose range is %s; only IPALLOC_RANGE in the DaemonSet changes that", j.settings.Range)
+	}
 	return nil
 }
 
@@ -158,9 +179,9 @@ func InstalledVersion(binDir string) string {
 func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.Version, "/", "-") }
 
 func (j *job) writeBinary() error {
-	self, err := os.ReadFile("/proc/self/exe")
+	self, err := os.ReadFile(cmp.Or(j.Program, "/proc/self/exe"))
 	if err != nil {
-		return fmt.Errorf("read this program: %w", err)
+		return fmt.Errorf("read the program to install: %w", err)
 	}
 	if err := j.put(filepath.Join(j.Bin, binaryName()), self, 0o755); err != nil {
 		return err

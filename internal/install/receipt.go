@@ -57,6 +57,9 @@ func (j *job) amendReceipt(amend func(*receipt)) error {
 }
 
 func (j *job) noteDirs() error {
+	if j.settings.Cluster {
+		return nil
+	}
 	return j.amendReceipt(func(r *receipt) { r.BinDir, r.ConfDir = j.Bin, j.Conf })
 }
 

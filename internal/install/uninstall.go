@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/agent/report"
+	"weave-cni/internal/granted"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
 	"weave-cni/internal/settings"
@@ -24,6 +26,9 @@ type removal struct {
 // Uninstall removes all that is ours from the node. Unless forced, it refuses while pods are attached.
 func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	r := removal{newJob(Options{Dirs: inv.Dirs}), inv}
+	if _, err := report.Fetch(); !errors.Is(err, report.ErrNoAgent) {
+		return r.Outcome, errors.New("the agent is running, and would install everything again; delete its DaemonSet first")
+	}
 	// In the wrong directories it would take the network from under a plugin that is still installed.
 	if last, _ := loadReceipt(receiptPath); !force && last.BinDir != "" && (last.BinDir != r.Bin || last.ConfDir != r.Conf) {
 		return r.Outcome, fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
@@ -33,7 +38,7 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)
 	}
 	// The configuration and the plugin go first, so that no new pod brings the rest back.
-	return r.run(r.removeConflist, r.removeBinaries, r.removeLinks, r.removeRules, r.removeState, r.removeCompanions, r.restoreCompetitors, r.tidy)
+	return r.run(r.removeConflist, r.removeBinaries, r.removeOverlay, r.removeLinks, r.removeRules, r.removeState, r.removeCompanions, r.restoreCompetitors, r.tidy)
 }
 
 func (r removal) refuseIfInUse() error {
@@ -58,6 +63,30 @@ func (r removal) removeBinaries() error {
 		}
 	}
 	return r.remove(append(r.binaries(""), filepath.Join(r.Bin, settings.MarkerName))...)
+}
+
+// removeOverlay takes the tunnels away before the table that guards their port.
+func (r removal) removeOverlay() error {
+	host := r.inventory.Node
+	for _, name := range []string{node.UnicastTunnel, node.FloodTunnel} {
+		if link, err := host.Link(name); err == nil && link.Kind == "vxlan" {
+			if err := host.DeleteLink(link); err != nil {
+				return err
+			}
+			r.did("removed link " + name)
+		}
+	}
+	routes, err := host.Routes(func(route netutil.Route) bool { return route.Protocol == node.RouteProtocol })
+	for _, route := range routes {
+		err = errors.Join(err, host.DeleteRoute(route))
+	}
+	for _, name := range []string{node.TunnelTable, node.PolicyTable} {
+		found, deleteErr := netutil.DeleteNFTables(name)
+		if err = errors.Join(err, deleteErr); found && deleteErr == nil {
+			r.did("removed the nftables table " + name)
+		}
+	}
+	return errors.Join(err, r.remove(granted.Path, report.Socket))
 }
 
 func (r removal) removeLinks() error {

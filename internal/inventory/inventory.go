@@ -6,10 +6,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"slices"
 
+	"weave-cni/internal/granted"
 	"weave-cni/internal/netd"
 	"weave-cni/internal/node"
 	"weave-cni/internal/settings"
@@ -32,6 +32,8 @@ type Inventory struct {
 	NetworkErr error
 	// RangeVariable is IPALLOC_RANGE as the plugin would see it: the runtime's, if one is running.
 	RangeVariable string
+	Settings      settings.Settings
+	Grant         granted.Grant
 }
 
 // Take looks at the node, and changes nothing.
@@ -43,12 +45,11 @@ func Take(n *node.Node, dirs netd.Dirs) (inv *Inventory, err error) {
 	if inv.Configs, err = netd.Load(dirs.Conf); err != nil {
 		return nil, err
 	}
-	request := []byte(`{"cniVersion": "1.0.0", "name": "weave"}`)
-	for i, c := range inv.Configs {
-		if at := slices.Index(c.Types(), plugin.NetName); at >= 0 && c.Err == nil {
-			inv.Ours, request = &inv.Configs[i], c.Request(c.Plugins[at], nil)
-			break
-		}
+	var request []byte
+	inv.Ours, request = netd.FirstWith(inv.Configs, plugin.NetName)
+	// Describe reports what is wrong with either.
+	if inv.Settings, _ = settings.Load(settings.Path); inv.Settings.Cluster {
+		inv.Grant, _ = granted.Load()
 	}
 	inv.Network, inv.NetworkErr = plugin.Describe(request, dirs.Bin, func(key string) string {
 		return map[string]string{rangeVariable: inv.RangeVariable}[key]
@@ -65,9 +66,8 @@ func (inv *Inventory) NamesItsRange() bool {
 func (inv *Inventory) Segment() (node.Segment, error) {
 	n := inv.Network
 	s := node.Segment{Network: n.Name, Bridge: n.Bridge, Hairpin: n.HairpinMode, IsGateway: n.IsGateway, Masquerade: n.IPMasq}
-	for _, r := range slices.Concat(n.Pools...) {
-		s.Gateways = append(s.Gateways, netip.PrefixFrom(r.Gateway, r.Subnet.Bits()))
-	}
+	s.SetPools(n.Pools, inv.Grant)
+	s.BackEnd = inv.Settings.IPTables
 	if n.Delegate == "" {
 		return s, nil
 	}
@@ -112,13 +112,17 @@ type PoolUsage struct {
 	Free  uint64 `json:"free"`
 }
 
-// Usage counts the addresses of each of the network's pools.
+// Usage counts the addresses of each of the network's pools; on a cluster's node, those in its blocks.
 func (inv *Inventory) Usage() ([]PoolUsage, error) {
 	pools := []PoolUsage{}
 	for _, pool := range inv.Network.Pools {
 		err := inv.WithStore(inv.Network.DataDir, func(store *ipam.Store) error {
 			usage, err := store.Usage(pool)
-			pools = append(pools, PoolUsage{pool.String(), usage.Used, usage.Size - usage.Used})
+			name := pool.String()
+			if share, shared := inv.Grant.Find(pool[0].First); shared {
+				name = share.Range().String()
+			}
+			pools = append(pools, PoolUsage{name, usage.Used, usage.Size - usage.Used})
 			return err
 		})
 		if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weave-cni/internal/hostroot"
 	"weave-cni/internal/netd"
 )
 
@@ -27,12 +28,14 @@ type Runtime struct {
 
 func (r Runtime) String() string { return fmt.Sprintf("%s (pid %d)", r.Name, r.PID) }
 
-func (r Runtime) proc(name string) string { return fmt.Sprintf("/proc/%d/%s", r.PID, name) }
+func (r Runtime) proc(name string) string {
+	return fmt.Sprintf("%s/proc/%d/%s", hostroot.Dir(), r.PID, name)
+}
 
 // findRuntimes skips those of other network namespaces, which are other nodes.
 func findRuntimes(namespace uint64) []Runtime {
 	runtimes := []Runtime{}
-	entries, _ := os.ReadDir("/proc") // without it we could not have got this far
+	entries, _ := os.ReadDir(hostroot.Dir() + "/proc") // without it we could not have got this far
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {

@@ -160,3 +160,13 @@ func (c Config) Request(plugin Object, prevResult []byte) []byte {
 	data, _ := json.Marshal(request) // every part is valid JSON
 	return data
 }
+
+// FirstWith returns the first sound configuration that has a plugin, or nil, and what a runtime would send that plugin.
+func FirstWith(configs []Config, plugin string) (*Config, []byte) {
+	for i, c := range configs {
+		if at := slices.Index(c.Types(), plugin); at >= 0 && c.Err == nil {
+			return &configs[i], c.Request(c.Plugins[at], nil)
+		}
+	}
+	return nil, []byte(`{"cniVersion": "1.0.0", "name": "weave"}`)
+}

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"time"
+
+	"weave-cni/internal/hostroot"
 )
 
 const pluginPatience = 30 * time.Second
@@ -42,18 +44,24 @@ func RunnableFile(info fs.FileInfo, statErr error) error {
 }
 
 // Run calls a plugin, and returns its result or its error.
-func Run(path, command string, request []byte, env ...string) ([]byte, error) {
+func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), pluginPatience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, path)
-	cmd.Env = append(append(os.Environ(), env...), "CNI_COMMAND="+command)
-	cmd.Stdin, cmd.WaitDelay = bytes.NewReader(request), time.Second
-	output, err := cmd.Output()
+	command := func() *exec.Cmd {
+		cmd := exec.CommandContext(ctx, path)
+		cmd.Env = append(append(os.Environ(), env...), "CNI_COMMAND="+verb)
+		cmd.Stdin, cmd.WaitDelay = bytes.NewReader(request), time.Second
+		return cmd
+	}
+	output, err := command().Output()
+	if errors.Is(err, fs.ErrNotExist) && hostroot.Dir() != "" { // it needs the host's libraries
+		output, err = hostroot.Output(command())
+	}
 	var reported struct{ Msg, Details string }
 	if err != nil && json.Unmarshal(output, &reported) == nil && reported.Msg != "" {
-		return nil, fmt.Errorf("%s %s: %s %s", path, command, reported.Msg, reported.Details)
+		return nil, fmt.Errorf("%s %s: %s %s", path, verb, reported.Msg, reported.Details)
 	} else if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", path, command, err)
+		return nil, fmt.Errorf("%s %s: %w", path, verb, err)
 	}
 	return output, nil
 }

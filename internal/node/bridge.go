@@ -131,14 +131,22 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []Po
 	for _, s := range slices.Backward(segments) {
 		missing, err := n.missingGateways(bridge, s)
 		for _, gateway := range missing {
-			err = errors.Join(err, n.addGateway(bridge, gateway))
+			err = errors.Join(err, n.addGateway(bridge, gateway, !s.shared(gateway)))
 		}
 		if err != nil {
 			return bridge, err
 		}
 	}
+	if len(segments[0].Blocks) > 0 {
+		if err := n.FilterBridged(bridge); err != nil {
+			return bridge, err
+		}
+	}
 	failpoint.Step("bridge.up")
-	return bridge, n.SetUp(bridge)
+	if err := n.SetUp(bridge); err != nil {
+		return bridge, err
+	}
+	return bridge, n.routeBlocks(bridge, segments[0].Blocks)
 }
 
 func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
@@ -189,14 +197,14 @@ func (n *Node) bridgeMAC(name string) net.HardwareAddr {
 	return append(net.HardwareAddr{0x06}, digest(string(boot), strconv.FormatUint(n.ID(), 10), name)[:5]...)
 }
 
-func (n *Node) addGateway(bridge netutil.Link, gateway netip.Prefix) error {
+func (n *Node) addGateway(bridge netutil.Link, gateway netip.Prefix, onLink bool) error {
 	failpoint.Step("bridge.gateway")
 	if gateway.Addr().Is6() {
 		if err := n.prepareIPv6Gateway(bridge, gateway); err != nil {
 			return err
 		}
 	}
-	if err := n.AddAddress(bridge, gateway); !errors.Is(err, fs.ErrExist) {
+	if err := n.AddAddress(bridge, gateway, onLink); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil

@@ -14,6 +14,7 @@ import (
 const (
 	forwardChainPrefix    = "WEAVE-FWD-"
 	masqueradeChainPrefix = "WEAVE-NAT-"
+	inboundChainPrefix    = "WEAVE-IN-"
 )
 
 // families returns whether each family that the segment uses is IPv6.
@@ -26,14 +27,15 @@ func (s Segment) families() (ipv6 []bool) {
 	return ipv6
 }
 
-func (s Segment) forwardChains() (chains []netutil.Chain) {
+// forwardChains let pass what comes from a link that leads to pods, and the answers.
+func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 	for _, ipv6 := range s.families() {
 		chains = append(chains, netutil.Chain{
-			IPv6: ipv6, Table: "filter", Parent: "FORWARD", Name: chainName(forwardChainPrefix, s.Bridge),
+			IPv6: ipv6, Table: "filter", Parent: "FORWARD", Name: chainName(forwardChainPrefix, link), BackEnd: s.BackEnd,
 			Rules: []netutil.Rule{
-				{Comment: "from pods", Args: []string{"-i", s.Bridge, "-j", "ACCEPT"}},
+				{Comment: "from pods", Args: []string{"-i", link, "-j", "ACCEPT"}},
 				{Comment: "replies and mapped ports", Args: []string{
-					"-o", s.Bridge, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT",
+					"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT",
 				}},
 			},
 		})
@@ -48,13 +50,44 @@ func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 		subnet := gateway.Masked().String()
 		chains = append(chains, netutil.Chain{
 			IPv6: gateway.Addr().Is6(), Table: "nat", Parent: "POSTROUTING",
-			Name: chainName(masqueradeChainPrefix, s.Network, s.Bridge, subnet),
+			Name: chainName(masqueradeChainPrefix, s.Network, s.Bridge, subnet), BackEnd: s.BackEnd,
 			Rules: []netutil.Rule{{Comment: "pods to outside", Args: []string{
 				"-s", subnet, "!", "-d", subnet, "!", "-o", s.Bridge, "-j", "MASQUERADE",
 			}}},
 		})
 	}
 	return chains
+}
+
+// TunnelChains are what a cluster's node needs besides. With toBridge, outsiders are
+// masqueraded toward the node's own pods too, and not only into the tunnel.
+func (s Segment) TunnelChains(toBridge bool) []netutil.Chain {
+	chains := s.forwardChains(UnicastTunnel)
+	links := []string{UnicastTunnel}
+	if toBridge {
+		links = append(links, s.Bridge)
+	}
+	for _, gateway := range s.Gateways {
+		subnet := gateway.Masked().String()
+		for _, link := range links {
+			chains = append(chains, netutil.Chain{
+				IPv6: gateway.Addr().Is6(), Table: "nat", Parent: "POSTROUTING",
+				Name: chainName(inboundChainPrefix, link, subnet), BackEnd: s.BackEnd,
+				Rules: []netutil.Rule{
+					// kube-proxy must see its mark to clear it, or the tunnel's own packet is masqueraded too.
+					{Comment: "left to kube-proxy", Args: []string{"-m", "mark", "--mark", "0x4000/0x4000", "-j", "RETURN"}},
+					// The answer must come back this way.
+					{Comment: "outside to pods", Args: []string{"!", "-s", subnet, "-d", subnet, "-o", link, "-j", "MASQUERADE"}},
+				},
+			})
+		}
+	}
+	return chains
+}
+
+// Outdated reports whether c, from ChainsIn, is an earlier agent's, with other settings than gave wanted.
+func Outdated(c netutil.Chain, wanted []netutil.Chain) bool {
+	return strings.HasPrefix(c.Name, inboundChainPrefix) && !slices.ContainsFunc(wanted, func(w netutil.Chain) bool { return w.Name == c.Name })
 }
 
 func chainName(prefix string, contents ...string) string {
@@ -64,7 +97,7 @@ func chainName(prefix string, contents ...string) string {
 // missingChains returns the chains to repair. A host without iptables has no
 // FORWARD policy to get past, so only masquerade cannot do without it.
 func (s Segment) missingChains() ([]netutil.Chain, error) {
-	chains := s.forwardChains()
+	chains := s.forwardChains(s.Bridge)
 	if s.Masquerade {
 		chains = append(s.masqueradeChains(), chains...) // first, as a kernel is likelier to lack NAT
 	}
@@ -95,7 +128,7 @@ func (s Segment) stopMasquerading() error {
 // ChainsIn returns the chains of ours that a table has.
 func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	for _, name := range table.Chains() {
-		for prefix, parent := range map[string]string{forwardChainPrefix: "FORWARD", masqueradeChainPrefix: "POSTROUTING"} {
+		for prefix, parent := range map[string]string{forwardChainPrefix: "FORWARD", masqueradeChainPrefix: "POSTROUTING", inboundChainPrefix: "POSTROUTING"} {
 			if strings.HasPrefix(name, prefix) {
 				chains = append(chains, netutil.Chain{IPv6: table.IPv6, Table: table.Name, Parent: parent, Name: name, BackEnd: table.BackEnd})
 			}

@@ -21,6 +21,9 @@ type Segment struct {
 	Masquerade bool
 	// The gateway of each subnet, with the subnet's prefix length. One with no gateway stands for itself.
 	Gateways []netip.Prefix
+	// Blocks are the node's parts of those subnets that it shares with a cluster. No label has them.
+	Blocks  []netip.Prefix
+	BackEnd string // of iptables, as in [netutil.Chain]; no label has it either
 }
 
 // A Label is what a port says about itself, in its alias. It is enough to find

@@ -16,7 +16,7 @@ func TestVersion1NamesNeverChange(t *testing.T) {
 	}
 	a := label.Attachment()
 	got := fmt.Sprintln(portName(a), portMAC(a), StoreTag("/run/weave/"), addressGuard("weave", label.Gateways[1].Addr()),
-		macGuard("weave", portMAC(a)), label.forwardChains()[0].Name, label.masqueradeChains()[0].Name,
+		macGuard("weave", portMAC(a)), label.forwardChains(label.Bridge)[0].Name, label.masqueradeChains()[0].Name,
 		Identify(strings.Repeat("n", 57), "", "").Network)
 	const want = "vethwepls8folhf fe:7c:4d:d6:ba:8f e7f4ebde weave-fd00_32__1 weave-mac-fe7c4dd6ba8f WEAVE-FWD-775E432BB7FF WEAVE-NAT-336A913DCC36 nnnnnnnnnnnnnnnnnnnnnnn~804de3e938085bdf19666277a7a3c1c7\n"
 	if got != want {

@@ -19,18 +19,18 @@ type Pod struct {
 	Interface netutil.Link
 }
 
-// Configure brings the pod's interface up with its addresses. With ownRouter, the
-// node is its gateway, so it has no use for router advertisements.
-func (p Pod) Configure(addresses []netip.Prefix, ownRouter bool) error {
+// Configure brings the pod's interface up with its addresses. If the node is its
+// gateway, it has no use for router advertisements.
+func (p Pod) Configure(addresses []netip.Prefix, s Segment) error {
 	failpoint.Step("pod.configure")
 	var err error
 	if slices.ContainsFunc(addresses, func(a netip.Prefix) bool { return a.Addr().Is6() }) {
 		settings := []string{"accept_dad=0"}
-		if ownRouter {
+		if s.IsGateway {
 			settings = append(settings, "accept_ra=0")
 		}
 		err = enableIPv6(p.Namespace, p.Interface, settings...)
-	} else if ownRouter {
+	} else if s.IsGateway {
 		err = p.SuppressLinkLocal(p.Interface)
 	}
 	if err == nil {
@@ -38,7 +38,7 @@ func (p Pod) Configure(addresses []netip.Prefix, ownRouter bool) error {
 	}
 	for _, address := range addresses {
 		if err == nil {
-			err = p.AddAddress(p.Interface, address)
+			err = p.AddAddress(p.Interface, address, !s.shared(address))
 		}
 	}
 	return err

@@ -56,13 +56,17 @@ func (n *Node) Anchor(p Port) ipam.Link {
 func (n *Node) Ports() ([]Port, error) {
 	failpoint.Step("port.list")
 	links, err := n.Links()
-	var ports []Port
+	return PortsAmong(links), err
+}
+
+// PortsAmong returns the links that are labelled ports.
+func PortsAmong(links []netutil.Link) (ports []Port) {
 	for _, link := range links {
 		if label, ok := parseLabel(link.Alias); ok && link.Kind == "veth" {
 			ports = append(ports, Port{link, label})
 		}
 	}
-	return ports, err
+	return ports
 }
 
 // FindPort returns the attachment's port. The error wraps [netutil.ErrNoLink] if

@@ -81,14 +81,15 @@ func segmentsInUse(current Segment, ports []Port) []Segment {
 	for _, p := range ports {
 		for _, gateway := range p.Label.Gateways {
 			older := p.Label.Segment
-			older.Gateways = []netip.Prefix{gateway}
+			older.Gateways, older.BackEnd = []netip.Prefix{gateway}, current.BackEnd
 			if older.Network == current.Network {
 				older.Masquerade = current.Masquerade
 			}
 			known := slices.ContainsFunc(segments, func(s Segment) bool {
 				return s.Network == older.Network && slices.Contains(s.Gateways, gateway)
 			})
-			if p.Up && !known {
+			// An older gateway in a cluster's range may be another node's by now.
+			if p.Up && !known && !current.shared(gateway) {
 				segments = append(segments, older)
 			}
 		}

@@ -42,6 +42,10 @@ type Settings struct {
 	MTU     int    `json:"mtu,omitempty"`
 	// Cluster says that Range is shared with other nodes, so this one may not help itself to it.
 	Cluster bool `json:"cluster,omitempty"`
+	// IPTables is the back end for our rules, "nft" or "legacy", if not that of the host's own iptables.
+	IPTables string `json:"iptables,omitempty"`
+	// NoHairpin turns hairpinMode off in the configuration that an install writes.
+	NoHairpin bool `json:"noHairpin,omitempty"`
 }
 
 // MarkerName is a file beside the plugin that says the node has settings which matter.
@@ -115,6 +119,8 @@ func parse(data []byte) (Settings, error) {
 		return s, fmt.Errorf("version is %d or missing; it must be %d", s.Version, formatVersion)
 	case s.MTU != 0 && (s.MTU < MinMTU || s.MTU > MaxMTU):
 		return s, fmt.Errorf("mtu %d must be between %d and %d", s.MTU, MinMTU, MaxMTU)
+	case s.IPTables != "" && s.IPTables != "nft" && s.IPTables != "legacy":
+		return s, fmt.Errorf(`iptables %.64q must be "nft" or "legacy"`, s.IPTables)
 	case s.Range != "":
 		if _, err := ipam.ParsePools(s.Range); err != nil {
 			return s, fmt.Errorf("range: %w", err)

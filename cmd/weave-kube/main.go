@@ -1,0 +1,47 @@
+// Command weave-kube is the Kubernetes node agent. It is set up by its environment alone.
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"syscall"
+
+	"k8s.io/klog/v2"
+
+	"weave-cni/internal/agent"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/hostroot"
+)
+
+func main() {
+	if err := run(); err != nil {
+		slog.Error(err.Error())
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	if name := filepath.Base(os.Args[0]); slices.Contains(hostroot.Programs(), name) {
+		return hostroot.Become(name, os.Args[1:])
+	}
+	if len(os.Args) > 1 {
+		return errors.New("weave-kube takes no arguments: it reads IPALLOC_RANGE and the other variables in docs/kubernetes.md; the operator's tool is weave")
+	}
+	c, err := config.Load(os.Environ())
+	if err != nil {
+		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50) // there is one of us on every node, and it is mostly idle
+	}
+	klog.SetSlogLogger(slog.Default())
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	return agent.Run(ctx, c)
+}

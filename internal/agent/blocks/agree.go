@@ -1,0 +1,54 @@
+package blocks
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"weave-cni/internal/agent/cluster"
+)
+
+func byAge(a, b *cluster.Block) int {
+	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Revision, b.Revision))
+}
+
+// CheckRanges fails unless ranges are the cluster's: in each family, that of its oldest block.
+// A family may be added to those that the cluster began with.
+//
+// An agent uses a block only once its watch has shown it, and so all older ones.
+// Of two that start at once with different ranges, one therefore never uses any.
+func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
+	oldest := oldestByFamily(all)
+	firsts := slices.DeleteFunc(oldest[:], func(b *cluster.Block) bool { return b == nil })
+	slices.SortFunc(firsts, byAge)
+	for i, b := range firsts {
+		usesFamily := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() })
+		if !slices.Contains(ranges, b.Range) && (i == 0 || usesFamily) {
+			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s (see kubectl get addressblocks); set it to that on this node too", ranges, b.Range)
+		}
+	}
+	return nil
+}
+
+// Misfits returns the blocks that a node claimed in a range which turned out not to be the cluster's.
+func Misfits(node string, all []*cluster.Block) (misfits []*cluster.Block) {
+	oldest := oldestByFamily(all)
+	for _, b := range all {
+		if b.Node == node && b.Range != oldest[family(b)].Range {
+			misfits = append(misfits, b)
+		}
+	}
+	return misfits
+}
+
+func family(b *cluster.Block) int { return b.Range.Addr().BitLen() / 128 }
+
+func oldestByFamily(all []*cluster.Block) (oldest [2]*cluster.Block) {
+	for _, b := range all {
+		if first := &oldest[family(b)]; *first == nil || byAge(b, *first) < 0 {
+			*first = b
+		}
+	}
+	return oldest
+}

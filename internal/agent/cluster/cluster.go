@@ -1,0 +1,88 @@
+// Package cluster is what the agent keeps of Kubernetes' objects: small values that
+// are never changed once made, so that any goroutine may read them.
+package cluster
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// A Node is a member of the cluster.
+type Node struct {
+	Name, UID string
+	Addrs     []netip.Addr // its InternalIPs
+	Published Published
+}
+
+// Published is what a node's agent says about it.
+type Published struct {
+	Gateways  []netip.Addr
+	MTU       int // the most that its tunnel could carry
+	Condition Condition
+}
+
+// A Condition is a node's NetworkUnavailable.
+type Condition struct {
+	Unavailable     bool
+	Reason, Message string
+}
+
+// Underlay returns the node's address of one family, or the zero address.
+func (n *Node) Underlay(ipv6 bool) netip.Addr { return OfFamily(n.Addrs, ipv6) }
+
+// OfFamily returns the first of addrs in one family, or the zero address.
+func OfFamily(addrs []netip.Addr, ipv6 bool) netip.Addr {
+	if i := slices.IndexFunc(addrs, func(a netip.Addr) bool { return a.Is6() == ipv6 }); i >= 0 {
+		return addrs[i]
+	}
+	return netip.Addr{}
+}
+
+// A Block is a node's claim on a part of the range.
+type Block struct {
+	Name, UID   string
+	CIDR, Range netip.Prefix
+	Node        string
+	Created     time.Time
+	Revision    uint64 // orders those that were created in one second
+}
+
+// A Pod is one that has not ended.
+type Pod struct {
+	Namespace, Name string
+	UID             string // as the runtime knows it, which for a static pod is not its object's
+	Node            string
+	HostNetwork     bool
+	Labels          map[string]string
+	Addrs           []netip.Addr
+	Ports           []NamedPort
+}
+
+func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// A NamedPort is a container's port that has a name.
+type NamedPort struct {
+	Name     string
+	Protocol Protocol
+	Number   uint16
+}
+
+// A Protocol is an IP protocol's number.
+type Protocol uint8
+
+// The protocols that have ports in a policy.
+const (
+	TCP  Protocol = 6
+	UDP  Protocol = 17
+	SCTP Protocol = 132
+)
+
+// Protocols has them by their names in the API.
+var Protocols = map[string]Protocol{"TCP": TCP, "UDP": UDP, "SCTP": SCTP}
+
+// A Namespace has labels for policies to select.
+type Namespace struct {
+	Name   string
+	Labels map[string]string
+}

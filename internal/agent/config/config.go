@@ -1,0 +1,165 @@
+// Package config reads the agent's environment, in which it honours Weave Net's variables.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"weave-cni/internal/settings"
+	"weave-cni/ipam"
+)
+
+// A Config is all that can be set.
+type Config struct {
+	Node              string
+	Ranges            []netip.Prefix // IPv4's first
+	MTU               int            // 0 to detect it
+	Hairpin           bool
+	MasqueradeToLocal bool
+	EnforcePolicy     bool
+	IPTables          string // "nft", "legacy", or "" for the host's own
+	BlockGrace        time.Duration
+
+	HTTPAddr, StatusAddr, MetricsAddr string // "" for none
+
+	// Notes are for the log: a line for each variable that has no effect.
+	Notes []string
+}
+
+// Load reads variables in the form of [os.Environ]. Its error names every one that is wrong.
+func Load(environ []string) (Config, error) {
+	e := environment{values: map[string]string{}}
+	for _, variable := range environ {
+		name, value, _ := strings.Cut(variable, "=")
+		e.values[name] = value
+	}
+	e.refuseEncryption()
+	hostname, _ := os.Hostname() // as the kubelet does; a wrong name shows as a missing Node
+	c := Config{
+		Node:              strings.ToLower(cmp.Or(e.get("HOSTNAME"), hostname)),
+		Ranges:            e.ranges(),
+		Hairpin:           e.boolean("HAIRPIN_MODE"),
+		MasqueradeToLocal: !e.onUnlessZero("NO_MASQ_LOCAL"),
+		EnforcePolicy:     e.onUnlessZero("EXPECT_NPC"),
+		IPTables:          e.backEnd(),
+		BlockGrace:        e.duration("WEAVE_BLOCK_GRACE", time.Hour),
+		HTTPAddr:          e.address("WEAVE_HTTP_ADDR", "127.0.0.1:6784"),
+		StatusAddr:        e.address("WEAVE_STATUS_ADDR", ""),
+		MetricsAddr:       e.address("WEAVE_METRICS_ADDR", "0.0.0.0:6782"),
+	}
+	c.MTU = e.mtu(c.MinMTU())
+	e.noteUnused()
+	c.Notes = e.notes
+	return c, errors.Join(e.errs...)
+}
+
+// MinMTU is the least that every host of the ranges' families must accept.
+func (c Config) MinMTU() int {
+	if slices.ContainsFunc(c.Ranges, func(r netip.Prefix) bool { return r.Addr().Is6() }) {
+		return 1280
+	}
+	return 576
+}
+
+// RangeText returns the ranges in the form of IPALLOC_RANGE.
+func (c Config) RangeText() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(c.Ranges), "[]"), " ", ",")
+}
+
+type environment struct {
+	values map[string]string
+	errs   []error
+	notes  []string
+}
+
+func (e *environment) get(name string) string { return strings.Trim(e.values[name], " \t\r\n\"'") }
+
+func (e *environment) invalid(name, problem string) {
+	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
+}
+
+// refuseEncryption takes any password at all, even a blank, and never repeats it.
+func (e *environment) refuseEncryption() {
+	const refusal = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
+		"remove it if that is acceptable, or keep your present network"
+	if e.values["WEAVE_PASSWORD"] != "" {
+		e.errs = append(e.errs, fmt.Errorf(refusal, "WEAVE_PASSWORD is set"))
+	} else if strings.Contains(e.values["EXTRA_ARGS"], "-password") {
+		e.errs = append(e.errs, fmt.Errorf(refusal, "EXTRA_ARGS has a password"))
+	}
+}
+
+func (e *environment) ranges() (ranges []netip.Prefix) {
+	const name = "IPALLOC_RANGE"
+	pools, err := ipam.ParsePools(cmp.Or(e.get(name), settings.DefaultRange))
+	if err != nil {
+		e.errs = append(e.errs, fmt.Errorf("%s: %w", name, err))
+	}
+	for _, pool := range pools {
+		if ranges = append(ranges, pool[0].Subnet); len(pool) > 1 {
+			e.invalid(name, "has two ranges of one family; a cluster takes one of each")
+		}
+	}
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	return ranges
+}
+
+func (e *environment) mtu(least int) int {
+	const name, most = "WEAVE_MTU", settings.MaxMTU - 70
+	mtu, err := strconv.Atoi(cmp.Or(e.get(name), "0"))
+	if err != nil || (mtu != 0 && (mtu < least || mtu > most)) {
+		e.invalid(name, fmt.Sprintf("must be a number from %d to %d; leave it out to have it detected", least, most))
+	}
+	return mtu
+}
+
+func (e *environment) boolean(name string) bool {
+	on, err := strconv.ParseBool(cmp.Or(strings.ToLower(e.get(name)), "true"))
+	if err != nil {
+		e.invalid(name, "must be true or false")
+	}
+	return on
+}
+
+// onUnlessZero is as strict as Weave Net, so that no cluster loses its policies by the move.
+func (e *environment) onUnlessZero(name string) bool {
+	value := e.get(name)
+	if !slices.Contains([]string{"", "0", "1", "true"}, value) {
+		e.notes = append(e.notes, fmt.Sprintf("%s=%.100q counts as 1: only 0 turns it off", name, value))
+	}
+	return value != "0"
+}
+
+func (e *environment) backEnd() string {
+	const name = "IPTABLES_BACKEND"
+	backEnd := strings.ToLower(e.get(name))
+	if backEnd != "" && backEnd != "nft" && backEnd != "legacy" {
+		e.invalid(name, "must be nft or legacy; leave it out to use the host's own")
+	}
+	return backEnd
+}
+
+func (e *environment) duration(name string, otherwise time.Duration) time.Duration {
+	d, err := time.ParseDuration(cmp.Or(e.get(name), otherwise.String()))
+	if err != nil || d < time.Second || d > 365*24*time.Hour {
+		e.invalid(name, "must be a time from 1s to a year, like 30m or 2h")
+	}
+	return d
+}
+
+func (e *environment) address(name, otherwise string) string {
+	address := cmp.Or(e.get(name), otherwise)
+	_, port, err := net.SplitHostPort(address)
+	if _, portErr := strconv.ParseUint(port, 10, 16); address != "" && (err != nil || portErr != nil) {
+		e.invalid(name, "must be an address and a port, like 127.0.0.1:6784")
+	}
+	return address
+}

@@ -1,0 +1,213 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/report"
+	"weave-cni/internal/node"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+)
+
+// enforcer is the task that keeps NetworkPolicy in the kernel. Only its atomic fields, and
+// the methods that set them, are for other goroutines.
+type enforcer struct {
+	*agent
+	host   *node.Node
+	tables *nft.Keeper
+	local  survey
+	// admitted is the port that the kernel lets use each address. It is nil while there are no tables.
+	admitted map[netip.Addr]int
+	// departed holds the addresses whose last holder's connections may still be tracked.
+	departed map[netip.Addr]bool
+	// unguarded says that any vacant address may have some, since the tables have not been there all along.
+	unguarded bool
+	listen    sync.Once
+
+	changed, linksChanged atomic.Bool
+	// inForce says that the tables have been in place once, so pods may start.
+	inForce atomic.Bool
+	world   atomic.Pointer[policy.World]
+	summary atomic.Pointer[report.Policy]
+	denials denials
+}
+
+func newEnforcer(a *agent, host *node.Node) *enforcer {
+	e := &enforcer{agent: a, host: host, tables: nft.NewKeeper(node.PolicyTable), departed: map[netip.Addr]bool{}}
+	e.world.Store(&policy.World{})
+	e.summary.Store(&report.Policy{Enabled: a.EnforcePolicy, Held: []string{}})
+	e.linksChanged.Store(true)
+	return e
+}
+
+func (e *enforcer) recompile() {
+	e.changed.Store(true)
+	e.tasks.queue.Add(policyTask)
+}
+
+// resurvey waits a moment, since one ADD is several changes.
+func (e *enforcer) resurvey() {
+	e.linksChanged.Store(true)
+	e.tasks.queue.AddAfter(policyTask, 2*time.Millisecond)
+}
+
+func (e *enforcer) sync(context.Context) error {
+	if err := e.enforce(); err != nil {
+		e.linksChanged.Store(true)
+		return because("PolicyFailed", err)
+	}
+	if !e.inForce.Swap(true) {
+		e.network.replan()
+	}
+	return nil
+}
+
+func (e *enforcer) enforce() (err error) {
+	changed := e.changed.Swap(false)
+	policies := e.cache.Policies.List()
+	if len(policies) == 0 {
+		e.admitted = nil
+		e.summary.Store(&report.Policy{Enabled: e.EnforcePolicy, Held: []string{}})
+		return e.tables.Apply()
+	}
+	e.listen.Do(func() { go e.denials.follow(&e.world) })
+	e.denials.countUnreported(e.tables)
+	if e.admitted == nil {
+		if err := e.inherit(); err != nil {
+			return err
+		}
+	}
+	if e.tables.Damaged() && e.inForce.Load() {
+		slog.Warn("something changed the nftables table " + node.PolicyTable + "; making it anew")
+		e.unguarded = true
+	}
+	if e.linksChanged.Swap(false) || e.unguarded {
+		if e.local, err = takeSurvey(e.host, e.Ranges); err != nil {
+			return err
+		}
+	} else if !changed {
+		return nil
+	}
+	return e.apply(policies)
+}
+
+// inherit learns what an earlier agent had admitted, so that an address which changed hands since then is noticed.
+func (e *enforcer) inherit() error {
+	admitted := map[netip.Addr]int{}
+	for _, set := range policy.AdmissionSets {
+		keys, err := e.tables.Elements(nft.Bridge, set)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys {
+			addr, index := policy.ParseAdmission(key)
+			admitted[addr] = index
+		}
+	}
+	e.admitted, e.unguarded = admitted, true
+	return nil
+}
+
+// apply admits the next holder of an address only once the connections of the last are forgotten: they would let packets through.
+func (e *enforcer) apply(policies []*cluster.Policy) error {
+	ports := e.ports()
+	indexes := map[netip.Addr]int{}
+	for _, p := range ports {
+		for _, addr := range p.Addrs {
+			indexes[addr] = p.Index
+		}
+	}
+	for addr, index := range e.admitted {
+		if indexes[addr] != index {
+			e.departed[addr] = true
+		}
+	}
+	cleared := slices.DeleteFunc(slices.Clone(ports), func(p policy.Port) bool {
+		return slices.ContainsFunc(p.Addrs, func(addr netip.Addr) bool { return e.departed[addr] })
+	})
+	w := e.describe(policies)
+	held := w.Admit(e.Node, e.cache.Pods.List(), cleared)
+	tables, local := policy.Compile(w)
+	if err := e.tables.Apply(tables...); err != nil {
+		return err
+	}
+	before := e.admitted
+	e.admitted = w.Admitted()
+	for addr := range before {
+		if e.admitted[addr] == 0 {
+			e.departed[addr] = true
+		}
+	}
+	e.world.Store(w)
+	e.summary.Store(&report.Policy{Enabled: true, Cluster: len(policies), Local: local, Held: append([]string{}, held...)})
+	if len(cleared) < len(ports) {
+		e.recompile()
+	}
+	return e.forget(w.Blocks)
+}
+
+func (e *enforcer) forget(own []netip.Prefix) error {
+	if len(e.departed) == 0 && !e.unguarded {
+		return nil
+	}
+	vacant := map[netip.Addr]bool{}
+	for _, block := range own {
+		for addr := block.Addr(); e.unguarded && block.Contains(addr); addr = addr.Next() {
+			vacant[addr] = e.admitted[addr] == 0 && !e.host.IsLocal(addr)
+		}
+	}
+	if err := netutil.ForgetFlows(func(addr netip.Addr) bool { return e.departed[addr] || vacant[addr] }); err != nil {
+		return err
+	}
+	clear(e.departed)
+	e.unguarded = false
+	return nil
+}
+
+// describe returns the world without its pods.
+func (e *enforcer) describe(policies []*cluster.Policy) *policy.World {
+	w := &policy.World{Policies: policies, Namespaces: e.cache.Namespaces.ByName(), Ranges: e.Ranges, BridgeMAC: e.local.bridge.MAC}
+	for _, b := range e.cache.Blocks.List() {
+		if b.Node == e.Node {
+			w.Blocks = append(w.Blocks, b.CIDR)
+		}
+	}
+	for _, p := range e.local.ports {
+		if p.Label.Bridge != node.ClusterBridge {
+			w.Exempt = append(w.Exempt, p.Index)
+		}
+	}
+	return w
+}
+
+// ports returns those on the bridge that have their addresses. A lease names the pod long before its status has them.
+func (e *enforcer) ports() (ports []policy.Port) {
+	leases := map[int]ipam.Lease{}
+	for _, lease := range e.local.leases {
+		leases[lease.Link.Index] = lease
+	}
+	for _, p := range e.local.ports {
+		lease := leases[p.Index]
+		// One that was restored from its port names no sandbox, and no pod.
+		port := policy.Port{Index: p.Index, Name: p.Name, MAC: p.PodMAC(), Addrs: p.Addrs(), Leased: lease.Sandbox != "", Pod: lease.Pod, UID: lease.PodUID}
+		if p.Label.Bridge == node.ClusterBridge && len(port.Addrs) > 0 {
+			ports = append(ports, port)
+		}
+	}
+	for addr, link := range e.local.strangers {
+		if link.Master == e.local.bridge.Index && link.Master != 0 {
+			ports = append(ports, policy.Port{Index: link.Index, Name: link.Name, Addrs: []netip.Addr{addr}})
+		}
+	}
+	slices.SortFunc(ports, func(a, b policy.Port) int { return a.Index - b.Index })
+	return ports
+}

@@ -1,0 +1,61 @@
+package legacy
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+	"strings"
+
+	"weave-cni/netutil"
+)
+
+var (
+	oldChain = regexp.MustCompile(`^WEAVE(-CANARY|-EXPOSE|-NPC.*|-IPSEC.*)?$`)
+	// oldRule matches those outside its own chains that jump to none of them.
+	oldRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
+		`FORWARD -o weave (.* )?-j NFLOG --nflog-group 86`,
+		`FORWARD -o weave -j DROP`,
+		`FORWARD -i weave (! )?-o weave -j ACCEPT`,
+		`FORWARD -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT`,
+		`INPUT -d 127\.0\.0\.1/32 -p tcp -m tcp --dport 6784 .*-j DROP`,
+		`OUTPUT .*--mark 0x20000/0x20000 .*-j DROP`,
+	}, "|") + `)$`)
+)
+
+// dropsAll is its policy controller's last word, which blocks every new pod.
+const dropsAll = "-A FORWARD -o weave -j DROP"
+
+func removeRules() error {
+	tables, err := netutil.Tables()
+	for _, table := range tables {
+		if commands := removals(table); len(commands) > 0 {
+			editErr := table.Edit(commands)
+			note("rules in "+table.Program()+" -t "+table.Name, editErr)
+			err = errors.Join(err, editErr)
+		}
+	}
+	return err
+}
+
+// removals leaves a table alone unless Weave Net has been there: an operator could have written some of those rules too.
+func removals(table netutil.Table) (commands []string) {
+	chains := slices.DeleteFunc(table.Chains(), func(name string) bool { return !oldChain.MatchString(name) })
+	if len(chains) == 0 && !slices.Contains(table.Lines, dropsAll) {
+		return nil
+	}
+	for _, line := range table.Lines {
+		words := strings.Fields(line)
+		if len(words) < 4 || words[0] != "-A" || slices.Contains(chains, words[1]) {
+			continue
+		}
+		if jumps := words[len(words)-2] == "-j" && slices.Contains(chains, words[len(words)-1]); jumps || oldRule.MatchString(line) {
+			commands = append(commands, "-D"+line[2:])
+		}
+	}
+	for _, verb := range []string{"-F ", "-X "} {
+		for _, chain := range chains {
+			commands = append(commands, verb+chain)
+		}
+	}
+	return commands
+}

@@ -1,0 +1,126 @@
+package nft
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
+)
+
+// elementsPerMessage keeps a list of elements, each perhaps with a chain's name, under netlink's 64 KiB.
+const elementsPerMessage = 128
+
+// A batch is the requests that turn one table into another.
+type batch struct {
+	*nftables.Conn
+	table *nftables.Table
+	err   error
+}
+
+// replace starts from nothing, whatever the kernel has. Adding first lets the deletion succeed.
+func (b *batch) replace(want Table, exists bool) {
+	b.AddTable(b.table)
+	b.DelTable(b.table)
+	if exists {
+		b.AddTable(b.table)
+		b.edit(Table{}, want)
+	}
+}
+
+// edit touches only what differs. Things are made before they are referred to, and deleted after.
+func (b *batch) edit(have, want Table) {
+	sameRules := func(name string) bool {
+		return slices.EqualFunc(have.Chains[name].Rules, want.Chains[name].Rules, slices.Equal)
+	}
+	for name, chain := range want.Chains {
+		if _, had := have.Chains[name]; !had {
+			b.AddChain(b.chain(name, chain.Hook))
+		}
+	}
+	for name := range have.Chains {
+		if !sameRules(name) {
+			b.FlushChain(b.chain(name, Hook{}))
+		}
+	}
+	for name, set := range want.Sets {
+		old, had := have.Sets[name]
+		if !had {
+			b.fail(b.AddSet(b.set(name, set), nil))
+		}
+		b.editElements(name, old, set)
+	}
+	for name, chain := range want.Chains {
+		if !sameRules(name) {
+			for _, rule := range chain.Rules {
+				b.AddRule(&nftables.Rule{Table: b.table, Chain: b.chain(name, Hook{}), Exprs: rule.expressions()})
+			}
+		}
+	}
+	for name, set := range have.Sets {
+		if _, kept := want.Sets[name]; !kept {
+			b.DelSet(b.set(name, set))
+		}
+	}
+	for name := range have.Chains {
+		if _, kept := want.Chains[name]; !kept {
+			b.DelChain(b.chain(name, Hook{}))
+		}
+	}
+}
+
+func (b *batch) editElements(name string, have, want Set) {
+	var removed, added []string
+	for old, now := have.Elements, want.Elements; len(old)+len(now) > 0; {
+		switch {
+		case len(now) == 0 || (len(old) > 0 && old[0] < now[0]):
+			removed, old = append(removed, old[0]), old[1:]
+		case len(old) == 0 || now[0] < old[0]:
+			added, now = append(added, now[0]), now[1:]
+		default:
+			if want.Verdicts != nil && have.Verdicts[old[0]] != want.Verdicts[now[0]] {
+				removed, added = append(removed, old[0]), append(added, now[0])
+			}
+			old, now = old[1:], now[1:]
+		}
+	}
+	for piece := range slices.Chunk(removed, elementsPerMessage) {
+		b.fail(b.SetDeleteElements(b.set(name, want), elements(piece, Set{})))
+	}
+	for piece := range slices.Chunk(added, elementsPerMessage) {
+		b.fail(b.SetAddElements(b.set(name, want), elements(piece, want)))
+	}
+}
+
+func elements(keys []string, of Set) []nftables.SetElement {
+	all := make([]nftables.SetElement, len(keys))
+	for i, key := range keys {
+		all[i] = nftables.SetElement{Key: []byte(key), IntervalEnd: of.Intervals && i%2 == 1}
+		if of.Verdicts != nil {
+			all[i].VerdictData = of.Verdicts[key].verdict()
+		}
+	}
+	return all
+}
+
+func (b *batch) fail(err error) { b.err = errors.Join(b.err, err) }
+
+func (b *batch) chain(name string, hook Hook) *nftables.Chain {
+	chain := &nftables.Chain{Table: b.table, Name: name}
+	if hook.set {
+		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, new(nftables.ChainHook(hook.number)), new(nftables.ChainPriority(hook.priority))
+	}
+	return chain
+}
+
+func (b *batch) set(name string, s Set) *nftables.Set {
+	// The kernel finds sets by name. Without an ID the library would number them, from a counter that it does not lock.
+	set := &nftables.Set{Table: b.table, ID: 1, Name: name, KeyType: keyType(s.Key), Interval: s.Intervals}
+	if s.Verdicts != nil {
+		set.IsMap, set.DataType = true, nftables.TypeVerdict
+	}
+	if len(s.Key) == 1 && s.Key[0].meta {
+		set.KeyByteOrder = binaryutil.NativeEndian // for nft list
+	}
+	return set
+}

@@ -1,0 +1,92 @@
+package nft
+
+import (
+	"net/netip"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// A Field is something that a rule can read of a packet.
+type Field struct {
+	kind   *nftables.SetDatatype
+	meta   bool
+	key    expr.MetaKey
+	base   expr.PayloadBase
+	offset uint32
+}
+
+func meta(key expr.MetaKey, kind *nftables.SetDatatype) Field {
+	return Field{kind: kind, meta: true, key: key}
+}
+
+func payload(base expr.PayloadBase, offset uint32, kind *nftables.SetDatatype) Field {
+	return Field{kind: kind, base: base, offset: offset}
+}
+
+// The fields that are the same in both families. Those of a header may be read only once a rule knows that the packet has it.
+var (
+	InIndex  = meta(expr.MetaKeyIIF, &nftables.TypeIFIndex)
+	OutIndex = meta(expr.MetaKeyOIF, &nftables.TypeIFIndex)
+	InName   = meta(expr.MetaKeyIIFNAME, &nftables.TypeIFName)
+	OutName  = meta(expr.MetaKeyOIFNAME, &nftables.TypeIFName)
+	Protocol = meta(expr.MetaKeyL4PROTO, &nftables.TypeInetProto)
+	network  = meta(expr.MetaKeyNFPROTO, &nftables.TypeNFProto)
+
+	SourceMAC = payload(expr.PayloadBaseLLHeader, 6, &nftables.TypeEtherAddr)
+	// EtherType is as on the wire: for a tagged frame it is the tag's, even for VLAN 0.
+	EtherType       = payload(expr.PayloadBaseLLHeader, 12, &nftables.TypeEtherType)
+	ARPSender       = payload(expr.PayloadBaseNetworkHeader, 14, &nftables.TypeIPAddr)
+	DestinationPort = payload(expr.PayloadBaseTransportHeader, 2, &nftables.TypeInetService)
+	ICMPv6Type      = payload(expr.PayloadBaseTransportHeader, 0, &nftables.TypeICMP6Type)
+	NeighbourTarget = payload(expr.PayloadBaseTransportHeader, 8, &nftables.TypeIP6Addr)
+)
+
+// An IP is one version of the protocol.
+type IP struct {
+	Suffix              string // for the names of its sets
+	Packet, Frame       Step   // match it in an inet table, and in a bridge table
+	Source, Destination Field
+	Multicast           netip.Prefix
+	AllHosts            netip.Addr // the group that every host is in, unasked
+}
+
+// The versions.
+var (
+	IPv4 = IP{
+		"4", Is(network, Byte(uint8(unix.NFPROTO_IPV4))), Is(EtherType, Port(unix.ETH_P_IP)),
+		payload(expr.PayloadBaseNetworkHeader, 12, &nftables.TypeIPAddr), payload(expr.PayloadBaseNetworkHeader, 16, &nftables.TypeIPAddr),
+		netip.MustParsePrefix("224.0.0.0/4"), netip.MustParseAddr("224.0.0.1"),
+	}
+	IPv6 = IP{
+		"6", Is(network, Byte(uint8(unix.NFPROTO_IPV6))), Is(EtherType, Port(unix.ETH_P_IPV6)),
+		payload(expr.PayloadBaseNetworkHeader, 8, &nftables.TypeIP6Addr), payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIP6Addr),
+		netip.MustParsePrefix("ff00::/8"), netip.IPv6LinkLocalAllNodes(),
+	}
+)
+
+// IPOf returns an address's version.
+func IPOf(addr netip.Addr) IP {
+	if addr.Is4() {
+		return IPv4
+	}
+	return IPv6
+}
+
+// Has reports whether addr is of this version.
+func (ip IP) Has(addr netip.Addr) bool { return addr.BitLen() == ip.AllHosts.BitLen() }
+
+func (f Field) load(register, length uint32) expr.Any {
+	if f.meta {
+		return &expr.Meta{Key: f.key, Register: register}
+	}
+	return &expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: length}
+}
+
+func keyType(fields []Field) nftables.SetDatatype {
+	if len(fields) == 1 {
+		return *fields[0].kind
+	}
+	return nftables.MustConcatSetType(*fields[0].kind, *fields[1].kind)
+}

@@ -1,0 +1,55 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// logGroup is Weave Net's, so a ulogd that is set up for that is the only likely rival.
+const logGroup = 86
+
+// From linux/netfilter/nfnetlink_log.h.
+const (
+	logConfig                     = unix.NFNL_SUBSYS_ULOG<<8 | 1
+	configCommand, commandBind    = 1, 1
+	configMode, copyPacket        = 2, 2
+	configThreshold               = 5
+	attributePayload              = 9
+	attributePrefix               = 10
+	copiedBytes, packetsPerWakeUp = 128, 1
+)
+
+// Listen reports the prefix and the first bytes, from the IP header on, of each packet that meets a [Log] step, until it fails.
+func Listen(report func(prefix string, packet []byte)) error {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return fmt.Errorf("connect to netfilter: %w", err)
+	}
+	defer conn.Close()
+	config := netlink.NewAttributeEncoder()
+	config.Bytes(configCommand, []byte{commandBind})
+	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, copiedBytes), copyPacket, 0))
+	config.Bytes(configThreshold, binary.BigEndian.AppendUint32(nil, packetsPerWakeUp))
+	attrs, err := config.Encode()
+	if err == nil {
+		// The loop below gets the error, if there is one.
+		_, err = conn.Send(netlink.Message{
+			Header: netlink.Header{Type: logConfig, Flags: netlink.Request},
+			Data:   append([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, logGroup}, attrs...),
+		})
+	}
+	for err == nil || errors.Is(err, unix.ENOBUFS) {
+		var messages []netlink.Message
+		messages, err = conn.Receive()
+		for _, m := range messages {
+			if attrs := m.Data[min(headerSize, len(m.Data)):]; m.Header.Type>>8 == unix.NFNL_SUBSYS_ULOG {
+				report(unix.ByteSliceToString(attribute(attrs, attributePrefix)), attribute(attrs, attributePayload))
+			}
+		}
+	}
+	return fmt.Errorf("listen to NFLOG group %d (does another program?): %w", logGroup, err)
+}

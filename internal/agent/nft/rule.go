@@ -1,0 +1,143 @@
+package nft
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// A Rule is steps, which a packet takes until one does not match or gives a verdict.
+type Rule []Step
+
+// A Step is a match or an action. Steps compare with ==.
+type Step struct {
+	op       operation
+	not      bool
+	field    Field
+	second   Field
+	a, b     string // values, or the name of a set or chain
+	quantity int
+}
+
+type operation uint8
+
+const (
+	opCompare operation = iota
+	opBetween
+	opPrefix
+	opLookup
+	opDispatch
+	opTracked
+	opLimit
+	opLog
+	opCount
+	opVerdict
+)
+
+// The steps that take no argument.
+var (
+	Accept = Step{op: opVerdict, quantity: int(expr.VerdictAccept)}
+	Drop   = Step{op: opVerdict, quantity: int(expr.VerdictDrop)}
+	Count  = Step{op: opCount}
+	// Tracked matches the packets of a connection that has been answered, and errors about one.
+	Tracked = Step{op: opTracked}
+)
+
+// Is matches a field that has the value.
+func Is(f Field, value string) Step { return Step{op: opCompare, field: f, a: value} }
+
+// Between matches a field from first to last.
+func Between(f Field, first, last string) Step {
+	return Step{op: opBetween, field: f, a: first, b: last}
+}
+
+// Within matches an address in the prefix.
+func Within(f Field, p netip.Prefix) Step {
+	return Step{op: opPrefix, field: f, a: Addr(p.Addr()), b: string(net.CIDRMask(p.Bits(), p.Addr().BitLen()))}
+}
+
+// In matches a field that is in the set.
+func In(f Field, set string) Step { return Step{op: opLookup, field: f, a: set} }
+
+// PairIn matches two fields that are in the set together.
+func PairIn(f, second Field, set string) Step {
+	return Step{op: opLookup, field: f, second: second, a: set}
+}
+
+// Not inverts Is, Within, In or PairIn.
+func Not(s Step) Step {
+	s.not = !s.not
+	return s
+}
+
+// Dispatch takes the verdict that a map has for a field, if it has one.
+func Dispatch(f Field, verdicts string) Step { return Step{op: opDispatch, field: f, a: verdicts} }
+
+// Jump visits a chain, and goes on with the next rule if that gives no verdict.
+func Jump(chain string) Step { return Step{op: opVerdict, quantity: int(expr.VerdictJump), a: chain} }
+
+// Limit matches no more than so many packets a second, after a burst of five times as many.
+func Limit(perSecond int) Step { return Step{op: opLimit, quantity: perSecond} }
+
+// Log sends a packet's headers to whoever has called [Listen].
+func Log(prefix string) Step { return Step{op: opLog, a: prefix} }
+
+func (r Rule) expressions() (all []expr.Any) {
+	for _, s := range r {
+		all = append(all, s.expressions()...)
+	}
+	return all
+}
+
+func (s Step) expressions() []expr.Any {
+	const register = unix.NFT_REG32_00
+	compare := &expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: []byte(s.a)}
+	if s.not {
+		compare.Op = expr.CmpOpNeq
+	}
+	mask := func(bits []byte) expr.Any {
+		return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: make([]byte, len(bits))}
+	}
+	switch s.op {
+	case opCompare:
+		return append(s.load(), compare)
+	case opBetween:
+		return append(s.load(), &expr.Range{Op: expr.CmpOpEq, Register: register, FromData: []byte(s.a), ToData: []byte(s.b)})
+	case opPrefix:
+		return append(s.load(), mask([]byte(s.b)), compare)
+	case opLookup:
+		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, Invert: s.not})
+	case opDispatch:
+		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, IsDestRegSet: true, DestRegister: unix.NFT_REG_VERDICT})
+	case opTracked:
+		return []expr.Any{
+			&expr.Ct{Register: register, Key: expr.CtKeySTATE},
+			mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
+			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, 4)},
+		}
+	case opLimit:
+		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(s.quantity), Unit: expr.LimitTimeSecond, Burst: uint32(5 * s.quantity)}}
+	case opLog:
+		return []expr.Any{&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX, Group: logGroup, Data: []byte(s.a)}}
+	case opCount:
+		return []expr.Any{&expr.Counter{}}
+	}
+	return []expr.Any{s.verdict()}
+}
+
+// load puts the step's fields in consecutive registers of 32 bits.
+func (s Step) load() []expr.Any {
+	size := s.field.kind.Bytes
+	loads := []expr.Any{s.field.load(unix.NFT_REG32_00, size)}
+	if s.second.kind != nil {
+		loads = append(loads, s.second.load(unix.NFT_REG32_00+(size+3)/4, s.second.kind.Bytes))
+	}
+	return loads
+}
+
+func (s Step) verdict() *expr.Verdict {
+	return &expr.Verdict{Kind: expr.VerdictKind(s.quantity), Chain: s.a}
+}

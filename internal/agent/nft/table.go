@@ -1,0 +1,87 @@
+// Package nft keeps nftables tables equal to plain values that describe them.
+package nft
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+)
+
+// The families of our tables.
+const (
+	Inet   = nftables.TableFamilyINet
+	Bridge = nftables.TableFamilyBridge
+)
+
+// A Table is all that one table should hold.
+type Table struct {
+	Family nftables.TableFamily
+	Sets   map[string]Set
+	Chains map[string]Chain
+}
+
+// NewTable returns an empty table.
+func NewTable(family nftables.TableFamily) Table {
+	return Table{family, map[string]Set{}, map[string]Chain{}}
+}
+
+// A Set is a set, or a map to verdicts. One name must always stand for the same Key and kind.
+type Set struct {
+	Key      []Field
+	Elements []string // from [Key]; sorted, and each only once
+	// Verdicts, if not nil, makes it a map, with one for each element.
+	Verdicts map[string]Step
+	// With Intervals, elements alternate between the first of a run and the first after it.
+	// Such a set is never edited, so its name must change with them.
+	Intervals bool
+}
+
+// A Chain is a list of rules. If it has a Hook, the kernel calls it there, and accepts what it does not drop.
+type Chain struct {
+	Hook  Hook
+	Rules []Rule
+}
+
+// A Hook is a place on a packet's path.
+type Hook struct {
+	set      bool
+	number   uint32
+	priority int32
+}
+
+// Input is the hook for packets to the host itself.
+func Input(priority int32) Hook { return Hook{true, unix.NF_INET_LOCAL_IN, priority} }
+
+// Forward is the hook for packets that pass through.
+func Forward(priority int32) Hook { return Hook{true, unix.NF_INET_FORWARD, priority} }
+
+// Prerouting is the first hook for all that arrives.
+func Prerouting(priority int32) Hook { return Hook{true, unix.NF_INET_PRE_ROUTING, priority} }
+
+// Postrouting is the last hook for all that leaves.
+func Postrouting(priority int32) Hook { return Hook{true, unix.NF_INET_POST_ROUTING, priority} }
+
+// Key joins the values of a set's fields into an element.
+func Key(values ...string) (key string) {
+	for _, value := range values {
+		key += value + "\x00\x00\x00"[:-len(value)&3]
+	}
+	return key
+}
+
+// Addr is the value of an address field.
+func Addr(addr netip.Addr) string { return string(addr.AsSlice()) }
+
+// Port is the value of a port, or of any other 16 bits in a packet.
+func Port(port uint16) string { return string(binary.BigEndian.AppendUint16(nil, port)) }
+
+// Byte is the value of a field of 8 bits.
+func Byte[T ~uint8](value T) string { return string([]byte{byte(value)}) }
+
+// Index is the value of a link's index.
+func Index(index int) string { return string(binary.NativeEndian.AppendUint32(nil, uint32(index))) }
+
+// Name is the value of a link's name. A name as it is matches all that start with it.
+func Name(name string) string { return name + string(make([]byte, unix.IFNAMSIZ-len(name))) }

@@ -1,0 +1,244 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/granted"
+	"weave-cni/internal/node"
+)
+
+// reportsPerSecond bounds the denied packets that are copied to the agent, in each direction. The kernel counts the rest.
+const reportsPerSecond = 200
+
+// DeniedChain names the chain that counts the denied packets which it does not report.
+func DeniedChain(d cluster.Direction) string { return "deny-" + d.String() }
+
+type compiler struct {
+	*World
+	nft.Table
+	families []nft.IP
+	index    map[string]*podIndex // by the family's suffix
+	local    map[*cluster.Policy]bool
+	open     []string // the ports that no policy isolates for ingress
+	scratch  []int
+}
+
+// Compile returns the node's tables, of which there are none while the cluster has no
+// policy, and how many policies select its pods.
+func Compile(w *World) (tables []nft.Table, local int) {
+	if len(w.Policies) == 0 {
+		return nil, 0
+	}
+	c := &compiler{World: w, Table: nft.NewTable(nft.Inet), index: map[string]*podIndex{}, local: map[*cluster.Policy]bool{}}
+	admitted := slices.Collect(maps.Keys(w.Admitted()))
+	for _, ip := range []nft.IP{nft.IPv4, nft.IPv6} {
+		if slices.ContainsFunc(admitted, ip.Has) || slices.ContainsFunc(w.Ranges, func(r netip.Prefix) bool { return ip.Has(r.Addr()) }) {
+			c.families = append(c.families, ip)
+		}
+	}
+	// A chain each, so that accepting a packet for one end still leaves it to the other.
+	c.direction(cluster.Egress, nft.Forward(-6))
+	c.direction(cluster.Ingress, nft.Forward(-5))
+	return []nft.Table{c.Table, c.portTable()}, len(c.local)
+}
+
+// ends returns the field with the selected pod's address, and the one with its peer's.
+func ends(ip nft.IP, d cluster.Direction) (pod, peer nft.Field) {
+	if d == cluster.Ingress {
+		return ip.Destination, ip.Source
+	}
+	return ip.Source, ip.Destination
+}
+
+// direction finds a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
+func (c *compiler) direction(d cluster.Direction, hook nft.Hook) {
+	byNamespace := map[string][]*cluster.Policy{}
+	for _, p := range c.Policies {
+		byNamespace[p.Namespace] = append(byNamespace[p.Namespace], p)
+	}
+	verdicts := map[netip.Addr]nft.Step{}
+	for _, port := range c.ports {
+		verdict := nft.Accept
+		if port.pod != nil {
+			if policies := isolating(byNamespace[port.pod.Namespace], port.pod, d); len(policies) > 0 {
+				verdict = nft.Jump(c.podChain(port.pod, d, policies))
+			}
+		}
+		for _, addr := range port.Addrs {
+			verdicts[addr] = verdict
+		}
+		if d == cluster.Ingress && verdict == nft.Accept {
+			c.open = append(c.open, nft.Index(port.Index))
+		}
+	}
+	rules := []nft.Rule{{nft.Tracked, nft.Accept}}
+	for _, ip := range c.families {
+		rules = append(rules, c.unjudged(ip)...)
+		if d == cluster.Ingress {
+			rules = append(rules, c.forgeries(ip)...)
+		}
+		pod, _ := ends(ip, d)
+		rules = append(rules, nft.Rule{ip.Packet, nft.Dispatch(pod, c.verdictMap(d.String()+ip.Suffix, ip, verdicts))})
+		if d == cluster.Ingress {
+			rules = append(rules, c.vacancies(ip)...)
+		}
+	}
+	c.Chains[d.String()] = nft.Chain{Hook: hook, Rules: rules}
+	c.Chains[DeniedChain(d)] = nft.Chain{Rules: []nft.Rule{
+		{nft.Limit(reportsPerSecond), nft.Log(d.String()), nft.Drop},
+		{nft.Count, nft.Drop},
+	}}
+}
+
+func (c *compiler) verdictMap(name string, ip nft.IP, verdicts map[netip.Addr]nft.Step) string {
+	set := nft.Set{Key: []nft.Field{ip.Source}, Verdicts: map[string]nft.Step{}}
+	for addr, verdict := range verdicts {
+		if ip.Has(addr) {
+			set.Verdicts[nft.Addr(addr)] = verdict
+		}
+	}
+	set.Elements = slices.Sorted(maps.Keys(set.Verdicts))
+	c.Sets[name] = set
+	return name
+}
+
+// unjudged accepts multicast, neighbour discovery, and a pod that reaches itself through a Service.
+func (c *compiler) unjudged(ip nft.IP) []nft.Rule {
+	var pairs []string
+	for addr := range c.Admitted() {
+		if ip.Has(addr) {
+			pairs = append(pairs, nft.Key(nft.Addr(addr), nft.Addr(addr)))
+		}
+	}
+	itself := addSet(c.Table, "itself"+ip.Suffix, pairs, ip.Source, ip.Destination)
+	rules := []nft.Rule{
+		append(append(nft.Rule{ip.Packet}, toGroup(ip)...), nft.Accept),
+		{ip.Packet, nft.PairIn(ip.Source, ip.Destination, itself), nft.Accept},
+	}
+	if ip == nft.IPv6 {
+		rules = append(rules, nft.Rule{ip.Packet, isICMPv6, isDiscovery, nft.Accept})
+	}
+	return rules
+}
+
+// toGroup leaves out the group of all hosts: it reaches sockets that never joined it, like a broadcast.
+func toGroup(ip nft.IP) []nft.Step {
+	return []nft.Step{nft.Within(ip.Destination, ip.Multicast), nft.Not(nft.Is(ip.Destination, nft.Addr(ip.AllHosts)))}
+}
+
+// The types of ICMPv6 that the bridge cares about.
+const (
+	routerAdvertisement    uint8 = 134
+	neighbourSolicitation  uint8 = 135
+	neighbourAdvertisement uint8 = 136
+	redirect               uint8 = 137
+)
+
+var (
+	isICMPv6    = nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_ICMPV6)))
+	isDiscovery = nft.Between(nft.ICMPv6Type, nft.Byte(neighbourSolicitation), nft.Byte(neighbourAdvertisement))
+)
+
+// forgeries drops what claims to be from a pod, and comes in by neither the bridge nor the tunnel.
+func (c *compiler) forgeries(ip nft.IP) (rules []nft.Rule) {
+	for _, whole := range c.Ranges {
+		if ip.Has(whole.Addr()) {
+			rules = append(rules, nft.Rule{
+				ip.Packet, nft.Within(ip.Source, whole),
+				nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))), nft.Not(nft.Is(nft.InName, nft.Name(node.UnicastTunnel))),
+				nft.Count, nft.Drop,
+			})
+		}
+	}
+	return rules
+}
+
+// vacancies drops what is for a local address that no port has been admitted with.
+// The bridge would too, but only after a connection had been recorded for the next holder to answer.
+func (c *compiler) vacancies(ip nft.IP) []nft.Rule {
+	var peers []cluster.Peer
+	for _, block := range c.Blocks {
+		peer := cluster.Peer{CIDR: block}
+		for _, whole := range c.Ranges {
+			if ip == nft.IPv4 && ip.Has(whole.Addr()) {
+				peer.Except = append(peer.Except, netip.PrefixFrom(granted.LastAddr(whole), 32))
+			}
+		}
+		peers = append(peers, peer)
+	}
+	if set := c.addressSet(ip, peers); set != "" {
+		return []nft.Rule{{ip.Packet, nft.In(ip.Destination, set), nft.Count, nft.Drop}}
+	}
+	return nil
+}
+
+func (c *compiler) podChain(pod *cluster.Pod, d cluster.Direction, policies []*cluster.Policy) string {
+	var rules []nft.Rule
+	for _, p := range policies {
+		if c.local[p] = true; len(p.Rules[d]) > 0 {
+			rules = append(rules, nft.Rule{nft.Jump(c.policyChain(p, d))})
+		}
+	}
+	name := chainName("pod-"+d.String(), pod.String())
+	c.Chains[name] = nft.Chain{Rules: append(rules, nft.Rule{nft.Jump(DeniedChain(d))})}
+	return name
+}
+
+func (c *compiler) policyChain(p *cluster.Policy, d cluster.Direction) string {
+	name := chainName("policy-"+d.String(), p.String())
+	if _, done := c.Chains[name]; done {
+		return name
+	}
+	var rules []nft.Rule
+	for _, ip := range c.families {
+		for _, rule := range p.Rules[d] {
+			ports := c.portMatches(ip, d, rule.Ports)
+			for _, peer := range c.peerMatches(ip, d, p.Namespace, rule.Peers) {
+				for _, port := range ports {
+					rules = append(rules, slices.Concat(nft.Rule{ip.Packet}, port, peer, nft.Rule{nft.Accept}))
+				}
+			}
+		}
+	}
+	c.Chains[name] = nft.Chain{Rules: rules}
+	return name
+}
+
+// peerMatches returns alternatives, as portMatches does. One with no steps matches all.
+func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, home string, peers []cluster.Peer) (matches []nft.Rule) {
+	if len(peers) == 0 {
+		return []nft.Rule{nil}
+	}
+	_, field := ends(ip, d)
+	for _, set := range []string{c.podSet(ip, home, peers), c.addressSet(ip, peers)} {
+		if set != "" {
+			matches = append(matches, nft.Rule{nft.In(field, set)})
+		}
+	}
+	return matches
+}
+
+func (c *compiler) portMatches(ip nft.IP, d cluster.Direction, ports []cluster.Port) (matches []nft.Rule) {
+	if len(ports) == 0 {
+		return []nft.Rule{nil}
+	}
+	for _, port := range ports {
+		match := nft.Rule{nft.Is(nft.Protocol, nft.Byte(port.Protocol))}
+		switch {
+		case port.Name != "":
+			match = append(match, nft.PairIn(ip.Destination, nft.DestinationPort, c.namedPortSet(ip, d, port)))
+		case port.First == port.Last:
+			match = append(match, nft.Is(nft.DestinationPort, nft.Port(port.First)))
+		default:
+			match = append(match, nft.Between(nft.DestinationPort, nft.Port(port.First), nft.Port(port.Last)))
+		}
+		matches = append(matches, match)
+	}
+	return matches
+}

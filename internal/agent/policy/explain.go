@@ -1,0 +1,151 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/agent/report"
+)
+
+// An end is one side of a connection.
+type end struct {
+	addrs []netip.Addr // those it may use; then the one it does
+	pod   *cluster.Pod // unless it is on no pod network
+	node  *cluster.Node
+	name  string
+}
+
+func (e end) addr() netip.Addr { return e.addrs[0] }
+
+func (e end) String() string {
+	if e.name == "" {
+		return e.addr().String()
+	}
+	return fmt.Sprintf("%s (%s)", e.name, e.addr())
+}
+
+// Explain judges a connection as the nodes at its ends would. Each end is namespace/name
+// or an address, and the port is a number or a name, with /PROTOCOL if it is not TCP.
+func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portText string) (report.Explanation, error) {
+	from, fromErr := w.findEnd(nodes, fromText)
+	to, toErr := w.findEnd(nodes, toText)
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return report.Explanation{}, err
+	}
+	i := slices.IndexFunc(from.addrs, func(a netip.Addr) bool { return cluster.OfFamily(to.addrs, a.Is6()).IsValid() })
+	if i < 0 {
+		return report.Explanation{}, fmt.Errorf("%s and %s have no address family in common", from, to)
+	}
+	from.addrs, to.addrs = from.addrs[i:], []netip.Addr{cluster.OfFamily(to.addrs, from.addrs[i].Is6())}
+	if from.node != nil && to.pod != nil { // a node speaks to pods from its gateway
+		from.addrs = []netip.Addr{cmp.Or(cluster.OfFamily(from.node.Published.Gateways, to.addr().Is6()), from.addr())}
+	}
+	port, protocol, err := parsePort(portText, to)
+	if err != nil {
+		return report.Explanation{}, err
+	}
+	e := report.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocol}
+	e.Egress, e.Ingress = w.judge(cluster.Egress, from, to, to, port), w.judge(cluster.Ingress, to, from, to, port)
+	e.Allowed = e.Egress.Allowed && e.Ingress.Allowed
+	return e, nil
+}
+
+func (w *World) findEnd(nodes map[string]*cluster.Node, text string) (end, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		addr = addr.Unmap().WithZone("")
+		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.Name(addr)}
+		for _, n := range nodes {
+			if slices.Contains(n.Addrs, addr) || slices.Contains(n.Published.Gateways, addr) {
+				e.node, e.name = n, "node "+n.Name
+			}
+		}
+		return e, nil
+	}
+	i := slices.IndexFunc(w.pods, func(p *cluster.Pod) bool { return p.String() == text })
+	if i < 0 {
+		return end{}, fmt.Errorf("%.300q is neither an address nor the namespace/name of a running pod", text)
+	}
+	pod := w.pods[i]
+	e := end{addrs: pod.Addrs, pod: pod, name: text}
+	if pod.HostNetwork {
+		e.pod, e.node = nil, nodes[pod.Node]
+	}
+	if len(e.addrs) == 0 {
+		return e, fmt.Errorf("the pod %s has no address yet", text)
+	}
+	return e, nil
+}
+
+func parsePort(text string, to end) (port cluster.NamedPort, protocol string, err error) {
+	name, protocol, given := strings.Cut(text, "/")
+	if protocol = strings.ToUpper(protocol); !given {
+		protocol = "TCP"
+	}
+	if port.Protocol = cluster.Protocols[protocol]; port.Protocol == 0 {
+		return port, "", fmt.Errorf("the protocol %.64q must be TCP, UDP or SCTP", protocol)
+	}
+	if number, err := strconv.ParseUint(name, 10, 16); err == nil && number > 0 {
+		port.Number = uint16(number)
+		return port, protocol, nil
+	}
+	if to.pod != nil {
+		if i := slices.IndexFunc(to.pod.Ports, func(p cluster.NamedPort) bool { return p.Name == name && p.Protocol == port.Protocol }); i >= 0 {
+			return to.pod.Ports[i], protocol, nil
+		}
+	}
+	return port, "", fmt.Errorf("the port %.64q must be a number from 1 to 65535, or the name of a %s port of %s", name, protocol, to)
+}
+
+func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) report.Verdict {
+	policies, ip := isolating(w.Policies, subject.pod, d), nft.IPOf(server.addr())
+	v := report.Verdict{Allowed: true, Policies: []string{}}
+	switch {
+	case subject.pod == nil:
+		v.Reason = subject.String() + " is not on the pod network"
+	case len(policies) == 0:
+		v.Reason = "no policy isolates " + subject.name
+	case subject.addr() == peer.addr():
+		v.Reason = "a pod always reaches itself"
+	case peer.node != nil && peer.node.Name == subject.pod.Node:
+		v.Reason = "a pod and its own node always reach each other"
+	case ip.Multicast.Contains(server.addr()) && server.addr() != ip.AllHosts:
+		v.Reason = "multicast always passes"
+	}
+	if v.Reason != "" {
+		return v
+	}
+	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
+		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool { return w.hasPeer(r, p.Namespace, peer) && hasPort(r, server, port) })
+	})
+	if v.Allowed, v.Reason = len(allowing) > 0, "no rule matches in"; v.Allowed {
+		policies, v.Reason = allowing, "a rule matches in"
+	}
+	for _, p := range policies {
+		v.Policies = append(v.Policies, p.String())
+	}
+	return v
+}
+
+func (w *World) hasPeer(r cluster.Rule, home string, e end) bool {
+	return len(r.Peers) == 0 || slices.ContainsFunc(r.Peers, func(peer cluster.Peer) bool {
+		if peer.CIDR.IsValid() {
+			return peer.Covers(e.addr())
+		}
+		return e.pod != nil && w.reaches(peer, home, e.pod.Namespace) && peer.Pods.Matches(e.pod.Labels)
+	})
+}
+
+func hasPort(r cluster.Rule, server end, used cluster.NamedPort) bool {
+	return len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(port cluster.Port) bool {
+		if used.Name = port.Name; port.Name != "" {
+			return port.Protocol == used.Protocol && server.pod != nil && slices.Contains(server.pod.Ports, used)
+		}
+		return port.Protocol == used.Protocol && port.First <= used.Number && used.Number <= port.Last
+	})
+}

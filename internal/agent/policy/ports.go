@@ -1,0 +1,121 @@
+package policy
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/granted"
+	"weave-cni/internal/node"
+)
+
+// AdmissionSets name the sets of the bridge table that pair a port with each of its addresses.
+// An agent reads those of the one before it, so neither they nor their keys may change.
+var AdmissionSets = [...]string{"ports4", "ports6"}
+
+// ParseAdmission reads an element of those.
+func ParseAdmission(key string) (addr netip.Addr, index int) {
+	if len(key) < 4 {
+		return addr, 0
+	}
+	addr, _ = netip.AddrFromSlice([]byte(key[4:]))
+	return addr, int(binary.NativeEndian.Uint32([]byte(key)))
+}
+
+// portTable drops by default, so a port that the agent has not seen yet passes nothing.
+// It admits only plain IP and ARP: a tagged frame would go round the inet table.
+func (c *compiler) portTable() nft.Table {
+	t := nft.NewTable(nft.Bridge)
+	var indexes, exempt, ownMACs, takenMACs []string
+	pairs := map[string][]string{}
+	for _, port := range c.ports {
+		index := nft.Index(port.Index)
+		indexes = append(indexes, index)
+		for _, addr := range port.Addrs {
+			pairs[nft.IPOf(addr).Suffix] = append(pairs[nft.IPOf(addr).Suffix], nft.Key(index, nft.Addr(addr)))
+		}
+		if len(port.MAC) == 6 {
+			ownMACs, takenMACs = append(ownMACs, nft.Key(index, string(port.MAC))), append(takenMACs, string(port.MAC))
+		}
+	}
+	if len(c.BridgeMAC) == 6 {
+		takenMACs = append(takenMACs, string(c.BridgeMAC))
+	}
+	for _, index := range c.Exempt {
+		exempt = append(exempt, nft.Index(index))
+	}
+	addSet(t, "ports", indexes, nft.InIndex)
+	addSet(t, "open-ports", c.open, nft.InIndex)
+	addSet(t, "other-bridges", exempt, nft.InIndex)
+	addSet(t, "own-macs", ownMACs, nft.InIndex, nft.SourceMAC)
+	addSet(t, "taken-macs", takenMACs, nft.SourceMAC)
+	for _, ip := range c.families {
+		addSet(t, "ports"+ip.Suffix, pairs[ip.Suffix], nft.InIndex, ip.Source)
+	}
+	// Before br_netfilter, so that no connection is tracked for a frame that is dropped here.
+	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: c.fromPods()}
+	t.Chains["to-pods"] = nft.Chain{Hook: nft.Postrouting(0), Rules: c.toPods()}
+	return t
+}
+
+var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
+
+func (c *compiler) fromPods() []nft.Rule {
+	rules := []nft.Rule{
+		{nft.Not(nft.Is(nft.InName, node.PortPrefix)), nft.Accept},
+		// A later plugin may give a pod any MAC but another's, which would draw that one's frames away.
+		{nft.Not(nft.PairIn(nft.InIndex, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
+	}
+	for _, ip := range c.families {
+		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InIndex, f, "ports"+ip.Suffix) }
+		if ip == nft.IPv4 {
+			rules = append(rules, nft.Rule{ip.Frame, own(ip.Source), nft.Accept}, nft.Rule{isARP, own(nft.ARPSender), nft.Accept})
+			continue
+		}
+		is := func(kind uint8) nft.Step { return nft.Is(nft.ICMPv6Type, nft.Byte(kind)) }
+		rules = append(rules,
+			nft.Rule{ip.Frame, own(ip.Source), nft.Not(isICMPv6), nft.Accept},
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(nft.NeighbourTarget), own(ip.Source), nft.Accept},
+			nft.Rule{ip.Frame, own(ip.Source), isICMPv6, nft.Not(is(routerAdvertisement)), nft.Not(is(neighbourAdvertisement)), nft.Not(is(redirect)), nft.Accept},
+			// Linux checks on its neighbours from its link-local address, which is good for nothing else here.
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), nft.Within(ip.Source, linkLocal), nft.In(nft.InIndex, "ports"), nft.Accept},
+		)
+	}
+	return append(rules, nft.Rule{nft.In(nft.InIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+}
+
+var linkLocal = netip.MustParsePrefix("fe80::/10")
+
+// toPods keeps broadcast from isolated pods here, since the inet table cannot tell which port a copy is for.
+func (c *compiler) toPods() []nft.Rule {
+	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, node.PortPrefix)), nft.Accept}}
+	admitted := nft.In(nft.OutIndex, "ports")
+	for _, ip := range c.families {
+		rules = append(rules,
+			nft.Rule{ip.Frame, nft.PairIn(nft.OutIndex, ip.Destination, "ports"+ip.Suffix), nft.Accept},
+			slices.Concat(nft.Rule{ip.Frame}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
+		if ip == nft.IPv4 {
+			rules = append(rules, nft.Rule{isARP, admitted, nft.Accept})
+		} else {
+			rules = append(rules, nft.Rule{ip.Frame, isICMPv6, isDiscovery, admitted, nft.Accept})
+		}
+		for _, addr := range c.broadcasts(ip) {
+			rules = append(rules, nft.Rule{ip.Frame, nft.Is(ip.Destination, nft.Addr(addr)), nft.In(nft.OutIndex, "open-ports"), nft.Accept})
+		}
+	}
+	return append(rules, nft.Rule{nft.In(nft.OutIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+}
+
+// broadcasts are the addresses that reach every pod.
+func (w *World) broadcasts(ip nft.IP) []netip.Addr {
+	addrs := []netip.Addr{ip.AllHosts}
+	for _, whole := range append([]netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, w.Ranges...) {
+		if ip == nft.IPv4 && ip.Has(whole.Addr()) {
+			addrs = append(addrs, granted.LastAddr(whole))
+		}
+	}
+	return addrs
+}

@@ -1,0 +1,181 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/granted"
+)
+
+// Sets are named after what they stand for, so rules share them, and a pod's change edits elements and no rule.
+
+func digest(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:10])
+}
+
+func chainName(kind, object string) string {
+	const longest = 200 // the kernel's limit is 255
+	name := kind + "/" + object
+	if len(name) > longest {
+		name = name[:longest] + "/" + digest(name)
+	}
+	return name
+}
+
+func addSet(t nft.Table, name string, elements []string, key ...nft.Field) string {
+	slices.Sort(elements)
+	t.Sets[name] = nft.Set{Key: key, Elements: slices.Compact(elements)}
+	return name
+}
+
+// A podIndex is the pods' addresses in one family, in order.
+type podIndex struct {
+	members     []member
+	byNamespace map[string][]int // places in members
+}
+
+type member struct {
+	key string
+	pod *cluster.Pod
+}
+
+func (c *compiler) podsOf(ip nft.IP) *podIndex {
+	if index := c.index[ip.Suffix]; index != nil {
+		return index
+	}
+	index := &podIndex{make([]member, 0, len(c.holders)), map[string][]int{}}
+	for addr, pod := range c.holders {
+		if pod != nil && ip.Has(addr) {
+			index.members = append(index.members, member{nft.Addr(addr), pod})
+		}
+	}
+	slices.SortFunc(index.members, func(a, b member) int { return strings.Compare(a.key, b.key) })
+	for i, m := range index.members {
+		index.byNamespace[m.pod.Namespace] = append(index.byNamespace[m.pod.Namespace], i)
+	}
+	c.index[ip.Suffix] = index
+	return index
+}
+
+// podSet returns the set of the pods that any of the peers select, or "" if none has a selector.
+func (c *compiler) podSet(ip nft.IP, home string, peers []cluster.Peer) string {
+	peers = slices.DeleteFunc(slices.Clone(peers), func(peer cluster.Peer) bool { return peer.CIDR.IsValid() })
+	if len(peers) == 0 {
+		return ""
+	}
+	var meaning []byte
+	for _, peer := range peers {
+		if meaning = appendSelector(meaning, peer.Pods); peer.OtherNamespaces {
+			meaning = appendSelector(meaning, peer.Namespaces)
+		} else {
+			meaning = strconv.AppendQuote(meaning, home)
+		}
+	}
+	name := "pods" + ip.Suffix + "-" + digest(string(meaning))
+	if _, done := c.Sets[name]; !done {
+		c.Sets[name] = nft.Set{Key: []nft.Field{ip.Source}, Elements: c.selected(c.podsOf(ip), home, peers)}
+	}
+	return name
+}
+
+func appendSelector(text []byte, s cluster.Selector) []byte {
+	text = append(text, '{')
+	for _, r := range s {
+		text = strconv.AppendQuote(strconv.AppendBool(text, r.Not), r.Key)
+		for _, value := range r.Values {
+			text = strconv.AppendQuote(text, value)
+		}
+	}
+	return append(text, '}')
+}
+
+func (c *compiler) selected(index *podIndex, home string, peers []cluster.Peer) []string {
+	places := c.scratch[:0]
+	search := func(peer cluster.Peer, namespace string) {
+		for _, i := range index.byNamespace[namespace] {
+			if peer.Pods.Matches(index.members[i].pod.Labels) {
+				places = append(places, i)
+			}
+		}
+	}
+	for _, peer := range peers {
+		if !peer.OtherNamespaces {
+			search(peer, home)
+			continue
+		}
+		for namespace := range index.byNamespace {
+			if c.reaches(peer, home, namespace) {
+				search(peer, namespace)
+			}
+		}
+	}
+	slices.Sort(places)
+	c.scratch = slices.Compact(places)
+	keys := make([]string, len(c.scratch))
+	for i, place := range c.scratch {
+		keys[i] = index.members[place].key
+	}
+	return keys
+}
+
+// namedPortSet pairs each address with the number that its pod gives the name. For ingress only local pods can matter.
+func (c *compiler) namedPortSet(ip nft.IP, d cluster.Direction, port cluster.Port) string {
+	name := fmt.Sprintf("port%s-%s-%d-%s", ip.Suffix, d, port.Protocol, port.Name)
+	if _, done := c.Sets[name]; done {
+		return name
+	}
+	var members []member
+	if d == cluster.Egress {
+		members = c.podsOf(ip).members
+	}
+	for _, local := range c.ports {
+		for _, addr := range local.Addrs {
+			if d == cluster.Ingress && local.pod != nil && ip.Has(addr) {
+				members = append(members, member{nft.Addr(addr), local.pod})
+			}
+		}
+	}
+	var pairs []string
+	for _, m := range members {
+		for _, named := range m.pod.Ports {
+			if named.Name == port.Name && named.Protocol == port.Protocol {
+				pairs = append(pairs, nft.Key(m.key, nft.Port(named.Number)))
+			}
+		}
+	}
+	return addSet(c.Table, name, pairs, ip.Destination, nft.DestinationPort)
+}
+
+// addressSet returns the set of the addresses that any of the peers' CIDRs has, or "" if there are none.
+func (c *compiler) addressSet(ip nft.IP, peers []cluster.Peer) string {
+	peers = slices.DeleteFunc(slices.Clone(peers), func(peer cluster.Peer) bool { return !ip.Has(peer.CIDR.Addr()) })
+	// Whether an address is in can change only where a prefix starts, or just after one ends.
+	var edges []netip.Addr
+	for _, peer := range peers {
+		for _, prefix := range append([]netip.Prefix{peer.CIDR}, peer.Except...) {
+			edges = append(edges, prefix.Addr(), granted.LastAddr(prefix).Next())
+		}
+	}
+	slices.SortFunc(edges, netip.Addr.Compare)
+	var bounds []string
+	for _, edge := range edges {
+		in := slices.ContainsFunc(peers, func(peer cluster.Peer) bool { return peer.Covers(edge) })
+		if ip.Has(edge) && in != (len(bounds)%2 == 1) {
+			bounds = append(bounds, nft.Addr(edge))
+		}
+	}
+	if len(bounds) == 0 {
+		return ""
+	}
+	name := "addresses" + ip.Suffix + "-" + digest(strings.Join(bounds, ""))
+	c.Sets[name] = nft.Set{Key: []nft.Field{ip.Source}, Elements: bounds, Intervals: true}
+	return name
+}

@@ -1,0 +1,149 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/netip"
+	"strings"
+)
+
+// The layout and labels are Weave Net's, for the scripts that read them.
+
+// Topic returns what "weave status NAME" prints, and whether there is such a topic.
+func (r Report) Topic(name string) (lines []string, ok bool) {
+	switch name {
+	case "":
+		return r.status(), true
+	case "peers":
+		return r.peers(), true
+	case "connections":
+		return r.connections(), true
+	case "ipam":
+		return r.ipam(), true
+	}
+	return nil, false
+}
+
+// Count returns how many connections are in a state.
+func (r Report) Count(state string) (count int) {
+	for _, peer := range r.Peers {
+		if peer.State == state {
+			count++
+		}
+	}
+	return count
+}
+
+func (r Report) status() (lines []string) {
+	add := func(label string, value any) { lines = append(lines, fmt.Sprintf("%15s: %v", label, value)) }
+	service := func(name string) {
+		lines = append(lines, "")
+		add("Service", name)
+	}
+	add("Version", r.Version)
+	for _, problem := range r.Problems {
+		add("Problem", problem)
+	}
+	service("router")
+	add("Protocol", "vxlan")
+	add("Name", peerName(r.MAC, r.Node))
+	add("Encryption", "disabled")
+	add("Connections", r.countConnections())
+	add("Peers", len(r.Peers)+1)
+	add("MTU", r.MTU)
+	service("ipam")
+	add("Status", r.ipamStatus())
+	for _, whole := range r.Ranges {
+		add("Range", whole.CIDR)
+		add("DefaultSubnet", whole.CIDR)
+		add("Blocks", cmp.Or(strings.Trim(fmt.Sprint(whole.Blocks), "[]"), "none"))
+		add("Addresses", fmt.Sprintf("%d used, %d free", whole.Used, whole.Free))
+	}
+	service("policy")
+	if r.Policy.Enabled {
+		add("Policies", fmt.Sprintf("%d (%d select pods on this node)", r.Policy.Cluster, r.Policy.Local))
+	} else {
+		add("Policies", "not enforced (EXPECT_NPC=0)")
+	}
+	for _, held := range r.Policy.Held {
+		add("Held", held)
+	}
+	return lines
+}
+
+func (r Report) countConnections() string {
+	var counts []string
+	for _, state := range []string{Established, Pending, Failed} {
+		if count := r.Count(state); count > 0 {
+			counts = append(counts, fmt.Sprint(count, " ", state))
+		}
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%d (%s)", len(r.Peers), strings.Join(counts, ", ")), " ()")
+}
+
+func (r Report) ipamStatus() string {
+	for _, whole := range r.Ranges {
+		switch {
+		case whole.Exhausted && whole.Free == 0:
+			return "the range " + whole.CIDR.String() + " is used up"
+		case whole.Free == 0:
+			return "waiting for a block of " + whole.CIDR.String()
+		}
+	}
+	return "ready"
+}
+
+func peerName(mac, node string) string { return mac + "(" + node + ")" }
+
+func (p Peer) address() string {
+	if !p.Address.IsValid() {
+		return "-"
+	}
+	return p.Address.String()
+}
+
+// peers shows this node's links alone: nodes do not tell each other of theirs.
+func (r Report) peers() []string {
+	lines := []string{peerName(r.MAC, r.Node)}
+	for _, p := range r.Peers {
+		lines = append(lines, fmt.Sprintf("   -> %-21s %-37s %s", p.address(), peerName(p.MAC, p.Node), p.State))
+	}
+	return lines
+}
+
+func (r Report) connections() (lines []string) {
+	for _, p := range r.Peers {
+		line := fmt.Sprintf("-> %-21s %-11s fastdp %s mtu=%d %s", p.address(), p.State, peerName(p.MAC, p.Node), r.MTU, p.Cause)
+		lines = append(lines, strings.TrimSpace(line))
+	}
+	return lines
+}
+
+func (r Report) ipam() (lines []string) {
+	for _, whole := range r.Ranges {
+		add := func(name string, blocks []netip.Prefix, note string) {
+			size := whole.Part(blocks)
+			line := fmt.Sprintf("%-37s %8.0f IPs (%04.1f%% of total) %s", name, size, 100*size/whole.Size(), note)
+			lines = append(lines, strings.TrimSpace(line))
+		}
+		add(peerName(r.MAC, r.Node), whole.Blocks, fmt.Sprintf("(%d active)", whole.Used))
+		for _, p := range r.Peers {
+			add(peerName(p.MAC, p.Node), p.Blocks, map[string]string{Failed: "- unreachable!"}[p.State])
+		}
+	}
+	return lines
+}
+
+// Size returns how many addresses the range has.
+func (r Range) Size() float64 { return r.Part([]netip.Prefix{r.CIDR}) }
+
+// Part returns how many of them are in the blocks.
+func (r Range) Part(blocks []netip.Prefix) (size float64) {
+	for _, block := range blocks {
+		if r.CIDR.Overlaps(block) {
+			size += math.Ldexp(1, block.Addr().BitLen()-block.Bits())
+		}
+	}
+	return size
+}

@@ -1,0 +1,53 @@
+// Package hostroot runs the host's own programs from the agent's container, which has none.
+// So the back end of iptables cannot differ from the host's.
+package hostroot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+const searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin"
+
+// Dir returns where the host's root is mounted, or "" outside the container.
+func Dir() string { return os.Getenv("HOST_ROOT") }
+
+// Programs lists the names under which the image links to the agent, for it to call [Become].
+func Programs() []string {
+	names := []string{"modprobe"}
+	for _, program := range []string{"iptables", "ip6tables"} {
+		names = append(names, program, program+"-nft", program+"-nft-restore", program+"-legacy", program+"-legacy-restore")
+	}
+	return names
+}
+
+// Become replaces this process with the host's program. It looks for that inside
+// the host's root, where the absolute links of update-alternatives resolve.
+func Become(name string, args []string) error {
+	if err := syscall.Chroot(Dir()); err != nil {
+		return fmt.Errorf("enter the host's root at HOST_ROOT=%q, to run its %s: %w", Dir(), name, err)
+	}
+	if err := errors.Join(os.Chdir("/"), os.Setenv("PATH", searchPath)); err != nil {
+		return err
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return fmt.Errorf("the host has no %s; install it there: %w", name, err)
+	}
+	return syscall.Exec(path, append([]string{name}, args...), os.Environ())
+}
+
+// Output runs a file that the container sees inside the host's root, where it may have another path.
+func Output(cmd *exec.Cmd) ([]byte, error) {
+	file, err := os.Open(cmd.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	cmd.Path, cmd.ExtraFiles, cmd.Dir = "/proc/self/fd/3", []*os.File{file}, "/"
+	cmd.SysProcAttr = &syscall.SysProcAttr{Chroot: Dir()}
+	return cmd.Output()
+}

@@ -1,0 +1,71 @@
+package netutil
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// A Neighbour is a permanent entry that pairs an address with a MAC on a link.
+type Neighbour struct {
+	Addr netip.Addr
+	Link int
+	MAC  [6]byte
+	// Forwarding makes it a tunnel's forwarding entry: frames for MAC go to the host at Addr.
+	// The zero MAC stands for all frames without an entry, and may have many.
+	Forwarding bool
+}
+
+func (n Neighbour) parts() []part {
+	header := &netlink.Ndmsg{Family: uint8(family(n.Addr)), Index: uint32(n.Link), State: unix.NUD_PERMANENT}
+	if n.Forwarding {
+		header.Family, header.Flags = unix.AF_BRIDGE, unix.NTF_SELF
+	}
+	return []part{header, nl.NewRtAttr(unix.NDA_DST, n.Addr.AsSlice()), nl.NewRtAttr(unix.NDA_LLADDR, n.MAC[:])}
+}
+
+// SetNeighbour adds an entry, in the place of any that it contradicts.
+func (ns *Namespace) SetNeighbour(n Neighbour) error {
+	flags := unix.NLM_F_REPLACE
+	if n.Forwarding && n.MAC == [6]byte{} {
+		flags = unix.NLM_F_APPEND
+	}
+	return wrap(ns.change(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|flags, n.parts()...), "add the neighbour %s", n.Addr)
+}
+
+// DeleteNeighbour removes an entry, and succeeds if it is gone already.
+func (ns *Namespace) DeleteNeighbour(n Neighbour) error {
+	err := ns.change(unix.RTM_DELNEIGH, 0, n.parts()...)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, ErrNoLink) {
+		return nil
+	}
+	return wrap(err, "delete the neighbour %s", n.Addr)
+}
+
+// Neighbours lists a link's permanent entries of both kinds.
+func (ns *Namespace) Neighbours(link Link) ([]Neighbour, error) {
+	neighbours, err := untilComplete(func(n Neighbour) Neighbour { return n }, func(found func(Neighbour)) error {
+		visit := func(payload []byte) error {
+			if n, permanent := parseNeighbour(payload); permanent && n.Link == link.Index {
+				found(n)
+			}
+			return nil
+		}
+		return errors.Join(
+			ns.query(unix.RTM_GETNEIGH, unix.NLM_F_DUMP, visit, &netlink.Ndmsg{}, uint32Attr(unix.NDA_IFINDEX, link.Index)),
+			ns.query(unix.RTM_GETNEIGH, unix.NLM_F_DUMP, visit, &netlink.Ndmsg{Family: unix.AF_BRIDGE, Index: uint32(link.Index)}))
+	})
+	return neighbours, wrap(err, "list the neighbours of %q", link.Name)
+}
+
+func parseNeighbour(payload []byte) (n Neighbour, permanent bool) {
+	attrs := payload[unix.SizeofNdMsg:]
+	n.Forwarding, n.Link = payload[0] == unix.AF_BRIDGE, int(binary.NativeEndian.Uint32(payload[4:]))
+	n.Addr, _ = netip.AddrFromSlice(attribute(attrs, unix.NDA_DST))
+	copy(n.MAC[:], attribute(attrs, unix.NDA_LLADDR))
+	return n, n.Addr.IsValid() && binary.NativeEndian.Uint16(payload[8:])&unix.NUD_PERMANENT != 0
+}

@@ -1,0 +1,145 @@
+package plugin
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+
+	"weave-cni/internal/granted"
+	"weave-cni/internal/node"
+	"weave-cni/internal/settings"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+)
+
+// errGrantChanged asks for a fresh start.
+var errGrantChanged = errorf(types.ErrTryAgainLater, "the node's blocks changed during this call; try again")
+
+// onCurrentGrant repeats an ADD that the agent overtook.
+func onCurrentGrant(add func(*call) error) func(*call) error {
+	const attempts = 4
+	return func(c *call) (err error) {
+		for range attempts {
+			if err = add(c); !errors.Is(err, errGrantChanged) {
+				break
+			}
+		}
+		return err
+	}
+}
+
+// keepToGrant narrows the pools, where they are a cluster's, to the node's blocks.
+// With none to narrow them to it leaves them whole, and sets b.ungranted.
+func (b *builtin) keepToGrant() error {
+	if !b.stored.Cluster {
+		return nil
+	}
+	cluster, err := ipam.ParsePools(cmp.Or(b.stored.Range, settings.DefaultRange))
+	if err != nil {
+		return err
+	}
+	grant, loadErr := granted.Load()
+	for i, pool := range b.request.Pools {
+		var narrowed ipam.Pool
+		for _, r := range pool {
+			if !slices.ContainsFunc(slices.Concat(cluster...), r.Overlaps) {
+				narrowed = append(narrowed, r)
+				continue
+			}
+			if b.dataDir != settings.DefaultDataDir {
+				return errorf(types.ErrInvalidNetworkConfig, "ipam.dataDir %q: leases in the cluster's range must be in %s, where the agent sees them; remove the key",
+					b.dataDir, settings.DefaultDataDir)
+			}
+			b.shares = grant
+			for _, share := range grant {
+				narrowed = append(narrowed, share.Within(r)...)
+			}
+		}
+		if len(narrowed) > 0 {
+			b.request.Pools[i] = narrowed
+		} else {
+			b.ungranted = errorf(types.ErrTryAgainLater, "%w", cmp.Or(loadErr, fmt.Errorf(
+				"%s belongs to a cluster, and this node holds no grant to it in %s; look at the log of this node's weave-net pod, "+
+					"and if the runtime runs in a container, mount that directory into it", pool, settings.DefaultDataDir)))
+		}
+	}
+	return nil
+}
+
+// refuseAvoided keeps a request from taking what a pod of an earlier network still holds.
+func (b *builtin) refuseAvoided() error {
+	for _, addr := range b.request.Want {
+		if share, _ := b.shares.Find(addr); slices.Contains(share.Avoid, addr) {
+			return fmt.Errorf("address %s is %w by a pod that another plugin attached", addr, ipam.ErrInUse)
+		}
+	}
+	return nil
+}
+
+// confirmGrant comes after the commit. The agent withdraws a block before it looks for
+// leases there, so either it sees this lease and keeps the block, or we see the withdrawal.
+func (b *builtin) confirmGrant(addresses []address) error {
+	if b.shares == nil {
+		return nil
+	}
+	now, _ := granted.Load() // the next attempt reports a failure
+	for _, a := range addresses {
+		addr := a.prefix.Addr()
+		share, _ := now.Find(addr)
+		if a.block.IsValid() && (now.Block(addr) != a.block || share.Gateway.Addr() != a.gateway || slices.Contains(share.Avoid, addr)) {
+			return errGrantChanged
+		}
+	}
+	return nil
+}
+
+// explainFullBlocks replaces the store's advice, which is for a range of the node's own.
+func (b *builtin) explainFullBlocks(store *ipam.Store, err error) error {
+	if !errors.Is(err, ipam.ErrFull) {
+		return err
+	}
+	for _, pool := range b.request.Pools {
+		share, shared := b.shares.Find(pool[0].First)
+		switch {
+		case !shared || !errors.Is(store.Ready([]ipam.Pool{pool}), ipam.ErrFull):
+		case share.Exhausted:
+			return fmt.Errorf("%w: this node's blocks are full, and the cluster's range %s is used up; delete some pods, or use a wider IPALLOC_RANGE",
+				ipam.ErrFull, share.Range())
+		default:
+			return fmt.Errorf("%w in this node's blocks %v; if its weave-net pod is running and reaches the API, it is claiming another",
+				ipam.ErrFull, share.Blocks)
+		}
+	}
+	return err
+}
+
+// describeNode fills in what the addresses need of the node.
+func (b *builtin) describeNode(s *node.Segment) error {
+	s.SetPools(b.request.Pools, b.shares)
+	s.BackEnd = b.stored.IPTables
+	if len(s.Blocks) > 0 && (s.Bridge != node.ClusterBridge || !s.IsGateway) {
+		return errorf(types.ErrInvalidNetworkConfig, `bridge %q, isGateway %t: the cluster's range is routed to the bridge %q as its gateway; `+
+			"remove those keys, or name an ipam.subnet outside the range", s.Bridge, s.IsGateway, node.ClusterBridge)
+	}
+	return nil
+}
+
+// blockRoutes puts the pod's block on the link, and sends the rest of the range to the
+// gateway. So no pod asks ARP for one on another node.
+func (a address) blockRoutes() []netutil.Route {
+	if !a.block.IsValid() {
+		return nil
+	}
+	routes := []netutil.Route{netutil.OnLinkRoute(a.block)}
+	if !a.block.Contains(a.gateway) {
+		routes = append(routes, netutil.OnLinkRoute(netip.PrefixFrom(a.gateway, a.gateway.BitLen())))
+	}
+	if a.block != a.prefix.Masked() {
+		routes = append(routes, netutil.Route{Dst: a.prefix.Masked(), Gateway: a.gateway})
+	}
+	return routes
+}
