@@ -104,8 +104,8 @@ func (b *builtin) explainFullBlocks(store *ipam.Store, err error) error {
 	}
 	for _, pool := range b.request.Pools {
 		share, shared := b.shares.Find(pool[0].First)
-		switch {
-		case !shared || !errors.Is(store.Ready([]ipam.Pool{pool}), ipam.ErrFull):
+		switch usage, _ := store.Usage(pool); {
+		case !shared || usage.Size > usage.Used+uint64(len(share.Avoid)): // another pool is the full one
 		case share.Exhausted:
 			return fmt.Errorf("%w: this node's blocks are full, and the cluster's range %s is used up; delete some pods, or use a wider IPALLOC_RANGE",
 				ipam.ErrFull, share.Range())

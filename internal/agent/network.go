@@ -98,7 +98,7 @@ func (n *network) awaitBlocks(plans []blocks.Plan) error {
 		case p.Share.Exhausted:
 			return because("RangeExhausted", fmt.Errorf("the range %s is used up, and this node has no block of it; remove nodes, or use a wider IPALLOC_RANGE", p.Range))
 		default:
-			return because("NoAddressBlock", fmt.Errorf("waiting for a block of %s", p.Range))
+			return because(awaitingBlock, fmt.Errorf("waiting for a block of %s", p.Range))
 		}
 	}
 	return nil

@@ -26,6 +26,8 @@ var allTasks = [...]task{policyTask, networkTask, claimsTask, nodeTask}
 // stuckAfter is far longer than all the time limits within one run of a task.
 const stuckAfter = 5 * time.Minute
 
+const awaitingBlock = "NoAddressBlock"
+
 // A setback is an error with a reason for the Node's condition.
 type setback struct {
 	reason string
@@ -75,7 +77,8 @@ func (ts *tasks) start(ctx context.Context, runs map[task]func(context.Context) 
 
 func (ts *tasks) finish(t task, err error) {
 	ts.update(t, func(p *progress) {
-		switch {
+		switch s, _ := errors.AsType[setback](err); {
+		case s.reason == awaitingBlock: // every start has a moment of that; if it lasts, the condition says so
 		case err == nil && p.err != nil:
 			slog.Info("in order", "task", t)
 		case err != nil && (p.err == nil || p.err.Error() != err.Error()):

@@ -111,11 +111,15 @@ func (o *Overlay) ensureUnicast(s *State) (netutil.Link, error) {
 
 func (o *Overlay) ensureFlood(s *State, bridge netutil.Link) (netutil.Link, error) {
 	link, err := o.ensureTunnel(s, node.FloodTunnel, netutil.VXLAN{VNI: floodVNI, Proxy: true})
-	if err == nil && (link.Master != bridge.Index || !link.Up) {
-		err = errors.Join(o.host.SuppressLinkLocal(link), o.host.JoinBridge(link, bridge, false))
-	}
 	if err != nil {
 		return link, err
+	}
+	// Or it would send MLD of its own to every node. There may be no IPv6 to turn off.
+	_ = o.setSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "1")
+	if link.Master != bridge.Index || !link.Up {
+		if err := o.host.JoinBridge(link, bridge, false); err != nil {
+			return link, err
+		}
 	}
 	return link, o.host.KeepUnicastOff(link)
 }

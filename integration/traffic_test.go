@@ -1,0 +1,220 @@
+//go:build e2e
+
+package integration
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func (p *pod) listenTCP(port int) (listener *net.TCPListener) {
+	p.n.t.Helper()
+	var err error
+	p.do(func() { listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: port}) })
+	p.n.must(err)
+	p.n.t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+func (p *pod) listenUDP(port int) (conn *net.UDPConn) {
+	p.n.t.Helper()
+	var err error
+	p.do(func() { conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: port}) })
+	p.n.must(err)
+	p.n.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+func (p *pod) dial(network string, host any, port int, wait time.Duration) (conn net.Conn, err error) {
+	p.do(func() {
+		conn, err = net.DialTimeout(network, net.JoinHostPort(fmt.Sprint(host), fmt.Sprint(port)), wait)
+	})
+	return conn, err
+}
+
+// connect returns both ends of a TCP connection.
+func (p *pod) connect(server *pod, addr any) (client, accepted net.Conn) {
+	p.n.t.Helper()
+	listener := server.listenTCP(0)
+	defer listener.Close()
+	client, err := p.dial("tcp", addr, listener.Addr().(*net.TCPAddr).Port, patience)
+	p.n.must(err)
+	accepted, err = listener.Accept()
+	p.n.must(err)
+	p.n.t.Cleanup(func() { _, _ = client.Close(), accepted.Close() })
+	return client, accepted
+}
+
+// stream carries bytes over a connection.
+func stream(from, to net.Conn, size int64) error {
+	deadline := time.Now().Add(patience)
+	written := make(chan error, 1)
+	go func() {
+		err, chunk := from.SetDeadline(deadline), make([]byte, 128<<10)
+		for left := size; left > 0 && err == nil; left -= int64(len(chunk)) {
+			_, err = from.Write(chunk[:min(left, int64(len(chunk)))])
+		}
+		written <- err
+	}()
+	err, chunk := to.SetDeadline(deadline), make([]byte, 128<<10)
+	for left := size; left > 0 && err == nil; left -= int64(len(chunk)) {
+		_, err = io.ReadFull(to, chunk[:min(left, int64(len(chunk)))])
+	}
+	return errors.Join(err, <-written)
+}
+
+// datagram sends one, once, and returns the size that arrived.
+func (p *pod) datagram(server *pod, addr netip.Addr, size int) int {
+	listener := server.listenUDP(0)
+	client, err := p.dial("udp", addr, listener.LocalAddr().(*net.UDPAddr).Port, patience)
+	p.n.must(err)
+	defer client.Close()
+	_, err = client.Write(make([]byte, size))
+	p.n.must(errors.Join(err, listener.SetDeadline(time.Now().Add(10*time.Second))))
+	arrived, _ := listener.Read(make([]byte, 2*size))
+	return arrived
+}
+
+// drain returns the datagrams that arrive until none has for a while.
+func drain(conn *net.UDPConn, quiet time.Duration) (texts []string) {
+	buffer := make([]byte, 1500)
+	for conn.SetReadDeadline(time.Now().Add(quiet)) == nil {
+		n, err := conn.Read(buffer)
+		if err != nil {
+			break
+		}
+		texts = append(texts, string(buffer[:n]))
+	}
+	return texts
+}
+
+const group = "239.255.0.1" // where DDS looks for others
+
+// joinGroup returns a socket for the group, and for broadcast, on a port.
+func (p *pod) joinGroup(port int) (conn *net.UDPConn) {
+	var err error
+	p.do(func() {
+		conn, err = net.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: net.ParseIP(group), Port: port})
+	})
+	p.n.must(err)
+	p.n.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// shout sends each address its own text.
+func (p *pod) shout(port int, addrs ...string) {
+	for _, addr := range addrs {
+		conn, err := p.dial("udp", addr, port, patience)
+		p.n.must(err)
+		_, err = conn.Write([]byte(addr))
+		p.n.must(errors.Join(err, conn.Close()))
+	}
+}
+
+func (p *pod) mac() (mac net.HardwareAddr) {
+	p.do(func() {
+		link, err := net.InterfaceByName("eth0")
+		p.n.must(err)
+		mac = link.HardwareAddr
+	})
+	return mac
+}
+
+// inject sends an Ethernet frame as it is.
+func (p *pod) inject(frame []byte) {
+	p.do(func() {
+		link, err := net.InterfaceByName("eth0")
+		p.n.must(err)
+		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+		p.n.must(err)
+		p.n.must(errors.Join(unix.Sendto(fd, frame, 0, &unix.SockaddrLinklayer{Ifindex: link.Index}), unix.Close(fd)))
+	})
+}
+
+// udpPacket is an IPv4 datagram, with its IP header.
+func udpPacket(from, to netip.Addr, port int, text string) []byte {
+	size := 28 + len(text)
+	packet := append(append([]byte{0x45, 0, 0, byte(size), 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0}, from.AsSlice()...), to.AsSlice()...)
+	binary.BigEndian.PutUint16(packet[10:], checksum(packet))
+	return append(append(packet, 0x30, 0x39, byte(port>>8), byte(port), 0, byte(size-20), 0, 0), text...)
+}
+
+// statistic reads a link's counter, such as tx_packets.
+func (n *node) statistic(link, name string) string {
+	n.enter()
+	value, err := os.ReadFile("/sys/class/net/" + link + "/statistics/" + name)
+	n.must(err)
+	return strings.TrimSpace(string(value))
+}
+
+// fetch returns an HTTP response whole, or "" if nothing listens.
+func (n *node) fetch(request string, port int) string {
+	conn, err := n.self().dial("tcp", "127.0.0.1", port, patience)
+	if err != nil {
+		return ""
+	}
+	defer conn.Close()
+	_, err = io.WriteString(conn, request+" HTTP/1.0\r\n\r\n")
+	n.must(err)
+	response, err := io.ReadAll(conn)
+	n.must(err)
+	return string(response)
+}
+
+func (n *node) metrics() string { return n.fetch("GET /metrics", 6782) }
+
+// theSwitch is the world outside a cluster, as one end of a connection.
+func (c *cluster) theSwitch() *pod {
+	n := &node{t: c.t}
+	onSwitch(func() { n.net, n.mnt = n.open("/proc/self/ns/net"), n.open("/proc/self/ns/mnt") })
+	c.t.Cleanup(func() { _, _ = unix.Close(n.net), unix.Close(n.mnt) })
+	return n.self()
+}
+
+// pingAll sends numbered datagrams, each of which must be echoed, until the function that it returns is called.
+func (p *pod) pingAll(server *pod) (stop func() (lost int)) {
+	echo := server.listenUDP(0)
+	conn, err := p.dial("udp", server.addrs[0], echo.LocalAddr().(*net.UDPAddr).Port, patience)
+	p.n.must(err)
+	go func() {
+		buffer := make([]byte, 8)
+		for n, from, err := echo.ReadFrom(buffer); err == nil; n, from, err = echo.ReadFrom(buffer) {
+			_, _ = echo.WriteTo(buffer[:n], from) // a failure is a loss
+		}
+	}()
+	quit, result := make(chan struct{}), make(chan int, 1)
+	go func() {
+		defer conn.Close()
+		for lost, buffer := 0, make([]byte, 8); ; {
+			_, err := conn.Write(buffer)
+			if err = errors.Join(err, conn.SetDeadline(time.Now().Add(5*time.Second))); err == nil {
+				_, err = conn.Read(buffer)
+			}
+			if err != nil {
+				lost++
+				_ = conn.SetDeadline(time.Time{})
+			}
+			select {
+			case <-quit:
+				result <- lost
+				return
+			case <-p.n.t.Context().Done():
+				return
+			case <-time.After(time.Millisecond):
+			}
+		}
+	}()
+	return func() int {
+		close(quit)
+		return <-result
+	}
+}
