@@ -119,7 +119,9 @@ func TestPolicyLeavesANewPodNoWindow(t *testing.T) {
 func TestPolicyGivesNothingToTheNextHolderOfAnAddress(t *testing.T) {
 	for _, name := range []string{"heir", "friend"} { // as a StatefulSet reuses names
 		t.Run(name, func(t *testing.T) {
-			s := newScene(t)
+			s := newScene(t, dualRange)
+			s.friend.reachPod(s.server.pod)
+			both := fmt.Sprintf("IP=%s,%s", s.friend.addrs[0], s.friend.addrs[1])
 			addr, listener := s.friend.addrs[0], s.server.listenUDP(9)
 			talk := func(p *pod) {
 				conn := p.listenUDP(5000) // the same flow each time
@@ -136,17 +138,20 @@ func TestPolicyGivesNothingToTheNextHolderOfAnAddress(t *testing.T) {
 			s.call("DEL", conf(), s.friend.pod).ok()
 			heir := role(name, "none")
 			heir.Node, heir.UID = s.name, "not-in-the-api-yet"
-			heir.pod = s.attach(conf(), heir.args("IP="+addr.String()))
+			heir.pod = s.attach(conf(), heir.args(both))
 			talk(heir.pod)
 			s.startAgent().awaitReady()
 			talk(heir.pod)
 			s.eventually("it is held", func() bool { return len(s.report().Policy.Held) == 1 })
 
+			s.signalAgent(unix.SIGSTOP) // so that the next ADD is over before its port is admitted
 			s.call("DEL", conf(), heir.pod).ok()
 			s.c.deletePod(s.friend)
 			heir = s.c.createPod(heir)
-			heir.pod = s.attach(conf(), heir.args("IP="+addr.String()))
-			s.self().awaitReach(heir.pod)
+			heir.pod = s.attach(conf(), heir.args(both))
+			s.signalAgent(unix.SIGCONT)
+			s.eventually("its neighbours know its MAC, unasked", func() bool { return strings.Count(s.server.sh("ip neighbour"), heir.mac().String()) >= 2 })
+			s.self().reachPod(heir.pod)
 			talk(heir.pod)
 			equal(t, "what its heir got through", len(drain(listener, time.Second)), 0)
 		})

@@ -147,12 +147,28 @@ func (e *enforcer) apply(policies []*cluster.Policy) error {
 			e.departed[addr] = true
 		}
 	}
+	e.announceNewcomers(before)
 	e.world.Store(w)
 	e.summary.Store(&report.Policy{Enabled: true, Cluster: len(policies), Local: local, Held: append([]string{}, held...)})
 	if len(cleared) < len(ports) {
 		e.recompile()
 	}
 	return e.forget(w.Blocks)
+}
+
+func (e *enforcer) announceNewcomers(before map[netip.Addr]int) {
+	newcomers := slices.DeleteFunc(slices.Clone(e.local.leases), func(lease ipam.Lease) bool {
+		return !slices.ContainsFunc(lease.Addrs, func(addr netip.Addr) bool { return e.admitted[addr] != before[addr] && e.admitted[addr] != 0 })
+	})
+	if len(newcomers) == 0 {
+		return
+	}
+	go func() { // closing a packet socket takes milliseconds
+		for _, lease := range newcomers {
+			// It fails for a pod that is gone, or whose ADD has yet to announce it. At worst, caches expire.
+			_ = announce(e.host.Namespace, lease)
+		}
+	}()
 }
 
 func (e *enforcer) forget(own []netip.Prefix) error {

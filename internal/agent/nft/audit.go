@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/google/nftables"
@@ -11,10 +12,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// audit remembers the generation of the whole ruleset at which each part of ours was last seen intact.
-type audit struct {
-	rules, elements string
-	elementsDue     time.Time
+// A review is one part of the search for damage. kube-proxy changes the ruleset's generation
+// all the time, and a large table is slow to list, so each waits many times as long as it took.
+type review struct {
+	generation uint32 // at which it last found nothing
+	due        time.Time
+}
+
+func (r *review) finds(generation uint32, longestPause time.Duration, damage func() bool) bool {
+	start := time.Now()
+	if (generation == r.generation && generation != 0) || start.Before(r.due) {
+		return false
+	}
+	found := damage()
+	*r = review{generation, start.Add(min(50*time.Since(start), longestPause))}
+	return found
 }
 
 // Damaged reports whether someone has changed the tables, in which case the next Apply makes them anew.
@@ -30,24 +42,32 @@ func (k *Keeper) intact() bool {
 	if len(k.applied) == 0 {
 		return true
 	}
-	var generation string
-	err := k.query(unix.NFT_MSG_GETGEN, 0, 0, func(attrs []byte) { generation = string(attribute(attrs, unix.NFTA_GEN_ID)) })
-	for _, t := range k.applied {
-		if err != nil || (generation != k.audit.rules && !k.rulesIntact(t)) {
-			return false
-		}
+	generation := k.generation()
+	inAny := func(intact func(Table) bool) func() bool {
+		return func() bool { return slices.ContainsFunc(k.applied, func(t Table) bool { return !intact(t) }) }
 	}
-	k.audit.rules = generation
-	// kube-proxy changes the generation all the time, and large sets are slow to list.
-	if start := time.Now(); generation != k.audit.elements && start.After(k.audit.elementsDue) {
-		for _, t := range k.applied {
-			if !k.elementsIntact(t) {
-				return false
+	return !k.rules.finds(generation, 2*time.Second, inAny(k.rulesIntact)) && !k.elements.finds(generation, time.Minute, inAny(k.elementsIntact))
+}
+
+// generation counts the transactions on all tables. It is 0 if it cannot be read.
+func (k *Keeper) generation() (generation uint32) {
+	_ = k.query(unix.NFT_MSG_GETGEN, 0, 0, func(attrs []byte) {
+		if id := attribute(attrs, unix.NFTA_GEN_ID); len(id) == 4 {
+			generation = binary.BigEndian.Uint32(id)
+		}
+	})
+	return generation
+}
+
+// discountOwn spares the reviews a transaction of ours, if it was the only one since before.
+func (k *Keeper) discountOwn(before uint32, anew bool) {
+	if after := k.generation(); after == before+1 {
+		for _, r := range []*review{&k.rules, &k.elements} {
+			if anew || r.generation == before {
+				r.generation = after
 			}
 		}
-		k.audit.elements, k.audit.elementsDue = generation, start.Add(50*time.Since(start))
 	}
-	return true
 }
 
 // rulesIntact compares numbers: the kernel does not give back a rule as it was sent.

@@ -27,7 +27,8 @@ type Keeper struct {
 	socket  *netlink.Conn // under conn
 	applied []Table
 	known   bool // applied is what the kernel has
-	audit   audit
+
+	rules, elements review
 }
 
 // NewKeeper touches nothing until it is asked to.
@@ -35,10 +36,14 @@ func NewKeeper(name string) *Keeper { return &Keeper{name: name} }
 
 // Apply makes the kernel's tables these, in one transaction. The caller must not change them afterwards.
 func (k *Keeper) Apply(tables ...Table) error {
+	if k.known && len(k.applied)+len(tables) == 0 {
+		return nil
+	}
 	if err := k.connect(); err != nil {
 		return err
 	}
 	var err error
+	before, anew := k.generation(), !k.known
 	for _, family := range []nftables.TableFamily{Inet, Bridge} {
 		have, had := find(k.applied, family)
 		want, wanted := find(tables, family)
@@ -57,6 +62,7 @@ func (k *Keeper) Apply(tables ...Table) error {
 		k.disconnect()
 		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet and bridge families): %.500w", k.name, err)
 	}
+	k.discountOwn(before, anew)
 	return nil
 }
 
