@@ -199,6 +199,38 @@ func BenchmarkClusterOf5000Nodes(b *testing.B) {
 		m.report()
 	})
 	peak := m.mebibytes("VmHWM")
+	defer timeMulticast(m.add(), count)
 	fmt.Printf("=> 5,000 Nodes: in step in %.1f s (bar 15: %s), peak %.0f MiB (bar 128: %s), then %.1f%% of a core; one node's new address changed:\n   %s\n",
 		took.Seconds(), verdict(took < 15*time.Second), peak, verdict(peak < 128), (m.cpuSeconds()-cpu)/30*100, strings.Join(changes, "\n   "))
+}
+
+// timeMulticast relies on the kernel making the copies before the send returns.
+func timeMulticast(p *pod, peers int) {
+	var took samples
+	for range 21 {
+		start := time.Now()
+		p.shout(groupPort, group)
+		took = append(took, time.Since(start))
+		time.Sleep(200 * time.Millisecond)
+	}
+	fmt.Printf("=> one multicast packet to %d nodes: %.1f ms\n", peers, took.quantile(.5))
+}
+
+func BenchmarkClusterRepair(b *testing.B) {
+	c := newBenchCluster(b)
+	c.env = []string{dualRange}
+	nodes := c.join(2)
+	m, here, there := nodes[0], nodes[0].add(), nodes[1].add()
+	m.sh("iptables -P FORWARD DROP")
+	whole := m.kernelState()
+	var took samples
+	for _, script := range damage {
+		start := time.Now()
+		m.sh("%s", script)
+		m.eventually("it has mended: "+script, func() bool { return m.kernelState() == whole })
+		here.awaitReach(there)
+		took = append(took, time.Since(start))
+	}
+	fmt.Printf("=> from %d kinds of damage until all is back: median %.1f s, slowest %.1f s (bar 5: %s)\n",
+		len(damage), took.quantile(.5)/1000, took.quantile(1)/1000, verdict(took.quantile(1) < 5000))
 }

@@ -93,8 +93,8 @@ func (l *lab) checkServices() []*kubePod {
 	api, err := far.dial("tcp", "10.96.0.1", 443, patience)
 	far.n.must(err)
 	far.n.must(api.Close())
-	listener := server.joinGroup(7400)
-	far.shout(7400, group)
+	listener := server.joinGroup()
+	far.shout(groupPort, group)
 	equal(t, "the multicast that arrived", len(drain(listener, time.Second)), 1)
 	return []*kubePod{far, server}
 }

@@ -52,10 +52,10 @@ func TestClusterIsOneFlatNetwork(t *testing.T) {
 		m.wantHealthy()
 	}
 	// A frame for a MAC that no port has, which a plain bridge would flood.
-	pods[0].inject(slices.Concat([]byte{2, 9, 9, 9, 9, 9}, pods[0].mac(), []byte{8, 0}, udpPacket(pods[0].addrs[0], pods[2].addrs[0], 9, "")))
+	pods[0].inject(slices.Concat([]byte{2, 9, 9, 9, 9, 9}, pods[0].mac(), []byte{8, 0}, udpPacket(pods[0].addrs[0], pods[2].addrs[0], "")))
 	var listeners []func() []string
 	for _, p := range pods[1:] {
-		conn := p.joinGroup(7400) // which sends IGMP
+		conn := p.joinGroup() // which sends IGMP
 		listeners = append(listeners, func() []string { return drain(conn, 200*time.Millisecond) })
 	}
 	time.Sleep(100 * time.Millisecond)
@@ -63,7 +63,7 @@ func TestClusterIsOneFlatNetwork(t *testing.T) {
 		equal(t, "what "+m.name+" has flooded", m.statistic("weave-flood", "tx_packets"), "0")
 		mentions(t, m.sh("nft list table inet wire"), `counter packets 0 bytes 0 comment "ARP"`)
 	}
-	pods[0].shout(7400, group, "255.255.255.255", "10.47.255.255")
+	pods[0].shout(groupPort, group, "255.255.255.255", "10.47.255.255")
 	for _, heard := range listeners {
 		equal(t, "what a pod heard", fmt.Sprint(slices.Sorted(slices.Values(heard()))), "[10.47.255.255 239.255.0.1 255.255.255.255]")
 	}
@@ -207,8 +207,8 @@ func TestClusterMendsWhatIsDeleted(t *testing.T) {
 		m.eventually("it has mended: "+script, func() bool { return m.kernelState() == whole })
 		here.awaitReach(there)
 	}
-	listener := there.joinGroup(7400)
-	here.shout(7400, group)
+	listener := there.joinGroup()
+	here.shout(groupPort, group)
 	equal(t, "the multicast that arrives", len(drain(listener, time.Second)), 1)
 }
 
@@ -225,7 +225,7 @@ func TestClusterTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 		from.n.must(err)
 		defer conn.Close()
 		header := slices.Concat([]byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}, overlay.MAC("node2"), overlay.MAC("node1"), []byte{8, 0})
-		_, err = conn.Write(append(header, udpPacket(far.addrs[0], victim.addrs[0], 9, text)...))
+		_, err = conn.Write(append(header, udpPacket(far.addrs[0], victim.addrs[0], text)...))
 		from.n.must(err)
 	}
 	for _, to := range []any{"172.30.0.2", "172.30.0.102", nodes[1].report().Ranges[0].Gateway} {

@@ -173,15 +173,15 @@ func TestPolicyDropsForgedAndTaggedFrames(t *testing.T) {
 	s := newScene(t, dualRange)
 	listener, server := s.server.listenUDP(9), s.server.addrs[0]
 	everyone, ip, vlan0 := []byte{255, 255, 255, 255, 255, 255}, []byte{8, 0}, []byte{0x81, 0, 0, 0, 8, 0}
-	s.friend.inject(slices.Concat(s.server.mac(), s.friend.mac(), ip, udpPacket(s.friend.addrs[0], server, 9, "honest")))
+	s.friend.inject(slices.Concat(s.server.mac(), s.friend.mac(), ip, udpPacket(s.friend.addrs[0], server, "honest")))
 	for _, to := range [][]byte{s.server.mac(), s.link("weave").MAC, everyone} {
 		for _, frame := range map[string][]byte{
-			"another's address": slices.Concat(s.stranger.mac(), ip, udpPacket(s.friend.addrs[0], server, 9, "address")),
-			"and its MAC":       slices.Concat(s.friend.mac(), ip, udpPacket(s.friend.addrs[0], server, 9, "MAC")),
-			"the node's":        slices.Concat(s.stranger.mac(), ip, udpPacket(s.report().Ranges[0].Gateway, server, 9, "node")),
-			"VLAN 0":            slices.Concat(s.stranger.mac(), vlan0, udpPacket(s.stranger.addrs[0], server, 9, "tag")),
-			"two tags":          slices.Concat(s.stranger.mac(), []byte{0x88, 0xa8, 0, 0}, vlan0, udpPacket(s.stranger.addrs[0], server, 9, "tags")),
-			"its own":           slices.Concat(s.stranger.mac(), ip, udpPacket(s.stranger.addrs[0], server, 9, "own")),
+			"another's address": slices.Concat(s.stranger.mac(), ip, udpPacket(s.friend.addrs[0], server, "address")),
+			"and its MAC":       slices.Concat(s.friend.mac(), ip, udpPacket(s.friend.addrs[0], server, "MAC")),
+			"the node's":        slices.Concat(s.stranger.mac(), ip, udpPacket(s.report().Ranges[0].Gateway, server, "node")),
+			"VLAN 0":            slices.Concat(s.stranger.mac(), vlan0, udpPacket(s.stranger.addrs[0], server, "tag")),
+			"two tags":          slices.Concat(s.stranger.mac(), []byte{0x88, 0xa8, 0, 0}, vlan0, udpPacket(s.stranger.addrs[0], server, "tags")),
+			"its own":           slices.Concat(s.stranger.mac(), ip, udpPacket(s.stranger.addrs[0], server, "own")),
 		} {
 			s.stranger.inject(slices.Concat(to, frame))
 		}
@@ -190,7 +190,7 @@ func TestPolicyDropsForgedAndTaggedFrames(t *testing.T) {
 	equal(t, "what arrived", fmt.Sprint(drain(listener, time.Second)), "[honest]")
 
 	// Nor can it draw off the friend's traffic, or speak from that one's IPv6 address.
-	s.stranger.inject(slices.Concat(everyone, s.friend.mac(), ip, udpPacket(s.stranger.addrs[0], server, 9, "")))
+	s.stranger.inject(slices.Concat(everyone, s.friend.mac(), ip, udpPacket(s.stranger.addrs[0], server, "")))
 	omits(t, s.sh("bridge fdb | grep %s", s.friend.mac()), s.portOf(s.stranger.pod))
 	s.friend.reachPod(s.server.pod)
 	s.stranger.sh("sysctl -qw net.ipv4.conf.eth0.arp_notify=1 net.ipv6.conf.eth0.ndisc_notify=1; ip address add %s dev eth0; ip address add %s dev eth0 nodad; ip link set eth0 address %s",
@@ -200,8 +200,8 @@ func TestPolicyDropsForgedAndTaggedFrames(t *testing.T) {
 		mentions(t, s.server.sh("ip neighbour show %s", addr), s.friend.mac().String())
 	}
 
-	member := s.server.joinGroup(7400)
-	s.run(role("speaker", "none")).shout(7400, group)
+	member := s.server.joinGroup()
+	s.run(role("speaker", "none")).shout(groupPort, group)
 	equal(t, "the multicast that arrived", len(drain(member, time.Second)), 1)
 }
 

@@ -169,9 +169,9 @@ func (g *trialGround) shuffle(number int) {
 		started := pick(g.lottery, g.members...).run(p)
 		g.ends, g.sockets[&started] = append(g.ends, &started), started.openRaw()
 	}
-	g.lottery.addrs = nil
+	g.addrs = nil
 	for _, p := range g.ends {
-		if g.lottery.addrs = append(g.lottery.addrs, p.addrs...); p.Name != "" {
+		if g.addrs = append(g.addrs, p.addrs...); p.Name != "" {
 			p.Labels = g.labels()
 			g.relabel(podsPath(p.Namespace)+"/"+p.Name, p.Labels)
 		}

@@ -97,13 +97,13 @@ func drain(conn *net.UDPConn, quiet time.Duration) (texts []string) {
 	return texts
 }
 
-const group = "239.255.0.1" // where DDS looks for others
+const group, groupPort = "239.255.0.1", 7400 // where DDS looks for others
 
-// joinGroup returns a socket for the group, and for broadcast, on a port.
-func (p *pod) joinGroup(port int) (conn *net.UDPConn) {
+// joinGroup returns a socket for the group, and for broadcast.
+func (p *pod) joinGroup() (conn *net.UDPConn) {
 	var err error
 	p.do(func() {
-		conn, err = net.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: net.ParseIP(group), Port: port})
+		conn, err = net.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: net.ParseIP(group), Port: groupPort})
 	})
 	p.n.must(err)
 	p.n.t.Cleanup(func() { _ = conn.Close() })
@@ -140,12 +140,12 @@ func (p *pod) inject(frame []byte) {
 	})
 }
 
-// udpPacket is an IPv4 datagram, with its IP header.
-func udpPacket(from, to netip.Addr, port int, text string) []byte {
+// udpPacket is an IPv4 datagram for port 9, with its IP header.
+func udpPacket(from, to netip.Addr, text string) []byte {
 	size := 28 + len(text)
 	packet := append(append([]byte{0x45, 0, 0, byte(size), 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0}, from.AsSlice()...), to.AsSlice()...)
 	binary.BigEndian.PutUint16(packet[10:], checksum(packet))
-	return append(append(packet, 0x30, 0x39, byte(port>>8), byte(port), 0, byte(size-20), 0, 0), text...)
+	return append(append(packet, 0x30, 0x39, 0, 9, 0, byte(size-20), 0, 0), text...)
 }
 
 // statistic reads a link's counter, such as tx_packets.

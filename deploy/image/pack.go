@@ -59,7 +59,9 @@ func rootFiles(dir string) ([]byte, error) {
 		_, writeErr := archive.Write(data)
 		err = errors.Join(err, readErr, writeErr)
 	}
-	link := func(name, target string) { add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}) }
+	link := func(name, target string) {
+		add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777})
+	}
 	for _, program := range hostroot.Programs() {
 		link("usr/sbin/"+program, agent)
 	}

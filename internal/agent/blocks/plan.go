@@ -49,6 +49,7 @@ type Planner struct {
 	node     string
 	grace    time.Duration
 	gateway  netip.Addr
+	frugal   bool                 // it has seen the range run short
 	retired  map[string]bool      // by UID, like the next
 	unneeded map[string]time.Time // since when a block has been idle, or its Node gone
 }
@@ -198,7 +199,11 @@ func (r *round) tally() {
 		}
 	}
 	r.Unclaimed = r.count() - min(uint64(unavailable), r.count())
+	// Nodes give back and claim all at once, so they would swing between the two unless there is room for each to take one.
+	r.frugal = r.scarce() || (r.frugal && r.Unclaimed <= r.count()/4+uint64(len(r.Nodes)))
 }
+
+func (r *round) scarce() bool { return r.Unclaimed <= r.count()/8 }
 
 // margin is how many free addresses a node keeps when the range is running out.
 func (r *round) margin() int { return max(1, r.size()/8) }
@@ -218,7 +223,7 @@ func (r *round) chooseClaim() {
 		return
 	}
 	ahead := r.margin()
-	if r.Unclaimed > r.count()/4 {
+	if r.Unclaimed > r.count()/4 && !r.frugal {
 		ahead = r.size()
 	}
 	switch {
@@ -268,7 +273,7 @@ func (r *round) reapOrphans() {
 // With an eighth of the range or less unclaimed, others need the block more.
 func (r *round) chooseSpare() {
 	keep, patience := r.size()*3/2, idlePatience
-	if r.Unclaimed <= r.count()/8 {
+	if r.scarce() {
 		keep, patience = r.margin(), 0
 	}
 	for _, b := range slices.Backward(r.own) {

@@ -91,14 +91,15 @@ func (p *Prober) forgetAllBut(peers []overlay.Peer, mtu int) {
 
 func (p *Prober) probe(to path) {
 	state, cause := report.Failed, ""
-	if err := ping.Until(to.gateway, ping.Small, patience); errors.Is(err, os.ErrDeadlineExceeded) {
+	switch err := ping.Until(to.gateway, ping.Small, patience); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
 		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d, or ping to %s", overlay.Port, to.gateway)
-	} else if err != nil {
+	case err != nil:
 		cause = "cannot send through the tunnel: " + err.Error()
-	} else if ping.Until(to.gateway, to.mtu, patience) != nil {
+	case ping.Until(to.gateway, to.mtu, patience) != nil:
 		cause = fmt.Sprintf("small packets pass, but large ones are dropped: the path must carry %d bytes; raise its MTU, or lower WEAVE_MTU",
 			to.mtu+overlay.Overhead(to.underlay))
-	} else {
+	default:
 		state = report.Established
 	}
 	p.mutex.Lock()

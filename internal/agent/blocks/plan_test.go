@@ -1,0 +1,190 @@
+package blocks
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/granted"
+)
+
+// Other releases cut and name blocks the same way, so these values may never change.
+func TestTheLayoutIsFixed(t *testing.T) {
+	for whole, want := range map[string]string{
+		"10.32.0.0/12":     "16384 10-32-0-64-26",
+		"10.5.0.0/22":      "16 10-5-0-64-26",
+		"10.5.0.0/24":      "16 10-5-0-16-28",
+		"10.5.0.0/29":      "2 10-5-0-4-30",
+		"fd00:32::/64":     "4294967296 fd00-32--40-122",
+		"::1:0:0:0/100":    "4194304 0--1-0-0-40-122",
+		"192.168.255.0/30": "1 192-168-255-0-30",
+	} {
+		l := layoutOf(netip.MustParsePrefix(whole))
+		if got := fmt.Sprint(l.count(), " ", Name(l.block(1%l.count()))); got != want {
+			t.Errorf("%s: got %s, want %s", whole, got, want)
+		}
+	}
+}
+
+func TestTheOldestBlockDecidesTheRange(t *testing.T) {
+	block := func(whole string, second int64, revision uint64) *cluster.Block {
+		return &cluster.Block{Node: whole, Range: netip.MustParsePrefix(whole), Created: time.Unix(second, 0), Revision: revision}
+	}
+	all := []*cluster.Block{block("10.1.0.0/16", 1, 8), block("fd00::/64", 2, 1), block("10.0.0.0/8", 1, 7)}
+	for ranges, agrees := range map[[2]string]bool{
+		{"10.0.0.0/8"}: true, {"10.0.0.0/8", "fd00::/64"}: true,
+		{"10.1.0.0/16"}: false, {"10.0.0.0/8", "fd01::/64"}: false, {"fd00::/64"}: false,
+	} {
+		var parsed []netip.Prefix
+		for _, text := range slices.DeleteFunc(ranges[:], func(s string) bool { return s == "" }) {
+			parsed = append(parsed, netip.MustParsePrefix(text))
+		}
+		if err := CheckRanges(parsed, all); (err == nil) != agrees {
+			t.Errorf("%v gives %v", parsed, err)
+		}
+	}
+	if len(Misfits("10.1.0.0/16", all)) != 1 || len(Misfits("10.0.0.0/8", all)) != 0 {
+		t.Error("only the later claim is a misfit")
+	}
+}
+
+// A model is a cluster whose agents each see the API late, and whose requests arrive late.
+type model struct {
+	*rand.Rand
+	now      time.Time
+	api      map[netip.Prefix]*cluster.Block
+	nodes    map[string]*cluster.Node
+	agents   []*modelAgent
+	requests []func()
+	writes   int
+}
+
+type modelAgent struct {
+	*Planner
+	seen  []*cluster.Block
+	share granted.Share
+	pods  map[netip.Addr]bool
+}
+
+func newModel(seed uint64, whole string, nodes int) *model {
+	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0), api: map[netip.Prefix]*cluster.Block{}, nodes: map[string]*cluster.Node{}}
+	for i := range nodes {
+		name := fmt.Sprint("node", i)
+		m.nodes[name] = &cluster.Node{Name: name}
+		m.agents = append(m.agents, &modelAgent{Planner: NewPlanner(name, netip.MustParsePrefix(whole), time.Hour), pods: map[netip.Addr]bool{}})
+	}
+	return m
+}
+
+func (m *model) look(a *modelAgent) {
+	a.seen = nil
+	for _, b := range m.api {
+		a.seen = append(a.seen, b)
+	}
+}
+
+func (m *model) plan(a *modelAgent) {
+	p := a.Plan(Facts{Now: m.now, Blocks: a.seen, Nodes: m.nodes, Leased: a.pods})
+	if a.share = p.Share; p.Spare != nil {
+		a.Retire(p.Spare)
+	}
+	m.requests = append(m.requests, func() {
+		if p.Claim.IsValid() && m.api[p.Claim] == nil {
+			m.writes++
+			m.api[p.Claim] = &cluster.Block{UID: fmt.Sprint(m.writes), CIDR: p.Claim, Range: p.Range, Node: a.node, Revision: uint64(m.writes)}
+		}
+		for _, b := range p.Delete {
+			if m.api[b.CIDR] == b {
+				m.writes++
+				delete(m.api, b.CIDR)
+			}
+		}
+	})
+}
+
+func (m *model) deliver() {
+	if len(m.requests) > 0 {
+		i := m.IntN(len(m.requests))
+		m.requests[i]()
+		m.requests = slices.Delete(m.requests, i, i+1)
+	}
+}
+
+func (a *modelAgent) add() bool {
+	for _, block := range a.share.Blocks {
+		for addr := range a.usable(block) {
+			if !a.pods[addr] && addr != a.share.Gateway.Addr() {
+				a.pods[addr] = true
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (m *model) settle(rounds int) {
+	for range rounds {
+		m.now = m.now.Add(time.Minute)
+		for _, a := range m.agents {
+			m.look(a)
+			m.plan(a)
+		}
+		for len(m.requests) > 0 {
+			m.deliver()
+		}
+	}
+}
+
+func TestNodesNeverShareAnAddressAndComeToRest(t *testing.T) {
+	for seed := range uint64(60) {
+		m := newModel(seed, []string{"10.5.0.0/24", "10.5.0.0/27", "fd00::/121"}[seed%3], 2+int(seed%11))
+		for range 1500 {
+			switch a := m.agents[m.IntN(len(m.agents))]; m.IntN(8) {
+			case 0:
+				m.look(a)
+			case 1, 2:
+				m.plan(a)
+			case 3, 4:
+				m.deliver()
+			case 5, 6:
+				a.add()
+			default:
+				if m.now = m.now.Add(5 * time.Second); m.IntN(20) == 0 {
+					clear(a.pods)
+				}
+			}
+			for _, a := range m.agents {
+				for addr := range a.pods {
+					if b := m.api[a.blockOf(addr)]; b == nil || b.Node != a.node {
+						t.Fatalf("seed %d: %s has a pod at %s, whose block is %v", seed, a.node, addr, b)
+					}
+				}
+			}
+		}
+		m.settle(40)
+		writes := m.writes
+		if m.settle(10); m.writes != writes {
+			t.Fatalf("seed %d: with nothing happening, blocks keep changing hands", seed)
+		}
+	}
+}
+
+func TestEveryNodeGetsABlockWhileThereAreEnough(t *testing.T) {
+	for nodes := 1; nodes <= 16; nodes++ {
+		m := newModel(1, "10.5.0.0/24", nodes)
+		all := m.agents
+		for joined := range all { // the first have time to help themselves
+			m.agents = all[:joined+1]
+			m.settle(5)
+		}
+		for _, a := range all {
+			if !a.add() {
+				t.Fatalf("of %d nodes, %s has no address", nodes, a.node)
+			}
+		}
+	}
+}

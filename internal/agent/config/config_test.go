@@ -1,0 +1,41 @@
+package config
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
+	const want = "{node1 [10.32.0.0/12 fd00::/64] 1376 false true false legacy 30m0s :7000  0.0.0.0:6782 []}"
+	for _, environ := range []string{
+		"HOSTNAME=node1|IPALLOC_RANGE=10.32.0.0/12,fd00::/64|WEAVE_MTU=1376|HAIRPIN_MODE=false|NO_MASQ_LOCAL=0|EXPECT_NPC=0|IPTABLES_BACKEND=legacy|WEAVE_BLOCK_GRACE=30m|WEAVE_HTTP_ADDR=:7000",
+		"HOSTNAME=Node1|IPALLOC_RANGE='fd00::1/64, 10.33.0.1/12'|WEAVE_MTU=\"1376\"|HAIRPIN_MODE=FALSE|NO_MASQ_LOCAL=0\r\n|EXPECT_NPC= 0|IPTABLES_BACKEND=Legacy|WEAVE_BLOCK_GRACE=0.5h|WEAVE_HTTP_ADDR=:7000 |WEAVE_PASSWORD=",
+	} {
+		if c, err := Load(strings.Split(environ, "|")); fmt.Sprint(c) != want || err != nil {
+			t.Errorf("%q gives %v, %v", environ, c, err)
+		}
+	}
+}
+
+func TestABadValueIsRefusedByName(t *testing.T) {
+	for _, variable := range []string{
+		"IPALLOC_RANGE=10.0.0.0/8,11.0.0.0/8", "IPALLOC_RANGE=pods", "WEAVE_MTU=1400 bytes", "WEAVE_MTU=100", "WEAVE_MTU=65535", "HAIRPIN_MODE=maybe",
+		"IPTABLES_BACKEND=nftables", "WEAVE_BLOCK_GRACE=60", "WEAVE_METRICS_ADDR=6782", "WEAVE_STATUS_ADDR=:99999", "WEAVE_PASSWORD= ",
+	} {
+		name, _, _ := strings.Cut(variable, "=")
+		if _, err := Load([]string{variable}); err == nil || !strings.Contains(err.Error(), name) {
+			t.Errorf("%s gives %v", variable, err)
+		}
+	}
+	if _, err := Load([]string{"IPALLOC_RANGE=fd00::/64", "WEAVE_MTU=1200"}); err == nil {
+		t.Error("IPv6 may have an MTU of 1200")
+	}
+}
+
+func TestOnlyZeroTurnsPolicyOff(t *testing.T) {
+	c, err := Load([]string{"EXPECT_NPC=false"})
+	if err != nil || !c.EnforcePolicy || len(c.Notes) != 1 {
+		t.Fatalf("got %+v, %v", c, err)
+	}
+}
