@@ -14,8 +14,12 @@ MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 E2E := Cluster|Policy|Kubernetes
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
-build = CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-s -w -X weave-cni/internal/version.Version=$(1)'
+build = $(GO) build -ldflags '-s -w -X weave-cni/internal/version.Version=$(1)'
 BUILD := $(call build,$(VERSION))
+
+# For tests and linters too, so that each package is compiled once.
+export CGO_ENABLED := 0
+export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
@@ -51,11 +55,11 @@ image-files-%:
 
 image: image-files-$(IMAGE_ARCH)
 	mkdir -p dist
-	CGO_ENABLED=0 $(GO) run -trimpath ./deploy/image $(MANIFEST_IMAGE) dist/weave-cni.tar .tools/image/$(IMAGE_ARCH)
+	$(GO) run ./deploy/image $(MANIFEST_IMAGE) dist/weave-cni.tar .tools/image/$(IMAGE_ARCH)
 
 push: $(if $(IMAGE),$(IMAGE_ARCHES:%=image-files-%))
 	$(if $(IMAGE),,$(error name the image: make push IMAGE=registry.example.com/weave-kube:1.0))
-	CGO_ENABLED=0 $(GO) run -trimpath ./deploy/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
+	$(GO) run ./deploy/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
 
 # What the demo and the tests run beside the product: cnitool, the reference
 # plugins, and a build of our own with failpoints.
@@ -70,7 +74,7 @@ demo: build tools
 test: build tools
 	@scripts/need ip iptables nft ping unshare gcc git
 	@scripts/fetch-containerd .tools/containerd
-	$(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
+	CGO_ENABLED=1 $(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
 	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
 	$(GO) test -count=1 -timeout 15m ./integration $(TESTFLAGS)
 

@@ -123,7 +123,10 @@ func TestClusterTakesOverFromWeaveNet(t *testing.T) {
 		nodes[0].oldPod("a", "10.32.0.2"), nodes[0].oldPod("b", "10.32.0.3"), nodes[0].oldPod("c", "10.32.0.70"),
 		nodes[1].oldPod("d", "10.40.0.1"), nodes[2].oldPod("e", "10.32.0.71"),
 	}
-	c.awaitMesh(nodes[0].startAgent(), nodes[1].startAgent())
+	env := nodes[0].env
+	nodes[0].usePlainIPTables()
+	nodes[0].startAgent().env = env
+	c.awaitMesh(nodes[0], nodes[1].startAgent())
 	for _, m := range nodes[:2] {
 		left := m.sh("iptables-nft-save 2>&1; iptables-legacy-save; ip link; ls /var/lib/weave /opt/cni/bin; ip xfrm policy")
 		for _, trace := range []string{"NPC", "CANARY", "IPSEC", ":WEAVE ", "NFLOG", "-o weave -j DROP", "0x20000", "6784", "datapath", "vethwe-", "netdata", "2.8.1"} {

@@ -210,6 +210,36 @@ func TestClusterRefusesAnotherRange(t *testing.T) {
 	m.startAgent(dualRange).awaitCondition("False WeaveIsUp") // a family may be added
 }
 
+func TestClusterGivesBackAFamilyThatWasDropped(t *testing.T) {
+	c := newCluster(t, dualRange)
+	m := c.join(1)[0]
+	p := m.add()
+	ipv6 := func() []netip.Prefix {
+		return slices.DeleteFunc(c.blocks()[m.name], func(b netip.Prefix) bool { return b.Addr().Is4() })
+	}
+	m.stopAgent()
+	m.startAgent("IPALLOC_RANGE=10.32.0.0/12").eventually("only the block in use is left", func() bool { return len(ipv6()) == 1 })
+	m.wantOwnBlock(p)
+	m.call("DEL", conf(), p).ok()
+	m.eventually("that is gone too", func() bool { return len(ipv6()) == 0 })
+}
+
+func TestClusterAgentThatCannotStartStillWithdrawsLostBlocks(t *testing.T) {
+	c := newCluster(t)
+	m := c.join(1)[0]
+	blocks := c.blocks()[m.name]
+	m.stopAgent()
+	m.unregister()
+	c.clear(blocksPath)
+	c.createNode("other", "172.30.0.99")
+	for _, b := range blocks {
+		c.createBlock("other", b)
+	}
+	m.startAgent().awaitProblem("there is no Node")
+	m.call("ADD", conf(), m.newPod()).fails(11, "no grant")
+	mentions(t, m.log(), "has lost blocks")
+}
+
 func TestClusterTellsClonesApartAndDropsAnOldGateway(t *testing.T) {
 	c := newCluster(t)
 	first := c.join(1)[0]

@@ -151,6 +151,10 @@ var breakages = []breakage{
 		n.useLegacyIPTables()
 		n.sh("iptables -P FORWARD DROP")
 	}, 1, []string{"uses legacy, but iptables-nft -t filter holds ours"}, byFix},
+	{"an nftables firewall", "nft 'add table inet filter; add chain inet filter forward { type filter hook forward priority 0; policy drop; }'",
+		0, []string{"table inet filter refuses forwarded packets"}, byRemedy},
+	{"firewalld", "nft 'add table inet firewalld; add chain inet firewalld filter_FORWARD { type filter hook forward priority 10; }'",
+		0, []string{"--zone=trusted --add-interface=weave && firewall-cmd --reload"}, byHand},
 	{"uplink's MTU", "ip link set eth0 mtu 1400", 0, []string{"pods get MTU 1500", "eth0 has 1400"}, byHand},
 	{"bridge's MTU", withKeys(`"mtu": 1500`) + "; ip link set weave mtu 1300", 0, []string{"mtu 1500, but the bridge weave has 1300"}, byRemedy},
 	{"neighbour table", func(n *node, _ *pod) {
@@ -223,4 +227,14 @@ func TestTheDoctorMissesIPTables(t *testing.T) {
 	n := newInstalledNode(t)
 	n.env = append(n.env, "PATH="+os.DevNull)
 	n.weave("doctor").exits(1, "iptables is not installed", "apt-get install iptables")
+}
+
+func TestAHostMayHaveOnlyPlainIPTables(t *testing.T) {
+	n := newInstalledNode(t)
+	env := n.env
+	n.usePlainIPTables()
+	n.wantHealthy()
+	n.weave("uninstall").exits(0)
+	n.env = env
+	omits(t, n.sh("iptables-save"), "WEAVE")
 }

@@ -32,10 +32,16 @@ func TestKubernetesFromOneApply(t *testing.T) {
 	l := newLab(t, "KUBE_LAB_IPTABLES=nft KUBE_LAB_PROXY_MODE=iptables")
 	l.apply(oldManifest)
 	l.kubectl("rollout status -n kube-system daemonset/weave-net --timeout 2m")
+	// It waits for the network, and starts as soon as the scheduler takes a node to be ready.
+	l.kubectl(`run early --image localhost/busybox:lab --overrides '{"spec": {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false}}' -- sleep inf`)
 	l.deploy(nil)
+	l.kubectl("wait pod/early --for condition=Ready --timeout 2m")
 	equal(t, "the containers", l.kubectl("get -n kube-system daemonset/weave-net -o 'jsonpath={..initContainers[*].name}{..containers[*].name}'"), "weave")
 	omits(t, l.kubectl("get role -n kube-system weave-net -o yaml"), "configmaps")
-	omits(t, l.kubectl("get events -A"), "FailedCreatePodSandBox")
+	events := l.kubectl("get events --field-selector involvedObject.name=early")
+	mentions(t, events, "Started")
+	omits(t, events, "FailedCreatePodSandBox")
+	l.kubectl("delete pod early")
 
 	pods := l.checkServices()
 	l.checkTheTool()
@@ -210,7 +216,7 @@ func (l *lab) checkRollout(client, server *kubePod) {
 		}
 		return text
 	}
-	before, losses := devices(), client.pingAll(server.pod)
+	before, losses, refusals := devices(), client.pingAll(server.pod), client.dialAll(server.pod)
 	from, to := client.connect(server.pod, server.addrs[0])
 	rolled, streamed := make(chan struct{}), make(chan error, 1)
 	go func() {
@@ -233,6 +239,7 @@ func (l *lab) checkRollout(client, server *kubePod) {
 	close(rolled)
 	client.n.must(<-streamed)
 	equal(l.t, "the lost pings", losses(), 0)
+	equal(l.t, "the new connections that failed", refusals(), 0)
 	equal(l.t, "the devices", devices(), before)
 	for name := range strings.FieldsSeq(l.kubectl("get pod -n kube-system -l name=weave-net -o name")) {
 		omits(l.t, old, name)

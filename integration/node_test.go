@@ -131,6 +131,12 @@ func (n *node) useLegacyIPTables() {
 	n.env = append(n.env, "PATH=/run/legacy:"+os.Getenv("PATH"))
 }
 
+// usePlainIPTables leaves the node no program that is named after a back end.
+func (n *node) usePlainIPTables() {
+	n.sh(`mkdir /run/plain; for p in iptables ip6tables; do for s in "" -restore; do ln -s $(command -v xtables-nft-multi) /run/plain/$p$s; done; done`)
+	n.env = append(n.env, "PATH=/run/plain")
+}
+
 func eachBackEnd(t *testing.T, test func(*testing.T, *node)) { eachBackEndOn(t, newNode, test) }
 
 func eachBackEndOn(t *testing.T, newNode func(testing.TB) *node, test func(*testing.T, *node)) {

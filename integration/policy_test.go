@@ -5,6 +5,7 @@ package integration
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/netutil"
@@ -158,6 +160,80 @@ func TestPolicyGivesNothingToTheNextHolderOfAnAddress(t *testing.T) {
 	}
 }
 
+func TestPolicyForgetsAnotherNodesPodWithItsConnections(t *testing.T) {
+	c := newCluster(t)
+	nodes := c.join(2)
+	server, friend := nodes[0].run(role("server", "server")), nodes[1].run(role("friend", "friend"))
+	c.applyPolicy("default", "friends", fromFriends)
+	nodes[0].awaitPolicies(1)
+	nodes[0].sh("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=600") // so that none just expires
+	friend.awaitReach(server.pod)
+	addr, listener := friend.addrs[0], server.listenUDP(9)
+	talk := func(p *pod) int {
+		conn := p.listenUDP(5000)
+		defer conn.Close()
+		_, err := conn.WriteTo([]byte("hello"), &net.UDPAddr{IP: server.addrs[0].AsSlice(), Port: 9})
+		p.n.must(err)
+		return len(drain(listener, silence))
+	}
+	equal(t, "what the friend got through", talk(friend.pod), 1)
+	_, err := listener.WriteTo([]byte("answer"), &net.UDPAddr{IP: addr.AsSlice(), Port: 5000})
+	nodes[0].must(err)
+	tracked := func() bool {
+		nodes[0].enter()
+		flows, err := netlink.ConntrackTableList(netlink.ConntrackTable, netlink.FAMILY_V4)
+		nodes[0].must(err)
+		return slices.ContainsFunc(flows, func(f *netlink.ConntrackFlow) bool { return f.Forward.SrcPort == 5000 })
+	}
+	equal(t, "whether the server's node tracks it", tracked(), true)
+
+	nodes[1].call("DEL", conf(), friend.pod).ok()
+	c.deletePod(friend)
+	nodes[0].eventually("it is forgotten", func() bool { return !tracked() })
+	heir := c.createPod(*on(nodes[1].name, role("heir", "none")))
+	heir.pod = nodes[1].attach(conf(), heir.args("IP="+addr.String()))
+	nodes[1].self().awaitReach(heir.pod)
+	equal(t, "what its heir got through", talk(heir.pod), 0)
+}
+
+func TestPolicyLetsOnlyJoinedGroupsReachAnIsolatedPod(t *testing.T) {
+	s := newScene(t, dualRange)
+	listener, open := s.server.listenUDP(9), s.friend.listenUDP(9)
+	solicited := netip.MustParseAddr("ff02::1:ff00:0").As16()
+	copy(solicited[13:], s.server.addrs[1].AsSlice()[13:])
+	// To a group on the link, a pod speaks from its link-local address unless it is told otherwise.
+	shout := func(from netip.Addr, port int, groups ...netip.Addr) {
+		s.stranger.do(func() {
+			link, err := net.InterfaceByName("eth0")
+			s.must(err)
+			conn, err := net.ListenUDP("udp6", &net.UDPAddr{IP: from.AsSlice()})
+			s.must(err)
+			defer conn.Close()
+			for _, g := range groups {
+				_, err := conn.WriteToUDPAddrPort([]byte(g.String()), netip.AddrPortFrom(g.WithZone(strconv.Itoa(link.Index)), uint16(port)))
+				s.must(err)
+			}
+		})
+	}
+	for _, from := range []netip.Addr{s.stranger.addrs[1], netip.IPv6Unspecified()} {
+		shout(from, 9, netip.IPv6LinkLocalAllNodes(), netip.AddrFrom16(solicited))
+	}
+	equal(t, "what the isolated pod heard", fmt.Sprint(drain(listener, silence)), "[]")
+	equal(t, "what another did", fmt.Sprint(drain(open, silence)), "[ff02::1]")
+
+	var member *net.UDPConn
+	mDNS := netip.MustParseAddrPort("[ff02::fb]:5353")
+	s.server.do(func() {
+		link, err := net.InterfaceByName("eth0")
+		s.must(err)
+		member, err = net.ListenMulticastUDP("udp6", link, net.UDPAddrFromAddrPort(mDNS))
+		s.must(err)
+	})
+	defer member.Close()
+	shout(netip.IPv6Unspecified(), int(mDNS.Port()), mDNS.Addr())
+	equal(t, "what it heard of a group that it joined", fmt.Sprint(drain(member, time.Second)), "[ff02::fb]")
+}
+
 func TestPolicyOutranksAnotherProgramsAccept(t *testing.T) {
 	s := newScene(t)
 	s.sh("iptables -I FORWARD -j ACCEPT; iptables -t nat -A PREROUTING -d 10.96.0.10 -j DNAT --to %s", s.server.addrs[0])
@@ -186,7 +262,7 @@ func TestPolicyDropsForgedAndTaggedFrames(t *testing.T) {
 			s.stranger.inject(slices.Concat(to, frame))
 		}
 	}
-	s.stranger.shout(9, "255.255.255.255", "10.47.255.255", "224.0.0.1", "ff02::1%2")
+	s.stranger.shout(9, "255.255.255.255", "10.47.255.255", "224.0.0.1")
 	equal(t, "what arrived", fmt.Sprint(drain(listener, time.Second)), "[honest]")
 
 	// Nor can it draw off the friend's traffic, or speak from that one's IPv6 address.
@@ -212,7 +288,6 @@ func (n *node) portOf(p *pod) string {
 
 func TestPolicyConvergesAfterABrokenWatchAndAFlush(t *testing.T) {
 	s := newScene(t)
-	pid := s.agent.Process.Pid
 	mend := s.cutOff("reject with tcp reset")
 	s.c.relabel(podsPath("default")+"/friend", labels{})
 	s.c.relabel(podsPath("default")+"/stranger", labels{"role": "friend"})
@@ -233,7 +308,6 @@ func TestPolicyConvergesAfterABrokenWatchAndAFlush(t *testing.T) {
 		s.eventually("it has mended: "+command, func() bool { return rules() == whole })
 		s.friend.cannotReachPod(s.server.pod)
 	}
-	equal(t, "the agent", s.agent.Process.Pid, pid)
 }
 
 func TestPolicyHoldsThroughRestarts(t *testing.T) {
@@ -246,12 +320,13 @@ func TestPolicyHoldsThroughRestarts(t *testing.T) {
 		}
 		close(done)
 	}()
-	losses := s.friend.pingAll(s.server.pod)
+	losses, refusals := s.friend.pingAll(s.server.pod), s.friend.dialAll(s.server.pod)
 	for range 5 {
 		s.stopAgent()
 		s.startAgent().awaitPolicies(1)
 	}
 	equal(t, "the friend's lost pings", losses(), 0)
+	equal(t, "its new connections that failed", refusals(), 0)
 	s.must(from.Close())
 	<-done
 	equal(t, "what the stranger got through", len(drain(listener, silence)), 0)

@@ -191,21 +191,41 @@ func (p *pod) pingAll(server *pod) (stop func() (lost int)) {
 			_, _ = echo.WriteTo(buffer[:n], from) // a failure is a loss
 		}
 	}()
+	p.n.t.Cleanup(func() { _ = conn.Close() })
+	buffer := make([]byte, 8)
+	return p.repeat(func() error {
+		err := conn.SetDeadline(time.Now().Add(5 * time.Second))
+		_, writeErr := conn.Write(buffer)
+		_, readErr := conn.Read(buffer)
+		return errors.Join(err, writeErr, readErr)
+	})
+}
+
+// dialAll is pingAll with a new connection each time, whose first packet must pass.
+func (p *pod) dialAll(server *pod) (stop func() (lost int)) {
+	listener := server.listenUDP(0)
+	return p.repeat(func() error {
+		conn, err := p.dial("udp", server.addrs[0], listener.LocalAddr().(*net.UDPAddr).Port, patience)
+		if err != nil {
+			return err
+		}
+		_, writeErr := conn.Write([]byte{0})
+		err = listener.SetDeadline(time.Now().Add(5 * time.Second))
+		_, readErr := listener.Read(make([]byte, 1))
+		return errors.Join(err, writeErr, readErr, conn.Close())
+	})
+}
+
+func (p *pod) repeat(try func() error) (stop func() (failures int)) {
 	quit, result := make(chan struct{}), make(chan int, 1)
 	go func() {
-		defer conn.Close()
-		for lost, buffer := 0, make([]byte, 8); ; {
-			_, err := conn.Write(buffer)
-			if err = errors.Join(err, conn.SetDeadline(time.Now().Add(5*time.Second))); err == nil {
-				_, err = conn.Read(buffer)
-			}
-			if err != nil {
-				lost++
-				_ = conn.SetDeadline(time.Time{})
+		for failures := 0; ; {
+			if try() != nil {
+				failures++
 			}
 			select {
 			case <-quit:
-				result <- lost
+				result <- failures
 				return
 			case <-p.n.t.Context().Done():
 				return

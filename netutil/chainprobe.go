@@ -21,7 +21,8 @@ func MissingChains(chains []Chain) []Chain {
 		missing = slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "legacy" && c.inNFTables(s) })
 		s.close()
 	}
-	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && c.inLegacyTables() })
+	tables := legacyTables{}
+	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && tables.hold(c) })
 }
 
 // inNFTables reads only our own chain, so its cost does not grow with other programs' rules.
@@ -50,8 +51,20 @@ func (c Chain) inNFTables(s *socket) bool {
 	return c.holdsRules(rules)
 }
 
-func (c Chain) inLegacyTables() bool {
-	table := c.readLegacyTable()
+// legacyTables keeps those that have been read: the kernel gives a table only whole, and it may be megabytes.
+type legacyTables map[legacyTableName][]byte
+
+type legacyTableName struct {
+	ipv6  bool
+	table string
+}
+
+func (tables legacyTables) hold(c Chain) bool {
+	name := legacyTableName{c.IPv6, c.Table}
+	if tables[name] == nil {
+		tables[name] = c.readLegacyTable()
+	}
+	table := tables[name]
 	for _, r := range c.Rules {
 		if bytes.Count(table, []byte(c.marker(r))) != 1 {
 			return false

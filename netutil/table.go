@@ -13,6 +13,8 @@ type Table struct {
 	BackEnd string // "nft" or "legacy"
 	Name    string
 	Lines   []string // as iptables -S prints them
+
+	plain bool // the host has no program that is named after the back end
 }
 
 // Tables reads the filter, nat and mangle tables of both families, on each back end whose program is installed.
@@ -32,18 +34,27 @@ func Tables() (tables []Table, err error) {
 	return tables, err
 }
 
+// read finds out by trying which name works: in a container, a program that is there may only lead to the host's.
 func (t *Table) read() error {
-	c := Chain{IPv6: t.IPv6, BackEnd: t.BackEnd, Table: t.Name}
-	if t.BackEnd == "legacy" && !c.legacyTableLoaded() {
+	if t.BackEnd == "legacy" && !t.Chain("", "").legacyTableLoaded() {
 		return nil
 	}
-	path, err := c.path()
+	err := t.list()
+	if err != nil && plainBackEnd(t.IPv6) == t.BackEnd {
+		t.plain = true
+		return t.list()
+	}
+	return err
+}
+
+func (t *Table) list() error {
+	path, err := findProgram(t.Program())
 	if err != nil {
 		return err
 	}
 	output, err := exec.Command(path, "--wait", strconv.Itoa(xtablesWaitSeconds), "-t", t.Name, "-S").CombinedOutput()
 	if err != nil {
-		return fmt.Errorf("%s -t %s -S: %w: %.200s", c.program(), t.Name, err, strings.TrimSpace(string(output)))
+		return fmt.Errorf("%s -t %s -S: %w: %.200s", t.Program(), t.Name, err, strings.TrimSpace(string(output)))
 	}
 	t.Lines = strings.Split(strings.TrimSpace(string(output)), "\n")
 	return nil
@@ -64,7 +75,16 @@ func (t Table) Edit(commands []string) error {
 }
 
 // Program is the command that edits the table.
-func (t Table) Program() string { return Chain{IPv6: t.IPv6, BackEnd: t.BackEnd}.program() }
+func (t Table) Program() string { return t.Chain("", "").program() }
+
+// Chain returns a chain of the table, without its rules.
+func (t Table) Chain(parent, name string) Chain {
+	c := Chain{IPv6: t.IPv6, Table: t.Name, Parent: parent, Name: name}
+	if !t.plain {
+		c.BackEnd = t.BackEnd
+	}
+	return c
+}
 
 // Chains lists the chains that are not built in.
 func (t Table) Chains() (names []string) {
@@ -92,8 +112,10 @@ func (t Table) Shadow(c Chain) string {
 }
 
 // HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
-func HostBackEnd() string {
-	path, err := Chain{}.path()
+func HostBackEnd() string { return plainBackEnd(false) }
+
+func plainBackEnd(ipv6 bool) string {
+	path, err := Chain{IPv6: ipv6}.path()
 	if err != nil {
 		return ""
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -35,6 +36,7 @@ type agent struct {
 
 	network  *network
 	enforcer *enforcer
+	flows    *forgetter
 	prober   probe.Prober
 	events   events
 }
@@ -56,6 +58,7 @@ func Run(ctx context.Context, c config.Config) (err error) {
 		return err
 	}
 	a.network, a.enforcer = newNetwork(a, networkHost), newEnforcer(a, policyHost)
+	a.flows = &forgetter{agent: a, pending: map[netip.Addr]int{}}
 	a.client.Fill(ctx, &a.cache, a.listeners())
 	failed := make(chan error, 1)
 	if err := a.serve(failed); err != nil {
@@ -66,7 +69,7 @@ func Run(ctx context.Context, c config.Config) (err error) {
 		return nil
 	}
 	a.tasks.start(ctx, map[task]func(context.Context) error{
-		policyTask: a.enforcer.sync, networkTask: a.network.sync, claimsTask: a.settleClaims, nodeTask: a.publish,
+		policyTask: a.enforcer.sync, flowsTask: a.flows.sync, networkTask: a.network.sync, claimsTask: a.settleClaims, nodeTask: a.publish,
 	})
 	return a.keepTime(ctx, failed)
 }
@@ -83,11 +86,17 @@ func (a *agent) awaitCache(ctx context.Context) bool {
 }
 
 func (a *agent) listeners() kube.Listeners {
-	both := func() {
-		a.network.replan()
-		a.enforcer.recompile()
+	on := kube.Listeners{
+		Nodes: a.network.replan,
+		Blocks: func() {
+			a.network.replan()
+			a.enforcer.followChurn()
+		},
+		Pods: func() {
+			a.network.outdated.Store(true) // the next tick is soon enough
+			a.enforcer.followChurn()
+		},
 	}
-	on := kube.Listeners{Nodes: a.network.replan, Blocks: both, Pods: both}
 	if a.EnforcePolicy {
 		on.Policies = a.enforcer.recompile
 	}

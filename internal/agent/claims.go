@@ -24,7 +24,7 @@ func (a *agent) settleClaims(ctx context.Context) (err error) {
 			err = errors.Join(err, a.release(ctx, b))
 		}
 	}
-	for _, b := range v.misfits {
+	for _, b := range v.swept {
 		err = errors.Join(err, a.release(ctx, b))
 	}
 	return err

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -15,7 +16,6 @@ import (
 	"weave-cni/internal/agent/report"
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
-	"weave-cni/netutil"
 )
 
 // enforcer is the task that keeps NetworkPolicy in the kernel. Only its atomic fields, and
@@ -27,13 +27,12 @@ type enforcer struct {
 	local  survey
 	// admitted is the port that the kernel lets use each address. It is nil while there are no tables.
 	admitted map[netip.Addr]int
-	// departed holds the addresses whose last holder's connections may still be tracked.
-	departed map[netip.Addr]bool
-	// unguarded says that any vacant address may have some, since the tables have not been there all along.
+	// unguarded says that any vacant address may have tracked connections, since the tables have not been there all along.
 	unguarded bool
 	listen    sync.Once
+	pace      pace
 
-	changed, linksChanged atomic.Bool
+	changed, churned, linksChanged atomic.Bool
 	// inForce says that the tables have been in place once, so pods may start.
 	inForce atomic.Bool
 	world   atomic.Pointer[policy.World]
@@ -42,7 +41,7 @@ type enforcer struct {
 }
 
 func newEnforcer(a *agent, host *node.Node) *enforcer {
-	e := &enforcer{agent: a, host: host, tables: nft.NewKeeper(node.PolicyTable), departed: map[netip.Addr]bool{}}
+	e := &enforcer{agent: a, host: host, tables: nft.NewKeeper(node.PolicyTable)}
 	e.world.Store(&policy.World{})
 	e.summary.Store(&report.Policy{Enabled: a.EnforcePolicy, Held: []string{}})
 	e.linksChanged.Store(true)
@@ -51,6 +50,12 @@ func newEnforcer(a *agent, host *node.Node) *enforcer {
 
 func (e *enforcer) recompile() {
 	e.changed.Store(true)
+	e.tasks.queue.Add(policyTask)
+}
+
+// followChurn is recompile for Pods and blocks, which in a large cluster never stop changing.
+func (e *enforcer) followChurn() {
+	e.churned.Store(true)
 	e.tasks.queue.Add(policyTask)
 }
 
@@ -72,10 +77,11 @@ func (e *enforcer) sync(context.Context) error {
 }
 
 func (e *enforcer) enforce() (err error) {
-	changed := e.changed.Swap(false)
+	changed := e.changed.Swap(false) || e.churnIsDue()
 	policies := e.cache.Policies.List()
 	if len(policies) == 0 {
 		e.admitted = nil
+		e.world.Store(&policy.World{})
 		e.summary.Store(&report.Policy{Enabled: e.EnforcePolicy, Held: []string{}})
 		return e.tables.Apply()
 	}
@@ -97,7 +103,18 @@ func (e *enforcer) enforce() (err error) {
 	} else if !changed {
 		return nil
 	}
+	e.churned.Store(false)
+	defer e.pace.rest(time.Now(), 1)
 	return e.apply(policies)
+}
+
+// churnIsDue has the task run again if it is not due yet.
+func (e *enforcer) churnIsDue() bool {
+	churned, left := e.churned.Load(), e.pace.left()
+	if churned && left > 0 {
+		e.tasks.queue.AddAfter(policyTask, left)
+	}
+	return churned && left <= 0
 }
 
 // inherit learns what an earlier agent had admitted, so that an address which changed hands since then is noticed.
@@ -117,23 +134,8 @@ func (e *enforcer) inherit() error {
 	return nil
 }
 
-// apply admits the next holder of an address only once the connections of the last are forgotten: they would let packets through.
 func (e *enforcer) apply(policies []*cluster.Policy) error {
-	ports := e.ports()
-	indexes := map[netip.Addr]int{}
-	for _, p := range ports {
-		for _, addr := range p.Addrs {
-			indexes[addr] = p.Index
-		}
-	}
-	for addr, index := range e.admitted {
-		if indexes[addr] != index {
-			e.departed[addr] = true
-		}
-	}
-	cleared := slices.DeleteFunc(slices.Clone(ports), func(p policy.Port) bool {
-		return slices.ContainsFunc(p.Addrs, func(addr netip.Addr) bool { return e.departed[addr] })
-	})
+	cleared, waiting := e.screen(e.ports())
 	w := e.describe(policies)
 	held := w.Admit(e.Node, e.cache.Pods.List(), cleared)
 	tables, local := policy.Compile(w)
@@ -142,18 +144,53 @@ func (e *enforcer) apply(policies []*cluster.Policy) error {
 	}
 	before := e.admitted
 	e.admitted = w.Admitted()
-	for addr := range before {
-		if e.admitted[addr] == 0 {
-			e.departed[addr] = true
+	vacated := e.vacatedHere(before, w.Blocks)
+	if local > 0 { // or no connection here owes anything to who its ends are
+		vacated = append(vacated, w.Vacated(e.world.Load())...)
+	}
+	e.flows.forget(vacated)
+	e.unguarded = false
+	for _, p := range waiting {
+		held = append(held, fmt.Sprintf("%s %v: the connections of its address's last holder are still tracked", p.Name, p.Addrs))
+		if !slices.ContainsFunc(p.Addrs, e.flows.await) { // they have just gone
+			e.recompile()
 		}
 	}
 	e.announceNewcomers(before)
 	e.world.Store(w)
 	e.summary.Store(&report.Policy{Enabled: true, Cluster: len(policies), Local: local, Held: append([]string{}, held...)})
-	if len(cleared) < len(ports) {
-		e.recompile()
+	return nil
+}
+
+// screen has the next holder of an address wait until the connections of the last are forgotten.
+func (e *enforcer) screen(ports []policy.Port) (cleared, waiting []policy.Port) {
+	for _, p := range ports {
+		if slices.ContainsFunc(p.Addrs, func(addr netip.Addr) bool {
+			last := e.admitted[addr]
+			return last != p.Index && (last != 0 || e.flows.await(addr))
+		}) {
+			waiting = append(waiting, p)
+		} else {
+			cleared = append(cleared, p)
+		}
 	}
-	return e.forget(w.Blocks)
+	return cleared, waiting
+}
+
+func (e *enforcer) vacatedHere(before map[netip.Addr]int, own []netip.Prefix) (vacated []netip.Addr) {
+	for addr := range before {
+		if e.admitted[addr] == 0 {
+			vacated = append(vacated, addr)
+		}
+	}
+	for _, block := range own {
+		for addr := block.Addr(); e.unguarded && block.Contains(addr); addr = addr.Next() {
+			if e.admitted[addr] == 0 && !e.host.IsLocal(addr) {
+				vacated = append(vacated, addr)
+			}
+		}
+	}
+	return vacated
 }
 
 func (e *enforcer) announceNewcomers(before map[netip.Addr]int) {
@@ -169,24 +206,6 @@ func (e *enforcer) announceNewcomers(before map[netip.Addr]int) {
 			_ = announce(e.host.Namespace, lease)
 		}
 	}()
-}
-
-func (e *enforcer) forget(own []netip.Prefix) error {
-	if len(e.departed) == 0 && !e.unguarded {
-		return nil
-	}
-	vacant := map[netip.Addr]bool{}
-	for _, block := range own {
-		for addr := block.Addr(); e.unguarded && block.Contains(addr); addr = addr.Next() {
-			vacant[addr] = e.admitted[addr] == 0 && !e.host.IsLocal(addr)
-		}
-	}
-	if err := netutil.ForgetFlows(func(addr netip.Addr) bool { return e.departed[addr] || vacant[addr] }); err != nil {
-		return err
-	}
-	clear(e.departed)
-	e.unguarded = false
-	return nil
 }
 
 // describe returns the world without its pods.

@@ -14,7 +14,6 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/overlay"
 	"weave-cni/internal/agent/report"
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
 )
@@ -24,19 +23,21 @@ type view struct {
 	state     *overlay.State // nil until there is one
 	ownMTU    int
 	plans     []blocks.Plan
-	misfits   []*cluster.Block
+	swept     []*cluster.Block // to delete
 	stalePods []report.StalePod
 }
 
 // network is the task that makes the node fit for pods. Only replan and the atomic fields are for other goroutines.
 type network struct {
 	*agent
-	host      *node.Node
-	overlay   *overlay.Overlay
-	installer installer
-	planners  []*blocks.Planner
-	underlay  netip.Addr
-	joined    bool // the overlay has been in place once
+	host        *node.Node
+	overlay     *overlay.Overlay
+	installer   installer
+	planners    []*blocks.Planner
+	sweeper     blocks.Sweeper
+	inspections pace
+	underlay    netip.Addr
+	joined      bool // the overlay has been in place once
 
 	outdated atomic.Bool
 	view     atomic.Pointer[view]
@@ -46,8 +47,9 @@ type network struct {
 
 func newNetwork(a *agent, host *node.Node) *network {
 	n := &network{agent: a, host: host, overlay: overlay.New(host), installer: installer{Config: a.Config, host: host}}
+	n.sweeper = blocks.Sweeper{Node: a.Node, Ranges: a.Ranges, Grace: a.BlockGrace}
 	for _, whole := range a.Ranges {
-		n.planners = append(n.planners, blocks.NewPlanner(a.Node, whole, a.BlockGrace))
+		n.planners = append(n.planners, blocks.NewPlanner(a.Node, whole))
 	}
 	n.view.Store(&view{})
 	n.outdated.Store(true)
@@ -61,21 +63,27 @@ func (n *network) replan() {
 
 // sync goes from what must be there first to what lets pods start: policy, plugin, tunnel, grant, configuration.
 func (n *network) sync(context.Context) error {
+	defer n.tasks.nudge(nodeTask)
+	if n.outdated.Load() {
+		if err := n.withdrawLost(); err != nil {
+			return because("InstallFailed", err)
+		}
+	}
 	if !n.enforcer.inForce.Load() {
 		return nil // it calls us when it is, and has its own error until then
 	}
-	defer n.tasks.nudge(nodeTask)
-	if n.outdated.Swap(false) {
-		if err := n.decide(); err != nil {
+	changed := n.outdated.Swap(false)
+	if changed {
+		err := n.refresh()
+		n.tasks.nudge(claimsTask)
+		if err != nil {
 			n.outdated.Store(true)
 			return err
 		}
-		n.tasks.nudge(claimsTask)
 	}
 	v := n.view.Load()
-	err := because("TunnelFailed", n.overlay.Apply(v.state))
-	// A block that is lost must be withdrawn even while the tunnel is broken.
-	if n.joined = n.joined || err == nil; n.joined {
+	err := because("TunnelFailed", n.connect(v.state, changed))
+	if n.joined {
 		err = cmp.Or(err, because("InstallFailed", n.grant(v.plans)))
 	}
 	if err = cmp.Or(err, n.awaitBlocks(v.plans)); err != nil {
@@ -91,6 +99,23 @@ func (n *network) sync(context.Context) error {
 	return nil
 }
 
+// connect looks for damage less often where that is slow, as with a huge table of legacy iptables.
+func (n *network) connect(state *overlay.State, changed bool) error {
+	if !changed && n.inspections.left() > 0 {
+		return nil
+	}
+	start := time.Now()
+	n.inspections = pace{}
+	if err := n.overlay.Apply(state); err != nil {
+		return err
+	}
+	if !changed {
+		n.inspections.rest(start, 100)
+	}
+	n.joined = true
+	return nil
+}
+
 func (n *network) awaitBlocks(plans []blocks.Plan) error {
 	for _, p := range plans {
 		switch {
@@ -98,18 +123,17 @@ func (n *network) awaitBlocks(plans []blocks.Plan) error {
 		case p.Share.Exhausted:
 			return because("RangeExhausted", fmt.Errorf("the range %s is used up, and this node has no block of it; remove nodes, or use a wider IPALLOC_RANGE", p.Range))
 		default:
-			return because(awaitingBlock, fmt.Errorf("waiting for a block of %s", p.Range))
+			return because(awaitingBlock, errors.Join(fmt.Errorf("waiting for a block of %s", p.Range), n.tasks.of(claimsTask).err))
 		}
 	}
 	return nil
 }
 
-// decide makes a new view.
-func (n *network) decide() error {
+// refresh makes a new view, once the node has shown that it belongs here.
+func (n *network) refresh() error {
 	nodes, all := n.cache.Nodes.ByName(), n.cache.Blocks.List()
 	if err := blocks.CheckRanges(n.Ranges, all); err != nil {
-		n.refuse(all)
-		return because("RangeMismatch", err)
+		return because("RangeMismatch", errors.Join(err, n.standAside(nodes, all)))
 	}
 	mtu, err := n.locate(nodes[n.Node])
 	if err != nil {
@@ -118,27 +142,29 @@ func (n *network) decide() error {
 	if err := n.installer.prepare(); err != nil {
 		return because("InstallFailed", err)
 	}
-	local, err := takeSurvey(n.host, n.Ranges)
+	facts, local, err := n.gather(nodes, all)
 	if err != nil {
 		return because("InstallFailed", err)
 	}
-	v, facts := &view{ownMTU: mtu}, n.gather(nodes, all, local)
+	v := &view{ownMTU: mtu, swept: n.sweeper.Sweep(facts)}
 	for _, planner := range n.planners {
 		v.plans = append(v.plans, planner.Plan(facts))
 	}
-	v.state, v.stalePods = n.stateFor(v, overlay.Peers(n.Node, n.underlay, n.Ranges, nodes, all)), n.findStalePods(local, v.plans)
+	v.state = n.stateFor(v, overlay.Peers(n.Node, n.underlay, n.Ranges, nodes, all))
+	v.stalePods = n.findStalePods(local, v.plans)
 	n.view.Store(v)
 	return nil
 }
 
-// refuse leaves the node as it is. Only an agent that has never held a grant gives up claims, which no pod can be using.
-func (n *network) refuse(all []*cluster.Block) {
+// standAside leaves the node as it is. It still sweeps, since the block that it disagrees with may be a deleted Node's.
+func (n *network) standAside(nodes map[string]*cluster.Node, all []*cluster.Block) error {
 	v := &view{}
-	if grant, err := granted.Load(); len(grant) == 0 && err == nil {
-		v.misfits = blocks.Misfits(n.Node, all)
+	facts, _, err := n.gather(nodes, all)
+	if err == nil {
+		v.swept = n.sweeper.Sweep(facts)
 	}
 	n.view.Store(v)
-	n.tasks.nudge(claimsTask)
+	return err
 }
 
 // locate finds the tunnel's end on this node, and keeps the last one while the Node is deleted.
@@ -156,33 +182,6 @@ func (n *network) locate(self *cluster.Node) (mtu int, err error) {
 		return 0, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise it, or set WEAVE_MTU", n.underlay, mtu, n.MinMTU())
 	}
 	return mtu, nil
-}
-
-func (n *network) gather(nodes map[string]*cluster.Node, all []*cluster.Block, local survey) blocks.Facts {
-	f := blocks.Facts{Now: time.Now(), Blocks: all, Nodes: nodes, Leased: local.leased(), Strangers: map[netip.Addr]bool{}}
-	for addr := range local.strangers {
-		f.Strangers[addr] = true
-	}
-	for _, pod := range n.cache.Pods.List() {
-		if pod.Node != n.Node && !pod.HostNetwork {
-			f.Elsewhere = append(f.Elsewhere, pod.Addrs...)
-		}
-	}
-	// These are hints, so what cannot be read is left out.
-	grant, _ := granted.Load()
-	for _, share := range grant {
-		f.Gateways = append(f.Gateways, share.Gateway.Addr())
-	}
-	if local.bridge.Index != 0 {
-		held, _ := n.host.Addresses(local.bridge)
-		for _, address := range held {
-			f.Gateways = append(f.Gateways, address.Addr())
-		}
-	}
-	if self := nodes[n.Node]; self != nil {
-		f.Gateways = append(f.Gateways, self.Published.Gateways...)
-	}
-	return f
 }
 
 func (n *network) stateFor(v *view, peers []overlay.Peer) *overlay.State {
@@ -206,39 +205,4 @@ func (n *network) stateFor(v *view, peers []overlay.Peer) *overlay.State {
 	}
 	s.Segment.SetPools(pools, grant)
 	return s
-}
-
-func grantOf(plans []blocks.Plan) (grant granted.Grant) {
-	for _, p := range plans {
-		if len(p.Share.Blocks) > 0 {
-			grant = append(grant, p.Share)
-		}
-	}
-	return grant
-}
-
-// grant withdraws a spare block, and only then looks for leases in it. ADD does the
-// same the other way round, so one of the two always sees the other.
-func (n *network) grant(plans []blocks.Plan) error {
-	err := grantOf(plans).Save()
-	for i, p := range plans {
-		if p.Spare == nil || err != nil {
-			continue
-		}
-		local, surveyErr := takeSurvey(n.host, n.Ranges)
-		if err = errors.Join(err, surveyErr); err == nil && !anyKey(local.leased(), p.Spare.CIDR.Contains) {
-			n.planners[i].Retire(p.Spare)
-		}
-		n.replan()
-	}
-	return err
-}
-
-func anyKey[V any](m map[netip.Addr]V, match func(netip.Addr) bool) bool {
-	for addr := range m {
-		if match(addr) {
-			return true
-		}
-	}
-	return false
 }

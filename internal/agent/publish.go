@@ -41,7 +41,7 @@ func (a *agent) publish(ctx context.Context) error {
 
 // condition returns the zero one while it is too early to say, so that a restart changes nothing.
 func (a *agent) condition() cluster.Condition {
-	for _, t := range []task{policyTask, networkTask} {
+	for _, t := range []task{policyTask, flowsTask, networkTask} {
 		p := a.tasks.of(t)
 		if s, failing := errors.AsType[setback](p.err); failing && time.Since(p.failingSince) > setbackPatience {
 			return cluster.Condition{Unavailable: true, Reason: s.reason, Message: oneLine(s)}

@@ -4,7 +4,11 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"time"
 
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
 	"weave-cni/internal/settings"
 	"weave-cni/ipam"
@@ -67,4 +71,31 @@ func (s survey) leased() map[netip.Addr]bool {
 		}
 	}
 	return leased
+}
+
+func (n *network) gather(nodes map[string]*cluster.Node, all []*cluster.Block) (blocks.Facts, survey, error) {
+	grant, _ := granted.Load() // one that cannot be read grants nothing
+	local, err := takeSurvey(n.host, n.Ranges)
+	f := blocks.Facts{Now: time.Now(), Blocks: all, Nodes: nodes, Granted: grant, Leased: local.leased(), Strangers: map[netip.Addr]bool{}}
+	for addr := range local.strangers {
+		f.Strangers[addr] = true
+	}
+	for _, pod := range n.cache.Pods.List() {
+		if pod.Node != n.Node && !pod.HostNetwork {
+			f.Elsewhere = append(f.Elsewhere, pod.Addrs...)
+		}
+	}
+	for _, share := range grant {
+		f.Gateways = append(f.Gateways, share.Gateway.Addr())
+	}
+	if local.bridge.Index != 0 {
+		held, _ := n.host.Addresses(local.bridge) // only a hint
+		for _, address := range held {
+			f.Gateways = append(f.Gateways, address.Addr())
+		}
+	}
+	if self := nodes[n.Node]; self != nil {
+		f.Gateways = append(f.Gateways, self.Published.Gateways...)
+	}
+	return f, local, err
 }

@@ -16,12 +16,13 @@ type task string
 
 const (
 	policyTask  task = "policy"
+	flowsTask   task = "flows"
 	networkTask task = "network"
 	claimsTask  task = "claims"
 	nodeTask    task = "node"
 )
 
-var allTasks = [...]task{policyTask, networkTask, claimsTask, nodeTask}
+var allTasks = [...]task{policyTask, flowsTask, networkTask, claimsTask, nodeTask}
 
 // stuckAfter is far longer than all the time limits within one run of a task.
 const stuckAfter = 5 * time.Minute
@@ -129,3 +130,14 @@ func (ts *tasks) stuck() bool {
 	}
 	return false
 }
+
+// A pace keeps work that others' churn causes from taking all of a core.
+type pace struct{ until time.Time }
+
+// rest starts a pause so many times as long as the work since start took. It is short enough for repairs to stay timely.
+func (p *pace) rest(start time.Time, times time.Duration) {
+	const longest = 3 * time.Second
+	p.until = time.Now().Add(min(longest, times*time.Since(start)))
+}
+
+func (p *pace) left() time.Duration { return time.Until(p.until) }

@@ -65,7 +65,7 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 		{"addresses", true, e.checkAddresses},
 		{"leases", true, e.checkLeases},
 		{"node", true, e.checkNode},
-		{"firewall", true, e.checkBackEnds},
+		{"firewall", true, e.checkFirewall},
 		{"mtu", true, e.checkMTU},
 		{"neighbours", false, e.checkNeighbours},
 		{"leftovers", false, e.checkLeftovers},

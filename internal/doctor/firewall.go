@@ -11,6 +11,41 @@ import (
 	"weave-cni/netutil"
 )
 
+func (e *exam) checkFirewall() (string, error) {
+	e.checkNFTables()
+	return e.checkBackEnds()
+}
+
+// checkNFTables finds firewalls that our ACCEPT cannot outrank. It does not follow their rules, so it only warns.
+func (e *exam) checkNFTables() {
+	links := []string{e.Network.Bridge}
+	if e.Settings.Cluster {
+		links = append(links, node.UnicastTunnel)
+	}
+	for _, c := range netutil.ForwardChains() {
+		firewalld, iptables := c.Table == "firewalld", c.Table == "filter" && c.Name == "FORWARD" && c.Family != "inet"
+		if iptables || (!c.DropsByDefault && !firewalld) || c.TableMentions(e.Network.Bridge) {
+			continue
+		}
+		var commands []string
+		for _, link := range links {
+			if firewalld {
+				commands = append(commands, "firewall-cmd --permanent --zone=trusted --add-interface="+quote(link))
+				continue
+			}
+			insert := fmt.Sprintf("insert rule %s %s %s ", c.Family, c.Table, c.Name)
+			commands = append(commands, "nft "+quote(fmt.Sprintf("%[1]siifname %[2]q accept; %[1]soifname %[2]q ct state established,related accept; %[1]soifname %[2]q ct status dnat accept", insert, link)))
+		}
+		if firewalld {
+			commands = append(commands, "firewall-cmd --reload")
+		}
+		e.report(Finding{
+			Warning, unreachable, fmt.Sprintf("the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s", c.Family, c.Table, e.Network.Bridge),
+			strings.Join(commands, " && "), nil,
+		})
+	}
+}
+
 // checkBackEnds matters because a packet must pass the rules of both back ends, and iptables shows only one.
 func (e *exam) checkBackEnds() (string, error) {
 	host := cmp.Or(e.Settings.IPTables, netutil.HostBackEnd())

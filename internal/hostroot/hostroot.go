@@ -19,7 +19,9 @@ func Dir() string { return os.Getenv("HOST_ROOT") }
 func Programs() []string {
 	names := []string{"modprobe"}
 	for _, program := range []string{"iptables", "ip6tables"} {
-		names = append(names, program, program+"-nft", program+"-nft-restore", program+"-legacy", program+"-legacy-restore")
+		for _, backEnd := range []string{"", "-nft", "-legacy"} {
+			names = append(names, program+backEnd, program+backEnd+"-restore")
+		}
 	}
 	return names
 }

@@ -130,7 +130,7 @@ func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	for _, name := range table.Chains() {
 		for prefix, parent := range map[string]string{forwardChainPrefix: "FORWARD", masqueradeChainPrefix: "POSTROUTING", inboundChainPrefix: "POSTROUTING"} {
 			if strings.HasPrefix(name, prefix) {
-				chains = append(chains, netutil.Chain{IPv6: table.IPv6, Table: table.Name, Parent: parent, Name: name, BackEnd: table.BackEnd})
+				chains = append(chains, table.Chain(parent, name))
 			}
 		}
 	}

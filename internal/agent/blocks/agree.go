@@ -25,21 +25,24 @@ func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
 	for i, b := range firsts {
 		usesFamily := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() })
 		if !slices.Contains(ranges, b.Range) && (i == 0 || usesFamily) {
-			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s (see kubectl get addressblocks); set it to that on this node too", ranges, b.Range)
+			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; set it to that on this node too", ranges, b.Range, b.Name, b.Node)
 		}
 	}
 	return nil
 }
 
-// Misfits returns the blocks that a node claimed in a range which turned out not to be the cluster's.
-func Misfits(node string, all []*cluster.Block) (misfits []*cluster.Block) {
-	oldest := oldestByFamily(all)
-	for _, b := range all {
-		if b.Node == node && b.Range != oldest[family(b)].Range {
-			misfits = append(misfits, b)
-		}
+// misfits returns what a node claimed in ranges that turned out not to be the cluster's.
+// If it has nothing in the range that the cluster began with, that is all it has.
+func misfits(node string, all []*cluster.Block) []*cluster.Block {
+	own := slices.DeleteFunc(slices.Clone(all), func(b *cluster.Block) bool { return b.Node != node })
+	if len(own) == 0 {
+		return nil
 	}
-	return misfits
+	first, oldest := slices.MinFunc(all, byAge), oldestByFamily(all)
+	if !slices.ContainsFunc(own, func(b *cluster.Block) bool { return b.Range == first.Range }) {
+		return own
+	}
+	return slices.DeleteFunc(own, func(b *cluster.Block) bool { return b.Range == oldest[family(b)].Range })
 }
 
 func family(b *cluster.Block) int { return b.Range.Addr().BitLen() / 128 }

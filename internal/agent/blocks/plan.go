@@ -19,17 +19,6 @@ const (
 	idlePatience = 20 * time.Second
 )
 
-// Facts is what a node knows. Its addresses may be of any range.
-type Facts struct {
-	Now       time.Time
-	Blocks    []*cluster.Block
-	Nodes     map[string]*cluster.Node
-	Leased    map[netip.Addr]bool // to pods that we attached
-	Strangers map[netip.Addr]bool // held here by pods that we did not
-	Elsewhere []netip.Addr        // held by Pods on other nodes
-	Gateways  []netip.Addr        // that the node has had, the likeliest first
-}
-
 // A Plan is what to do about one range. It takes one step at a time, and the next plan sees its outcome.
 type Plan struct {
 	Range      netip.Prefix
@@ -39,24 +28,23 @@ type Plan struct {
 	Claim      netip.Prefix
 	// Spare is a block that is missing from Share. If it is still empty once that is granted, Retire it.
 	Spare  *cluster.Block
-	Delete []*cluster.Block // the node's retired blocks, and those of deleted Nodes
+	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's if it needs one
 	Lost   []netip.Addr     // of local pods, in other nodes' blocks
 }
 
 // A Planner plans for one node in one range. It is not safe for concurrent use.
 type Planner struct {
 	layout
-	node     string
-	grace    time.Duration
-	gateway  netip.Addr
-	frugal   bool                 // it has seen the range run short
-	retired  map[string]bool      // by UID, like the next
-	unneeded map[string]time.Time // since when a block has been idle, or its Node gone
+	node    string
+	gateway netip.Addr
+	frugal  bool                 // it has seen the range run short
+	retired map[string]bool      // by UID, like the next
+	idle    map[string]time.Time // since when
 }
 
-// NewPlanner returns a planner that leaves a deleted Node's blocks alone for grace, if it can.
-func NewPlanner(node string, whole netip.Prefix, grace time.Duration) *Planner {
-	return &Planner{layout: layoutOf(whole), node: node, grace: grace, retired: map[string]bool{}}
+// NewPlanner returns a planner with no history.
+func NewPlanner(node string, whole netip.Prefix) *Planner {
+	return &Planner{layout: layoutOf(whole), node: node, retired: map[string]bool{}}
 }
 
 // Retire gives a spare block up for good: its deletion may succeed even when the request seems to fail.
@@ -67,23 +55,21 @@ type round struct {
 	*Planner
 	Facts
 	Plan
-	owners        map[netip.Prefix]*cluster.Block
-	own, orphans  []*cluster.Block      // oldest first
-	crowded       map[netip.Prefix]bool // a Pod on another node has an address there
-	inhabited     map[netip.Prefix]bool // a pod on this one has
-	stillUnneeded map[string]time.Time
+	owners       map[netip.Prefix]*cluster.Block
+	own, orphans []*cluster.Block      // oldest first
+	crowded      map[netip.Prefix]bool // a Pod on another node has an address there, or a block of another range has its name
+	inhabited    map[netip.Prefix]bool // a pod on this node has an address there
 }
 
 // Plan decides what the node holds, and what it does next.
 func (p *Planner) Plan(f Facts) Plan {
-	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}, stillUnneeded: map[string]time.Time{}}
+	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}, crowded: map[netip.Prefix]bool{}, inhabited: map[netip.Prefix]bool{}}
 	r.sortBlocks()
 	r.locatePods()
 	r.chooseGateway()
 	r.tally()
 	if f.Nodes[p.node] != nil { // others would take the blocks of a deleted Node straight back
 		r.chooseClaim()
-		r.reapOrphans()
 	}
 	r.chooseSpare()
 	for _, b := range r.own {
@@ -91,7 +77,6 @@ func (p *Planner) Plan(f Facts) Plan {
 			r.Share.Blocks = append(r.Share.Blocks, b.CIDR)
 		}
 	}
-	p.unneeded = r.stillUnneeded
 	return r.Plan
 }
 
@@ -99,9 +84,13 @@ func (r *round) sortBlocks() {
 	r.owners = make(map[netip.Prefix]*cluster.Block, len(r.Blocks))
 	for _, b := range r.Blocks {
 		if b.Range != r.whole {
+			if r.whole.Contains(b.CIDR.Addr()) && b.CIDR == r.blockOf(b.CIDR.Addr()) {
+				r.crowded[b.CIDR] = true
+			}
 			continue
 		}
-		switch r.owners[b.CIDR] = b; {
+		r.owners[b.CIDR] = b
+		switch {
 		case r.retired[b.UID]:
 			r.Delete = append(r.Delete, b)
 		case b.Node == r.node:
@@ -124,10 +113,10 @@ func (r *round) claimable(block netip.Prefix) bool {
 }
 
 func (r *round) locatePods() {
-	r.crowded, r.inhabited = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
 	for _, addr := range r.Elsewhere {
 		if block := r.blockOf(addr); r.whole.Contains(addr) {
-			if r.crowded[block] = true; r.owns(block) {
+			r.crowded[block] = true
+			if r.owns(block) {
 				r.Share.Avoid = append(r.Share.Avoid, addr)
 			}
 		}
@@ -152,24 +141,28 @@ func (r *round) locatePods() {
 }
 
 func (r *round) vacant(addr netip.Addr) bool {
-	return !r.Leased[addr] && !r.Strangers[addr] && !slices.Contains(r.Share.Avoid, addr)
+	return !r.heldHere(addr) && !slices.Contains(r.Share.Avoid, addr)
 }
 
 // chooseGateway keeps the one that running pods use, for as long as its block is ours or can be.
+// It does so even if a Pod elsewhere lists the address: only a node that we do not reach would give it out.
 func (r *round) chooseGateway() {
 	candidates := slices.DeleteFunc(append([]netip.Addr{r.gateway}, r.Gateways...), func(addr netip.Addr) bool {
-		if !r.whole.Contains(addr) || !slices.Contains(slices.Collect(r.usable(r.blockOf(addr))), addr) {
+		if !r.whole.Contains(addr) || r.heldHere(addr) || !slices.Contains(slices.Collect(r.usable(r.blockOf(addr))), addr) {
 			return true
 		}
 		return !r.owns(r.blockOf(addr)) && (len(r.inhabited) == 0 || !r.claimable(r.blockOf(addr)))
 	})
 	for _, b := range r.own {
 		// From the second address, since a gateway that ends in 0 looks like a mistake.
-		candidates = slices.AppendSeq(append(candidates, b.CIDR.Addr().Next()), r.usable(b.CIDR))
+		fresh := slices.AppendSeq([]netip.Addr{b.CIDR.Addr().Next()}, r.usable(b.CIDR))
+		if i := slices.IndexFunc(fresh, r.vacant); i >= 0 {
+			candidates = append(candidates, fresh[i])
+		}
 	}
 	r.gateway = netip.Addr{}
-	if i := slices.IndexFunc(candidates, r.vacant); i >= 0 {
-		r.gateway = candidates[i]
+	if len(candidates) > 0 {
+		r.gateway = candidates[0]
 		r.Share.Gateway = netip.PrefixFrom(r.gateway, r.whole.Bits())
 	}
 }
@@ -238,33 +231,9 @@ func (r *round) chooseClaim() {
 	case len(r.Delete) > 0: // one of our own is about to be free
 	default:
 		i := slices.IndexFunc(r.orphans, func(b *cluster.Block) bool { return !r.crowded[b.CIDR] })
-		if r.Share.Exhausted = i < 0; i >= 0 && r.Free == 0 {
+		r.Share.Exhausted = i < 0
+		if i >= 0 && r.Free == 0 {
 			r.Delete = append(r.Delete, r.orphans[i])
-		}
-	}
-}
-
-// unneededFor starts a block's clock, or keeps it running for another round.
-func (r *round) unneededFor(b *cluster.Block) time.Duration {
-	r.stillUnneeded[b.UID] = cmp.Or(r.unneeded[b.UID], r.Now)
-	return r.Now.Sub(r.stillUnneeded[b.UID])
-}
-
-// reapOrphans has nodes act in the order of their names, so that in most cases only the first does.
-func (r *round) reapOrphans() {
-	const turns = 100
-	if len(r.orphans) == 0 {
-		return
-	}
-	rank := 0
-	for name := range r.Nodes {
-		if name < r.node {
-			rank++
-		}
-	}
-	for _, b := range r.orphans {
-		if r.unneededFor(b) > r.grace+r.grace*time.Duration(min(rank, turns))/turns && !slices.Contains(r.Delete, b) {
-			r.Delete = append(r.Delete, b)
 		}
 	}
 }
@@ -276,10 +245,15 @@ func (r *round) chooseSpare() {
 	if r.scarce() {
 		keep, patience = r.margin(), 0
 	}
+	idle := map[string]time.Time{}
 	for _, b := range slices.Backward(r.own) {
-		idle := !r.inhabited[b.CIDR] && !b.CIDR.Contains(r.gateway) && r.Free-r.freeIn(b.CIDR) >= keep
-		if idle && r.unneededFor(b) >= patience && r.Spare == nil {
+		if r.inhabited[b.CIDR] || b.CIDR.Contains(r.gateway) || r.Free-r.freeIn(b.CIDR) < keep {
+			continue
+		}
+		idle[b.UID] = cmp.Or(r.idle[b.UID], r.Now)
+		if r.Now.Sub(idle[b.UID]) >= patience && r.Spare == nil {
 			r.Spare = b
 		}
 	}
+	r.idle = idle
 }

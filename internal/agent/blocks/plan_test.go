@@ -47,8 +47,74 @@ func TestTheOldestBlockDecidesTheRange(t *testing.T) {
 			t.Errorf("%v gives %v", parsed, err)
 		}
 	}
-	if len(Misfits("10.1.0.0/16", all)) != 1 || len(Misfits("10.0.0.0/8", all)) != 0 {
-		t.Error("only the later claim is a misfit")
+}
+
+func TestTheSweeperLeavesNoBlockThatNobodyLooksAfter(t *testing.T) {
+	const v4, other4, v6 = "10.0.0.0/8", "10.1.0.0/16", "fd00::/64"
+	var made uint64
+	block := func(node, whole string) *cluster.Block {
+		made++
+		l := layoutOf(netip.MustParsePrefix(whole))
+		return &cluster.Block{UID: node + " " + whole, Node: node, Range: l.whole, CIDR: l.block(made), Revision: made}
+	}
+	for name, c := range map[string]struct {
+		setting string
+		all     []*cluster.Block
+		want    string
+	}{
+		"a family that was dropped":  {v4, []*cluster.Block{block("me", v4), block("me", v6), block("you", v6)}, "[me fd00::/64]"},
+		"a lost race":                {other4, []*cluster.Block{block("you", v4), block("me", other4)}, "[me 10.1.0.0/16]"},
+		"a lost race of families":    {v6, []*cluster.Block{block("you", v4), block("me", v6)}, "[me fd00::/64]"},
+		"a setting that went wrong":  {other4, []*cluster.Block{block("me", v4), block("me", v6)}, "[]"},
+		"a deleted Node's":           {v4, []*cluster.Block{block("gone", v4), block("gone", v6)}, "[gone 10.0.0.0/8 gone fd00::/64]"},
+		"one that decides the range": {v4, []*cluster.Block{block("gone", v6), block("you", v4)}, "[gone fd00::/64]"},
+	} {
+		s := Sweeper{Node: "me", Ranges: []netip.Prefix{netip.MustParsePrefix(c.setting)}, Grace: time.Hour}
+		sweep := func(f Facts) (uids []string) {
+			for _, b := range s.Sweep(f) {
+				uids = append(uids, b.UID)
+			}
+			return uids
+		}
+		f := Facts{Now: time.Unix(1, 0), Blocks: c.all, Nodes: map[string]*cluster.Node{"me": {}, "you": {}}, Leased: map[netip.Addr]bool{}}
+		for _, b := range c.all {
+			f.Leased[b.CIDR.Addr()] = true
+		}
+		if got := sweep(f); len(got) > 0 {
+			t.Errorf("%s: in use and within the grace, it sweeps %v", name, got)
+		}
+		f.Leased = nil
+		for _, b := range c.all {
+			f.Granted = append(f.Granted, granted.Share{Gateway: b.CIDR, Blocks: []netip.Prefix{b.CIDR}})
+		}
+		if got := sweep(f); len(got) > 0 {
+			t.Errorf("%s: while they are granted, it sweeps %v", name, got)
+		}
+		f.Now, f.Granted = f.Now.Add(2*time.Hour), nil
+		if got := fmt.Sprint(sweep(f)); got != c.want {
+			t.Errorf("%s: it sweeps %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestAPlanGoesRoundWhatOtherNetworksHold(t *testing.T) {
+	whole := netip.MustParsePrefix("10.32.0.0/12")
+	p, f := NewPlanner("me", whole), Facts{Nodes: map[string]*cluster.Node{"me": {}}}
+	first := p.Plan(f).Claim
+	f.Blocks = []*cluster.Block{{Node: "you", CIDR: first, Range: netip.MustParsePrefix("10.0.0.0/8")}}
+	second := p.Plan(f).Claim
+	if second == first {
+		t.Fatalf("it claims %s, whose name is taken", second)
+	}
+	f.Blocks = append(f.Blocks, &cluster.Block{Node: "me", CIDR: second, Range: whole})
+	f.Elsewhere = []netip.Addr{second.Addr().Next()}
+	gateway := p.Plan(f).Share.Gateway.Addr()
+	if gateway == f.Elsewhere[0] {
+		t.Fatalf("its new gateway %s is a Pod's", gateway)
+	}
+	f.Elsewhere = append(f.Elsewhere, gateway)
+	if now := p.Plan(f).Share.Gateway.Addr(); now != gateway {
+		t.Fatalf("the gateway moved from %s to %s", gateway, now)
 	}
 }
 
@@ -75,7 +141,7 @@ func newModel(seed uint64, whole string, nodes int) *model {
 	for i := range nodes {
 		name := fmt.Sprint("node", i)
 		m.nodes[name] = &cluster.Node{Name: name}
-		m.agents = append(m.agents, &modelAgent{Planner: NewPlanner(name, netip.MustParsePrefix(whole), time.Hour), pods: map[netip.Addr]bool{}})
+		m.agents = append(m.agents, &modelAgent{Planner: NewPlanner(name, netip.MustParsePrefix(whole)), pods: map[netip.Addr]bool{}})
 	}
 	return m
 }

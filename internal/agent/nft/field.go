@@ -49,7 +49,6 @@ type IP struct {
 	Packet, Frame       Step   // match it in an inet table, and in a bridge table
 	Source, Destination Field
 	Multicast           netip.Prefix
-	AllHosts            netip.Addr // the group that every host is in, unasked
 }
 
 // The versions.
@@ -57,12 +56,12 @@ var (
 	IPv4 = IP{
 		"4", Is(network, Byte(uint8(unix.NFPROTO_IPV4))), Is(EtherType, Port(unix.ETH_P_IP)),
 		payload(expr.PayloadBaseNetworkHeader, 12, &nftables.TypeIPAddr), payload(expr.PayloadBaseNetworkHeader, 16, &nftables.TypeIPAddr),
-		netip.MustParsePrefix("224.0.0.0/4"), netip.MustParseAddr("224.0.0.1"),
+		netip.MustParsePrefix("224.0.0.0/4"),
 	}
 	IPv6 = IP{
 		"6", Is(network, Byte(uint8(unix.NFPROTO_IPV6))), Is(EtherType, Port(unix.ETH_P_IPV6)),
 		payload(expr.PayloadBaseNetworkHeader, 8, &nftables.TypeIP6Addr), payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIP6Addr),
-		netip.MustParsePrefix("ff00::/8"), netip.IPv6LinkLocalAllNodes(),
+		netip.MustParsePrefix("ff00::/8"),
 	}
 )
 
@@ -75,7 +74,7 @@ func IPOf(addr netip.Addr) IP {
 }
 
 // Has reports whether addr is of this version.
-func (ip IP) Has(addr netip.Addr) bool { return addr.BitLen() == ip.AllHosts.BitLen() }
+func (ip IP) Has(addr netip.Addr) bool { return addr.BitLen() == ip.Multicast.Addr().BitLen() }
 
 func (f Field) load(register, length uint32) expr.Any {
 	if f.meta {

@@ -12,6 +12,9 @@ import (
 // logGroup is Weave Net's, so a ulogd that is set up for that is the only likely rival.
 const logGroup = 86
 
+// logBacklog holds the bursts that a [Limit] lets through, at a page or two for each packet.
+const logBacklog = 16 << 20
+
 // From linux/netfilter/nfnetlink_log.h.
 const (
 	logConfig                     = unix.NFNL_SUBSYS_ULOG<<8 | 1
@@ -30,6 +33,9 @@ func Listen(report func(prefix string, packet []byte)) error {
 		return fmt.Errorf("connect to netfilter: %w", err)
 	}
 	defer conn.Close()
+	if err := conn.SetReadBuffer(logBacklog); err != nil {
+		return fmt.Errorf("connect to netfilter: %w", err)
+	}
 	config := netlink.NewAttributeEncoder()
 	config.Bytes(configCommand, []byte{commandBind})
 	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, copiedBytes), copyPacket, 0))

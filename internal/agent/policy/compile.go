@@ -127,9 +127,25 @@ func (c *compiler) unjudged(ip nft.IP) []nft.Rule {
 	return rules
 }
 
-// toGroup leaves out the group of all hosts: it reaches sockets that never joined it, like a broadcast.
+// unaskedGroups are those that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
+// They reach any listening socket, so they count as broadcast.
+var unaskedGroups = []netip.Prefix{
+	netip.MustParsePrefix("224.0.0.1/32"), netip.MustParsePrefix("ff02::1/128"), netip.MustParsePrefix("ff02::1:ff00:0/104"),
+}
+
+func isGroup(addr netip.Addr) bool {
+	return addr.IsMulticast() && !slices.ContainsFunc(unaskedGroups, func(group netip.Prefix) bool { return group.Contains(addr) })
+}
+
+// toGroup matches the destinations that isGroup does.
 func toGroup(ip nft.IP) []nft.Step {
-	return []nft.Step{nft.Within(ip.Destination, ip.Multicast), nft.Not(nft.Is(ip.Destination, nft.Addr(ip.AllHosts)))}
+	steps := []nft.Step{nft.Within(ip.Destination, ip.Multicast)}
+	for _, group := range unaskedGroups {
+		if ip.Has(group.Addr()) {
+			steps = append(steps, nft.Not(nft.Within(ip.Destination, group)))
+		}
+	}
+	return steps
 }
 
 // The types of ICMPv6 that the bridge cares about.

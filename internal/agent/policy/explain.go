@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/report"
 )
 
@@ -103,7 +102,7 @@ func parsePort(text string, to end) (port cluster.NamedPort, protocol string, er
 }
 
 func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) report.Verdict {
-	policies, ip := isolating(w.Policies, subject.pod, d), nft.IPOf(server.addr())
+	policies := isolating(w.Policies, subject.pod, d)
 	v := report.Verdict{Allowed: true, Policies: []string{}}
 	switch {
 	case subject.pod == nil:
@@ -114,7 +113,7 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 		v.Reason = "a pod always reaches itself"
 	case peer.node != nil && peer.node.Name == subject.pod.Node:
 		v.Reason = "a pod and its own node always reach each other"
-	case ip.Multicast.Contains(server.addr()) && server.addr() != ip.AllHosts:
+	case isGroup(server.addr()):
 		v.Reason = "multicast always passes"
 	}
 	if v.Reason != "" {

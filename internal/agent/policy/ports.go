@@ -76,12 +76,14 @@ func (c *compiler) fromPods() []nft.Rule {
 			continue
 		}
 		is := func(kind uint8) nft.Step { return nft.Is(nft.ICMPv6Type, nft.Byte(kind)) }
+		fromLink, admitted := nft.Within(ip.Source, linkLocal), nft.In(nft.InIndex, "ports")
 		rules = append(rules,
 			nft.Rule{ip.Frame, own(ip.Source), nft.Not(isICMPv6), nft.Accept},
 			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(nft.NeighbourTarget), own(ip.Source), nft.Accept},
 			nft.Rule{ip.Frame, own(ip.Source), isICMPv6, nft.Not(is(routerAdvertisement)), nft.Not(is(neighbourAdvertisement)), nft.Not(is(redirect)), nft.Accept},
-			// Linux checks on its neighbours from its link-local address, which is good for nothing else here.
-			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), nft.Within(ip.Source, linkLocal), nft.In(nft.InIndex, "ports"), nft.Accept},
+			// A link-local address is no pod's, so it is good only for what policy does not judge.
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), fromLink, admitted, nft.Accept},
+			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
 	}
 	return append(rules, nft.Rule{nft.In(nft.InIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
@@ -102,20 +104,20 @@ func (c *compiler) toPods() []nft.Rule {
 		} else {
 			rules = append(rules, nft.Rule{ip.Frame, isICMPv6, isDiscovery, admitted, nft.Accept})
 		}
-		for _, addr := range c.broadcasts(ip) {
-			rules = append(rules, nft.Rule{ip.Frame, nft.Is(ip.Destination, nft.Addr(addr)), nft.In(nft.OutIndex, "open-ports"), nft.Accept})
+		for _, broadcast := range c.broadcasts(ip) {
+			rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, broadcast), nft.In(nft.OutIndex, "open-ports"), nft.Accept})
 		}
 	}
 	return append(rules, nft.Rule{nft.In(nft.OutIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
-// broadcasts are the addresses that reach every pod.
-func (w *World) broadcasts(ip nft.IP) []netip.Addr {
-	addrs := []netip.Addr{ip.AllHosts}
+// broadcasts are the addresses that reach pods which did not ask.
+func (w *World) broadcasts(ip nft.IP) []netip.Prefix {
+	all := slices.Clone(unaskedGroups)
 	for _, whole := range append([]netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, w.Ranges...) {
-		if ip == nft.IPv4 && ip.Has(whole.Addr()) {
-			addrs = append(addrs, granted.LastAddr(whole))
+		if whole.Addr().Is4() {
+			all = append(all, netip.PrefixFrom(granted.LastAddr(whole), 32))
 		}
 	}
-	return addrs
+	return slices.DeleteFunc(all, func(p netip.Prefix) bool { return !ip.Has(p.Addr()) })
 }

@@ -110,6 +110,16 @@ func (w *World) Admitted() map[netip.Addr]int {
 	return indexes
 }
 
+// Vacated returns the addresses, on any node, that no longer have the Pod which they had before.
+func (w *World) Vacated(before *World) (addrs []netip.Addr) {
+	for addr, was := range before.holders {
+		if now := w.holders[addr]; was != nil && (now == nil || now.UID != was.UID) {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs
+}
+
 // Name returns the pod that has an address, or "".
 func (w *World) Name(addr netip.Addr) string {
 	if pod := w.holders[addr]; pod != nil {

@@ -3,7 +3,6 @@ package netutil
 import (
 	"errors"
 	"net/netip"
-	"slices"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -47,29 +46,4 @@ func hasEnd(tuple []byte, match func(netip.Addr) bool) bool {
 		}
 	}
 	return false
-}
-
-// DeleteNFTables removes the nftables tables of that name in the inet and bridge families, and reports whether there was one.
-func DeleteNFTables(name string) (found bool, err error) {
-	s, err := dial(unix.NETLINK_NETFILTER)
-	if err != nil {
-		return false, nil //nolint:nilerr // a kernel without netfilter has none
-	}
-	defer s.close()
-	const subsystem = unix.NFNL_SUBSYS_NFTABLES << 8
-	bracket := func(kind int) []byte {
-		request := nl.NewNetlinkRequest(kind, 0)
-		request.AddRawData([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, unix.NFNL_SUBSYS_NFTABLES})
-		return request.Serialize()
-	}
-	for _, family := range []uint8{unix.NFPROTO_INET, unix.NFPROTO_BRIDGE} {
-		request := nl.NewNetlinkRequest(subsystem|unix.NFT_MSG_DELTABLE, unix.NLM_F_ACK)
-		request.Data = []part{&nl.Nfgenmsg{NfgenFamily: family}, stringAttr(unix.NFTA_TABLE_NAME, name)}
-		if s.exchange(subsystem|unix.NFT_MSG_GETTABLE, 0, ignore, request.Data...) != nil {
-			continue
-		}
-		batch := slices.Concat(bracket(unix.NFNL_MSG_BATCH_BEGIN), request.Serialize(), bracket(unix.NFNL_MSG_BATCH_END))
-		found, err = true, errors.Join(err, s.send(batch, request.Seq, ignore))
-	}
-	return found, wrap(err, "delete the nftables table %s", name)
 }
