@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 )
@@ -18,10 +19,13 @@ func TestClusterAgentRefusesAPasswordAndBadValues(t *testing.T) {
 		"EXTRA_ARGS=--password hunter2": "encryption is not offered yet",
 		"IPALLOC_RANGE=10.32.0.0":       "write it like 10.32.0.0/16",
 	} {
-		output, err := m.agentCommand(variable).CombinedOutput()
-		if mentions(t, string(output), want); err == nil {
+		cmd := m.agentCommand(variable)
+		deadline := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+		output, err := cmd.CombinedOutput()
+		if !deadline.Stop() || err == nil {
 			t.Fatalf("it ran with %s", variable)
 		}
+		mentions(t, string(output), want)
 		omits(t, string(output), "hunter2")
 	}
 	equal(t, "what it left", m.sh("find /opt /var/lib -mindepth 1; ip -br link show type vxlan"), "")

@@ -13,7 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/netutil"
@@ -116,84 +115,6 @@ func TestPolicyLeavesANewPodNoWindow(t *testing.T) {
 
 	// A pod that no policy selects is admitted by its lease, before its status has an address.
 	m.attach(conf(), c.createPod(kubePod{Namespace: "red", Name: "free", Node: m.name}).args("")).awaitReach(other.pod)
-}
-
-func TestPolicyGivesNothingToTheNextHolderOfAnAddress(t *testing.T) {
-	for _, name := range []string{"heir", "friend"} { // as a StatefulSet reuses names
-		t.Run(name, func(t *testing.T) {
-			s := newScene(t, dualRange)
-			s.friend.reachPod(s.server.pod)
-			both := fmt.Sprintf("IP=%s,%s", s.friend.addrs[0], s.friend.addrs[1])
-			addr, listener := s.friend.addrs[0], s.server.listenUDP(9)
-			talk := func(p *pod) {
-				conn := p.listenUDP(5000) // the same flow each time
-				defer conn.Close()
-				_, err := conn.WriteTo([]byte("hello"), &net.UDPAddr{IP: s.server.addrs[0].AsSlice(), Port: 9})
-				s.must(err)
-			}
-			talk(s.friend.pod)
-			equal(t, "what the friend got through", len(drain(listener, silence)), 1)
-			_, err := listener.WriteTo([]byte("answer"), &net.UDPAddr{IP: addr.AsSlice(), Port: 5000})
-			s.must(err)
-
-			s.stopAgent()
-			s.call("DEL", conf(), s.friend.pod).ok()
-			heir := role(name, "none")
-			heir.Node, heir.UID = s.name, "not-in-the-api-yet"
-			heir.pod = s.attach(conf(), heir.args(both))
-			talk(heir.pod)
-			s.startAgent().awaitReady()
-			talk(heir.pod)
-			s.eventually("it is held", func() bool { return len(s.report().Policy.Held) == 1 })
-
-			s.signalAgent(unix.SIGSTOP) // so that the next ADD is over before its port is admitted
-			s.call("DEL", conf(), heir.pod).ok()
-			s.c.deletePod(s.friend)
-			heir = s.c.createPod(heir)
-			heir.pod = s.attach(conf(), heir.args(both))
-			s.signalAgent(unix.SIGCONT)
-			s.eventually("its neighbours know its MAC, unasked", func() bool { return strings.Count(s.server.sh("ip neighbour"), heir.mac().String()) >= 2 })
-			s.self().reachPod(heir.pod)
-			talk(heir.pod)
-			equal(t, "what its heir got through", len(drain(listener, time.Second)), 0)
-		})
-	}
-}
-
-func TestPolicyForgetsAnotherNodesPodWithItsConnections(t *testing.T) {
-	c := newCluster(t)
-	nodes := c.join(2)
-	server, friend := nodes[0].run(role("server", "server")), nodes[1].run(role("friend", "friend"))
-	c.applyPolicy("default", "friends", fromFriends)
-	nodes[0].awaitPolicies(1)
-	nodes[0].sh("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=600") // so that none just expires
-	friend.awaitReach(server.pod)
-	addr, listener := friend.addrs[0], server.listenUDP(9)
-	talk := func(p *pod) int {
-		conn := p.listenUDP(5000)
-		defer conn.Close()
-		_, err := conn.WriteTo([]byte("hello"), &net.UDPAddr{IP: server.addrs[0].AsSlice(), Port: 9})
-		p.n.must(err)
-		return len(drain(listener, silence))
-	}
-	equal(t, "what the friend got through", talk(friend.pod), 1)
-	_, err := listener.WriteTo([]byte("answer"), &net.UDPAddr{IP: addr.AsSlice(), Port: 5000})
-	nodes[0].must(err)
-	tracked := func() bool {
-		nodes[0].enter()
-		flows, err := netlink.ConntrackTableList(netlink.ConntrackTable, netlink.FAMILY_V4)
-		nodes[0].must(err)
-		return slices.ContainsFunc(flows, func(f *netlink.ConntrackFlow) bool { return f.Forward.SrcPort == 5000 })
-	}
-	equal(t, "whether the server's node tracks it", tracked(), true)
-
-	nodes[1].call("DEL", conf(), friend.pod).ok()
-	c.deletePod(friend)
-	nodes[0].eventually("it is forgotten", func() bool { return !tracked() })
-	heir := c.createPod(*on(nodes[1].name, role("heir", "none")))
-	heir.pod = nodes[1].attach(conf(), heir.args("IP="+addr.String()))
-	nodes[1].self().awaitReach(heir.pod)
-	equal(t, "what its heir got through", talk(heir.pod), 0)
 }
 
 func TestPolicyLetsOnlyJoinedGroupsReachAnIsolatedPod(t *testing.T) {

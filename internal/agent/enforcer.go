@@ -81,6 +81,7 @@ func (e *enforcer) enforce() (err error) {
 	policies := e.cache.Policies.List()
 	if len(policies) == 0 {
 		e.admitted = nil
+		e.flows.cancel()
 		e.world.Store(&policy.World{})
 		e.summary.Store(&report.Policy{Enabled: e.EnforcePolicy, Held: []string{}})
 		return e.tables.Apply()
@@ -117,23 +118,6 @@ func (e *enforcer) churnIsDue() bool {
 	return churned && left <= 0
 }
 
-// inherit learns what an earlier agent had admitted, so that an address which changed hands since then is noticed.
-func (e *enforcer) inherit() error {
-	admitted := map[netip.Addr]int{}
-	for _, set := range policy.AdmissionSets {
-		keys, err := e.tables.Elements(nft.Bridge, set)
-		if err != nil {
-			return err
-		}
-		for _, key := range keys {
-			addr, index := policy.ParseAdmission(key)
-			admitted[addr] = index
-		}
-	}
-	e.admitted, e.unguarded = admitted, true
-	return nil
-}
-
 func (e *enforcer) apply(policies []*cluster.Policy) error {
 	cleared, waiting := e.screen(e.ports())
 	w := e.describe(policies)
@@ -144,11 +128,7 @@ func (e *enforcer) apply(policies []*cluster.Policy) error {
 	}
 	before := e.admitted
 	e.admitted = w.Admitted()
-	vacated := e.vacatedHere(before, w.Blocks)
-	if local > 0 { // or no connection here owes anything to who its ends are
-		vacated = append(vacated, w.Vacated(e.world.Load())...)
-	}
-	e.flows.forget(vacated)
+	e.flows.forget(e.vacated(before, w, local > 0))
 	e.unguarded = false
 	for _, p := range waiting {
 		held = append(held, fmt.Sprintf("%s %v: the connections of its address's last holder are still tracked", p.Name, p.Addrs))
@@ -162,35 +142,13 @@ func (e *enforcer) apply(policies []*cluster.Policy) error {
 	return nil
 }
 
-// screen has the next holder of an address wait until the connections of the last are forgotten.
-func (e *enforcer) screen(ports []policy.Port) (cleared, waiting []policy.Port) {
-	for _, p := range ports {
-		if slices.ContainsFunc(p.Addrs, func(addr netip.Addr) bool {
-			last := e.admitted[addr]
-			return last != p.Index && (last != 0 || e.flows.await(addr))
-		}) {
-			waiting = append(waiting, p)
-		} else {
-			cleared = append(cleared, p)
+func (e *enforcer) ownBlocks() (own []netip.Prefix) {
+	for _, b := range e.cache.Blocks.List() {
+		if b.Node == e.Node {
+			own = append(own, b.CIDR)
 		}
 	}
-	return cleared, waiting
-}
-
-func (e *enforcer) vacatedHere(before map[netip.Addr]int, own []netip.Prefix) (vacated []netip.Addr) {
-	for addr := range before {
-		if e.admitted[addr] == 0 {
-			vacated = append(vacated, addr)
-		}
-	}
-	for _, block := range own {
-		for addr := block.Addr(); e.unguarded && block.Contains(addr); addr = addr.Next() {
-			if e.admitted[addr] == 0 && !e.host.IsLocal(addr) {
-				vacated = append(vacated, addr)
-			}
-		}
-	}
-	return vacated
+	return own
 }
 
 func (e *enforcer) announceNewcomers(before map[netip.Addr]int) {
@@ -210,12 +168,7 @@ func (e *enforcer) announceNewcomers(before map[netip.Addr]int) {
 
 // describe returns the world without its pods.
 func (e *enforcer) describe(policies []*cluster.Policy) *policy.World {
-	w := &policy.World{Policies: policies, Namespaces: e.cache.Namespaces.ByName(), Ranges: e.Ranges, BridgeMAC: e.local.bridge.MAC}
-	for _, b := range e.cache.Blocks.List() {
-		if b.Node == e.Node {
-			w.Blocks = append(w.Blocks, b.CIDR)
-		}
-	}
+	w := &policy.World{Policies: policies, Namespaces: e.cache.Namespaces.ByName(), Ranges: e.Ranges, Blocks: e.ownBlocks(), BridgeMAC: e.local.bridge.MAC}
 	for _, p := range e.local.ports {
 		if p.Label.Bridge != node.ClusterBridge {
 			w.Exempt = append(w.Exempt, p.Index)

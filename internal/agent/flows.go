@@ -33,6 +33,13 @@ func (f *forgetter) forget(addrs []netip.Addr) {
 	}
 }
 
+// cancel is for when no port is held back, so that the connections may be the next holder's.
+func (f *forgetter) cancel() {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	clear(f.pending)
+}
+
 // await reports whether the address has yet to be forgotten. If so, that is done at once, and policy is compiled again.
 func (f *forgetter) await(addr netip.Addr) bool {
 	f.mutex.Lock()
@@ -56,10 +63,11 @@ func (f *forgetter) sync(context.Context) error {
 		f.tasks.queue.AddAfter(flowsTask, left)
 		return nil
 	}
-	defer f.pace.rest(time.Now(), 9)
+	start := time.Now()
 	if err := netutil.ForgetFlows(func(addr netip.Addr) bool { return batch[addr] > 0 }); err != nil {
 		return because("PolicyFailed", err)
 	}
+	f.pace.rest(start, 9)
 	f.mutex.Lock()
 	defer f.mutex.Unlock()
 	maps.DeleteFunc(f.pending, func(addr netip.Addr, asked int) bool { return asked == batch[addr] })

@@ -101,7 +101,7 @@ func (n *network) sync(context.Context) error {
 
 // connect looks for damage less often where that is slow, as with a huge table of legacy iptables.
 func (n *network) connect(state *overlay.State, changed bool) error {
-	if !changed && n.inspections.left() > 0 {
+	if !changed && !n.overlay.Harmed() && n.inspections.left() > 0 {
 		return nil
 	}
 	start := time.Now()
@@ -162,6 +162,11 @@ func (n *network) standAside(nodes map[string]*cluster.Node, all []*cluster.Bloc
 	facts, _, err := n.gather(nodes, all)
 	if err == nil {
 		v.swept = n.sweeper.Sweep(facts)
+	}
+	for _, planner := range n.planners { // in case the range becomes ours while they are on their way out
+		for _, b := range v.swept {
+			planner.Retire(b)
+		}
 	}
 	n.view.Store(v)
 	return err

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
+	"slices"
 	"time"
 
 	"weave-cni/internal/agent/cluster"
@@ -41,7 +42,7 @@ func (a *agent) publish(ctx context.Context) error {
 
 // condition returns the zero one while it is too early to say, so that a restart changes nothing.
 func (a *agent) condition() cluster.Condition {
-	for _, t := range []task{policyTask, flowsTask, networkTask} {
+	for _, t := range vitalTasks {
 		p := a.tasks.of(t)
 		if s, failing := errors.AsType[setback](p.err); failing && time.Since(p.failingSince) > setbackPatience {
 			return cluster.Condition{Unavailable: true, Reason: s.reason, Message: oneLine(s)}
@@ -54,7 +55,7 @@ func (a *agent) condition() cluster.Condition {
 }
 
 func (a *agent) ready() bool {
-	return a.network.up.Load() && a.tasks.of(policyTask).err == nil && a.tasks.of(networkTask).err == nil
+	return a.network.up.Load() && !slices.ContainsFunc(vitalTasks, func(t task) bool { return a.tasks.of(t).err != nil })
 }
 
 // warn records an Event when a trouble begins.

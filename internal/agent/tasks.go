@@ -24,6 +24,9 @@ const (
 
 var allTasks = [...]task{policyTask, flowsTask, networkTask, claimsTask, nodeTask}
 
+// vitalTasks are those without which a new pod has no network.
+var vitalTasks = []task{policyTask, flowsTask, networkTask}
+
 // stuckAfter is far longer than all the time limits within one run of a task.
 const stuckAfter = 5 * time.Minute
 

@@ -47,7 +47,7 @@ func NewPlanner(node string, whole netip.Prefix) *Planner {
 	return &Planner{layout: layoutOf(whole), node: node, retired: map[string]bool{}}
 }
 
-// Retire gives a spare block up for good: its deletion may succeed even when the request seems to fail.
+// Retire gives a block up for good: its deletion may succeed even when the request seems to fail.
 func (p *Planner) Retire(b *cluster.Block) { p.retired[b.UID] = true }
 
 // A round is one making of a plan.

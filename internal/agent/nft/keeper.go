@@ -96,7 +96,7 @@ func (k *Keeper) disconnect() {
 	k.conn = nil
 }
 
-// Elements returns the keys that the kernel has in a set, which may be an earlier agent's. A missing set has none.
+// Elements returns the keys that the kernel has in a set, which may be an earlier agent's. For a missing set the error is ENOENT.
 func (k *Keeper) Elements(family nftables.TableFamily, set string) (keys []string, err error) {
 	if err := k.connect(); err != nil {
 		return nil, err
@@ -104,9 +104,6 @@ func (k *Keeper) Elements(family nftables.TableFamily, set string) (keys []strin
 	err = k.eachElement(family, set, func(element []byte) {
 		keys = append(keys, string(attribute(attribute(element, unix.NFTA_SET_ELEM_KEY), unix.NFTA_DATA_VALUE)))
 	})
-	if errors.Is(err, unix.ENOENT) {
-		return nil, nil
-	}
 	return keys, err
 }
 

@@ -69,6 +69,9 @@ func (o *Overlay) Notice(c netutil.Change) {
 	o.suspect.Store(true)
 }
 
+// Harmed reports whether Notice has seen something that the next Apply must look into.
+func (o *Overlay) Harmed() bool { return o.suspect.Load() }
+
 // Apply changes what differs, and nothing else. Given the same pointer again, it only looks for damage, which is cheap.
 func (o *Overlay) Apply(s *State) error {
 	changed := s != o.state
