@@ -59,7 +59,7 @@ func TestClusterAgentHonoursWeavesVariables(t *testing.T) {
 	client := func() string { return c.theSwitch().reachPort(p, 53, m.addr+"#30000") }
 	equal(t, "the client with NO_MASQ_LOCAL=0", client(), m.report().Ranges[0].Gateway.String())
 	m.stopAgent()
-	m.startAgent("IPTABLES_BACKEND=nft").awaitReady()
+	m.startAgent("IPTABLES_BACKEND=nft", "WEAVE_MTU=9000").awaitReady().awaitProblem("WEAVE_MTU is 9000, but the link of 172.30.0.1 leaves pods 1450")
 	equal(t, "the client without it", client(), switch4)
 	omits(t, m.sh("cat %s", conflistPath), "hairpinMode")
 }
@@ -162,13 +162,18 @@ func TestClusterTakesOverFromWeaveNet(t *testing.T) {
 func TestClusterNodeIsUninstalledWhole(t *testing.T) {
 	c := newCluster(t, dualRange, "NO_MASQ_LOCAL=0")
 	c.applyPolicy("default", "deny", `{"podSelector": {}}`)
-	m := c.join(2)[0]
+	m := c.plugIn().register()
+	m.sh("mkdir -p /opt/host/bin /opt/host/net.d %[1]s %[2]s; mount --bind /opt/host/bin %[1]s; mount --bind /opt/host/net.d %[2]s", binDir, confDir) // as its volumes do
+	m.startAgent()
+	c.join(1)
 	m.weave("uninstall").exits(1, "delete its DaemonSet")
 	m.weave("install", "--range", "10.1.0.0/16").exits(1, "a cluster's node")
 	m.stopAgent()
-	m.weave("uninstall").exits(0)
+	m.sh("umount %s %s", binDir, confDir)
+	m.weave("uninstall").exits(1, "cni-bin and cni-conf")
+	m.weave("uninstall", "--bin-dir", "/opt/host/bin", "--conf-dir", "/opt/host/net.d").exits(0)
 	left := m.sh("ip link; ip route; ip -6 route; nft list ruleset; find /opt /var/lib /etc/cni -type f; ls /run")
-	for _, trace := range []string{"weave", "WEAVE", "proto 87"} {
+	for _, trace := range []string{"weave", "WEAVE", "proto 87", "portmap"} {
 		omits(t, left, trace)
 	}
 	m.weave("status", "peers").exits(1, "no agent is running")

@@ -213,13 +213,16 @@ func TestClusterRefusesAnotherRange(t *testing.T) {
 func TestClusterGivesBackAFamilyThatWasDropped(t *testing.T) {
 	c := newCluster(t, dualRange)
 	m := c.join(1)[0]
-	p := m.add()
+	web := m.run(role("web-node1", "static"))
+	p := web.pod
+	m.weave("status", "ipam").exits(0, "active) in 10.32.0.0/12", "active) in fd00:32::/64")
 	ipv6 := func() []netip.Prefix {
 		return slices.DeleteFunc(c.blocks()[m.name], func(b netip.Prefix) bool { return b.Addr().Is4() })
 	}
 	m.stopAgent()
 	m.startAgent("IPALLOC_RANGE=10.32.0.0/12").eventually("only the block in use is left", func() bool { return len(ipv6()) == 1 })
 	m.wantOwnBlock(p)
+	m.weave("doctor").exits(0, fmt.Sprintf("%s (%s) needs a restart", web, p.addrs[1]), "for a static pod")
 	m.call("DEL", conf(), p).ok()
 	m.eventually("that is gone too", func() bool { return len(ipv6()) == 0 })
 }

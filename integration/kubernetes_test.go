@@ -4,6 +4,7 @@ package integration
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -61,10 +62,29 @@ func TestKubernetesWithEachProxyAndBackEnd(t *testing.T) {
 				l.nodes["node2"].sh("chmod +x /opt/portmap")
 			}
 			l.deploy(labels{"IPALLOC_RANGE": "10.32.0.0/12,fd00:32::/64"})
+			if pair[0] == "nft" {
+				l.checkOtherDirectories()
+			}
 			equal(t, "a pod's addresses", len(l.checkServices()[0].addrs), 2)
 			l.awaitWeave("node2", "doctor", "the host's iptables uses "+pair[0], "Pods can start and reach")
 		})
 	}
+}
+
+// checkOtherDirectories gives the agent volumes that the runtime does not read, and follows the doctor's advice.
+func (l *lab) checkOtherDirectories() {
+	restart := func() {
+		l.kubectl("delete pod -n kube-system -l name=weave-net")
+		l.kubectl("rollout status -n kube-system daemonset/weave-net --timeout 2m")
+	}
+	l.kubectl(`patch -n kube-system daemonset weave-net -p '{"spec": {"template": {"spec": {"volumes": [{"name": "cni-bin", "hostPath": {"path": "/opt/other"}}]}}}}'`)
+	restart()
+	output, _ := l.weave("node1", "install --bin-dir /opt/other")
+	mentions(l.t, output, "change the hostPath")
+	output, _ = l.weave("node1", "doctor")
+	mentions(l.t, output, "which are not the DaemonSet's volumes", "remedy:  kubectl patch")
+	l.run("%s", regexp.MustCompile("kubectl patch.*").FindString(output))
+	restart()
 }
 
 // checkServices returns a client on node3, and a server on node2.

@@ -264,6 +264,7 @@ func TestPolicySaysWhatItDeniesAndWhy(t *testing.T) {
 		"denied: default/stranger (", "port 53/UDP", "egress   allowed: no policy isolates default/stranger", "ingress  denied: no rule matches in default/friends")
 	s.weave("explain", s.friend.addrs[0].String(), "default/server", "80", "--json").exits(0, `"allowed": true`, `"default/friends"`)
 	s.weave("explain", s.addr, "default/server", "80").exits(0, "its own node")
+	s.weave("explain", "default/friend", "10.96.0.10", "80").exits(0, "for a Service, ask about a pod")
 	s.weave("explain", "default/nobody", "default/server", "80").exits(2, "default/nobody")
 	s.weave("explain", "default/friend", "default/server", "80/ICMP").exits(2, "TCP, UDP or SCTP")
 	s.weave("explain", "default/friend", "default/server").exits(2, "FROM TO PORT")

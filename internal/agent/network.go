@@ -21,7 +21,7 @@ import (
 // A view is what the network's task last decided, for the others to read.
 type view struct {
 	state     *overlay.State // nil until there is one
-	ownMTU    int
+	pathMTU   int            // what the node's link leaves pods
 	plans     []blocks.Plan
 	swept     []*cluster.Block // to delete
 	stalePods []report.StalePod
@@ -146,7 +146,7 @@ func (n *network) refresh() error {
 	if err != nil {
 		return because("InstallFailed", err)
 	}
-	v := &view{ownMTU: mtu, swept: n.sweeper.Sweep(facts)}
+	v := &view{pathMTU: mtu, swept: n.sweeper.Sweep(facts)}
 	for _, planner := range n.planners {
 		v.plans = append(v.plans, planner.Plan(facts))
 	}
@@ -183,7 +183,7 @@ func (n *network) locate(self *cluster.Node) (mtu int, err error) {
 	if mtu, err = overlay.DetectMTU(n.host, n.underlay); err != nil {
 		return 0, err
 	}
-	if mtu = cmp.Or(n.MTU, mtu); mtu < n.MinMTU() {
+	if n.MTU == 0 && mtu < n.MinMTU() {
 		return 0, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise it, or set WEAVE_MTU", n.underlay, mtu, n.MinMTU())
 	}
 	return mtu, nil
@@ -192,7 +192,7 @@ func (n *network) locate(self *cluster.Node) (mtu int, err error) {
 func (n *network) stateFor(v *view, peers []overlay.Peer) *overlay.State {
 	s := &overlay.State{
 		Name: n.Node, Underlay: n.underlay, Ranges: n.Ranges, Peers: peers, MasqueradeToLocal: n.MasqueradeToLocal,
-		MTU: cmp.Or(n.MTU, overlay.ClusterMTU(v.ownMTU, n.MinMTU(), peers)), Segment: n.installer.segment(),
+		MTU: cmp.Or(n.MTU, overlay.ClusterMTU(v.pathMTU, n.MinMTU(), peers)), Segment: n.installer.segment(),
 	}
 	for _, p := range v.plans {
 		if p.Share.Gateway.IsValid() {

@@ -29,7 +29,7 @@ func (a *agent) publish(ctx context.Context) error {
 	want := self.Published
 	want.Condition = cmp.Or(a.condition(), want.Condition)
 	if v.state != nil {
-		want.MTU, want.Gateways = v.ownMTU, nil
+		want.MTU, want.Gateways = cmp.Or(a.MTU, v.pathMTU), nil
 		for _, gateway := range v.state.Gateways {
 			want.Gateways = append(want.Gateways, gateway.Addr())
 		}

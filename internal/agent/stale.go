@@ -29,9 +29,9 @@ func (a *agent) findStalePods(local survey, plans []blocks.Plan) (stale []report
 			if names[addr] == "" {
 				names[addr] = pod.String()
 			}
-		}
-		if !slices.ContainsFunc(pod.Addrs, a.inRange) {
-			add(pod.Addrs[0], "its address is outside the cluster's range")
+			if !a.inRange(addr) {
+				add(addr, "its address is outside the cluster's range")
+			}
 		}
 	}
 	for addr := range local.strangers {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 
 	"weave-cni/internal/agent/overlay"
@@ -49,6 +50,10 @@ func (a *agent) problems() []string {
 	}
 	if complete && a.cache.Nodes.ByName()[a.Node] == nil {
 		errs = append(errs, errors.New("this node's Node object is gone, so other nodes do not reach it and may take its blocks; restart the kubelet to register it again"))
+	}
+	if v := a.network.view.Load(); v.state != nil && a.MTU > v.pathMTU {
+		errs = append(errs, fmt.Errorf("WEAVE_MTU is %d, but the link of %s leaves pods %d, so large packets are fragmented or lost; lower it, or leave it out",
+			a.MTU, v.state.Underlay, v.pathMTU))
 	}
 	problems := []string{}
 	for _, err := range errs {

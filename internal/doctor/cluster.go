@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"weave-cni/internal/agent/report"
 )
@@ -20,7 +21,7 @@ func (e *exam) checkCluster(agent report.Report, err error) string {
 		return "the agent does not answer"
 	}
 	for _, problem := range agent.Problems {
-		f := Finding{Warning, "the node does not follow changes in the cluster", problem, agentLog, nil}
+		f := Finding{Warning, "the agent reports a problem", problem, agentLog, nil}
 		if !agent.Ready {
 			f.Severity, f.Symptom = Failure, "the weave-net pod is not ready, or the Node has NetworkUnavailable"
 		}
@@ -37,10 +38,14 @@ func (e *exam) checkCluster(agent report.Report, err error) string {
 	}
 	e.checkPeers(agent)
 	for _, pod := range agent.StalePods {
+		remedy := restartCommand(pod.Pod, "the container that has "+pod.Address.String())
+		if strings.HasSuffix(pod.Pod, "-"+agent.Node) { // as the kubelet names them
+			remedy += "   # but for a static pod, move its manifest away and back"
+		}
 		e.report(Finding{
 			Warning, "one pod does not reach pods on other nodes",
 			fmt.Sprintf("%s (%s) needs a restart: %s", cmp.Or(pod.Pod, "a container"), pod.Address, pod.Cause),
-			restartCommand(pod.Pod, "the container that has "+pod.Address.String()), nil,
+			remedy, nil,
 		})
 	}
 	for _, held := range agent.Policy.Held {

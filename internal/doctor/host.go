@@ -110,12 +110,17 @@ func (e *exam) checkMTU() (string, error) {
 		}
 		e.report(Finding{Warning, symptom, fmt.Sprintf("pods get MTU %d, but the default route's link %s has %d", mtu, uplink.Name, uplink.MTU), remedy, nil})
 	}
+	pods := map[string]string{}
+	attachments, _ := e.Attachments() // only for their names
+	for _, a := range attachments {
+		pods[a.HostLink] = a.Pod
+	}
 	ports, err := e.Node.Ports()
 	for _, p := range ports {
 		if p.Master == bridge.Index && bridge.Index != 0 && p.MTU != bridge.MTU {
 			e.report(Finding{
 				Warning, symptom, fmt.Sprintf("%s has MTU %d, but the bridge %s has %d", p.Name, p.MTU, bridge.Name, bridge.MTU),
-				"restart the container " + quote(p.Label.ContainerID), nil,
+				restartCommand(pods[p.Name], "the container "+quote(p.Label.ContainerID)), nil,
 			})
 		}
 	}

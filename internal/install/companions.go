@@ -55,7 +55,7 @@ func (j *job) removeCompanions() error {
 	}
 	for _, name := range []string{Loopback, Portmap} {
 		path := filepath.Join(j.Bin, name)
-		if data, _ := os.ReadFile(path); checksum(data) != r.SHA256[path] {
+		if !r.wrote(path) {
 			continue
 		}
 		if i := slices.IndexFunc(others, func(c netd.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }); i >= 0 {

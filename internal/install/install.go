@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"weave-cni/internal/hostroot"
 	"weave-cni/internal/netd"
 	"weave-cni/internal/rawfile"
 	"weave-cni/internal/settings"
@@ -82,6 +83,9 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 // it needs, since a runtime starts pods as soon as it sees one.
 func Install(o Options) (Outcome, error) {
 	j := newJob(o)
+	if hostroot.Dir() != "" && o.Dirs != (netd.Dirs{Bin: netd.DefaultBinDir, Conf: netd.DefaultConfDir}) {
+		return j.Outcome, errors.New("in the agent's container other directories are not the host's; change the hostPath of the volumes cni-bin and cni-conf")
+	}
 	if err := j.planSettings(); err != nil {
 		return j.Outcome, err
 	}
@@ -89,7 +93,7 @@ func Install(o Options) (Outcome, error) {
 		return j.Outcome, err
 	}
 	if j.PluginsOnly && j.Cluster != nil {
-		return j.run(j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
+		return j.run(j.noteDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
 	} else if j.PluginsOnly {
 		return j.run(j.writeBinary, j.writeCompanions, j.removeOldBinaries)
 	}

@@ -8,6 +8,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/netd"
 )
 
 const (
@@ -21,6 +25,40 @@ type receipt struct {
 	BinDir  string            `json:"binDir"`
 	ConfDir string            `json:"confDir"`
 	SHA256  map[string]string `json:"sha256"` // by path
+	// Inodes are those of the two directories, from an agent: the host may know them by other names.
+	Inodes [2]uint64 `json:"inodes,omitzero"`
+}
+
+func inodesOf(dirs netd.Dirs) (inodes [2]uint64) {
+	for i, dir := range []string{dirs.Bin, dirs.Conf} {
+		var stat unix.Stat_t
+		if unix.Stat(dir, &stat) == nil {
+			inodes[i] = stat.Ino
+		}
+	}
+	return inodes
+}
+
+// confirm fails if the last install used other directories.
+func (r receipt) confirm(dirs netd.Dirs) error {
+	switch {
+	case r.Inodes == inodesOf(dirs) && r.byAgent():
+	case r.byAgent():
+		return fmt.Errorf("the agent did not install in %s and %s; give the hostPath of its volumes cni-bin and cni-conf as --bin-dir and --conf-dir, or --force",
+			dirs.Bin, dirs.Conf)
+	case r.BinDir != "" && (r.BinDir != dirs.Bin || r.ConfDir != dirs.Conf):
+		return fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force", r.BinDir, r.ConfDir, dirs.Bin, dirs.Conf)
+	}
+	return nil
+}
+
+func (r receipt) byAgent() bool { return r.Inodes != [2]uint64{} }
+
+// wrote reports whether the file is a companion as an install left it.
+func (r receipt) wrote(path string) bool {
+	data, _ := os.ReadFile(path)
+	sum := checksum(data)
+	return sum == r.SHA256[path] || (r.byAgent() && sum == r.SHA256[filepath.Join(r.BinDir, filepath.Base(path))])
 }
 
 func loadReceipt(path string) (receipt, error) {
@@ -57,10 +95,11 @@ func (j *job) amendReceipt(amend func(*receipt)) error {
 }
 
 func (j *job) noteDirs() error {
+	var inodes [2]uint64
 	if j.settings.Cluster {
-		return nil
+		inodes = inodesOf(j.Dirs)
 	}
-	return j.amendReceipt(func(r *receipt) { r.BinDir, r.ConfDir = j.Bin, j.Conf })
+	return j.amendReceipt(func(r *receipt) { r.BinDir, r.ConfDir, r.Inodes = j.Bin, j.Conf, inodes })
 }
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

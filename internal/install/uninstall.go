@@ -30,9 +30,9 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 		return r.Outcome, errors.New("the agent is running, and would install everything again; delete its DaemonSet first")
 	}
 	// In the wrong directories it would take the network from under a plugin that is still installed.
-	if last, _ := loadReceipt(receiptPath); !force && last.BinDir != "" && (last.BinDir != r.Bin || last.ConfDir != r.Conf) {
-		return r.Outcome, fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
-			last.BinDir, last.ConfDir, r.Bin, r.Conf)
+	last, _ := loadReceipt(receiptPath)
+	if err := last.confirm(r.Dirs); err != nil && !force {
+		return r.Outcome, err
 	}
 	if err := r.refuseIfInUse(); err != nil && !force {
 		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)

@@ -30,13 +30,13 @@ type Config struct {
 
 	HTTPAddr, StatusAddr, MetricsAddr string // "" for none
 
-	// Notes are for the log: a line for each variable that has no effect.
+	// Notes are for the log: a line for each variable that has no effect, or another than it seems to.
 	Notes []string
 }
 
 // Load reads variables in the form of [os.Environ]. Its error names every one that is wrong.
 func Load(environ []string) (Config, error) {
-	e := environment{values: map[string]string{}}
+	e := environment{values: map[string]string{}, read: map[string]bool{"WEAVE_PASSWORD": true}}
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
 		e.values[name] = value
@@ -76,11 +76,15 @@ func (c Config) RangeText() string {
 
 type environment struct {
 	values map[string]string
+	read   map[string]bool
 	errs   []error
 	notes  []string
 }
 
-func (e *environment) get(name string) string { return strings.Trim(e.values[name], " \t\r\n\"'") }
+func (e *environment) get(name string) string {
+	e.read[name] = true
+	return strings.Trim(e.values[name], " \t\r\n\"'")
+}
 
 func (e *environment) invalid(name, problem string) {
 	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
@@ -104,8 +108,14 @@ func (e *environment) ranges() (ranges []netip.Prefix) {
 		e.errs = append(e.errs, fmt.Errorf("%s: %w", name, err))
 	}
 	for _, pool := range pools {
-		if ranges = append(ranges, pool[0].Subnet); len(pool) > 1 {
+		ranges = append(ranges, pool[0].Subnet)
+		if len(pool) > 1 {
 			e.invalid(name, "has two ranges of one family; a cluster takes one of each")
+		}
+	}
+	for text := range strings.SplitSeq(e.get(name), ",") {
+		if typed, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && typed != typed.Masked() {
+			e.notes = append(e.notes, fmt.Sprintf("%s has %s, which counts as %s", name, typed, typed.Masked()))
 		}
 	}
 	slices.SortFunc(ranges, netip.Prefix.Compare)

@@ -1,5 +1,11 @@
 package config
 
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
 // unused are Weave Net's other variables, and why they have no effect.
 var unused = [...][2]string{
 	{"CHECKPOINT_DISABLE", "is not needed: there is no version check and no telemetry"},
@@ -20,6 +26,14 @@ func (e *environment) noteUnused() {
 	for _, variable := range unused {
 		if _, set := e.values[variable[0]]; set {
 			e.notes = append(e.notes, variable[0]+" "+variable[1])
+		}
+		e.read[variable[0]] = true
+	}
+	for _, name := range slices.Sorted(maps.Keys(e.values)) {
+		looksOurs := strings.HasPrefix(name, "WEAVE_") || strings.HasPrefix(name, "IPALLOC")
+		namesService := strings.Contains(name, "_PORT") || strings.Contains(name, "_SERVICE_") // the kubelet adds those
+		if looksOurs && !namesService && !e.read[name] {
+			e.notes = append(e.notes, name+" is unknown, and has no effect; is it misspelt?")
 		}
 	}
 }

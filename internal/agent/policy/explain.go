@@ -105,6 +105,8 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	policies := isolating(w.Policies, subject.pod, d)
 	v := report.Verdict{Allowed: true, Policies: []string{}}
 	switch {
+	case subject.pod == nil && subject.name == "" && d == cluster.Ingress:
+		v.Reason = subject.String() + " is no pod's address; for a Service, ask about a pod behind it"
 	case subject.pod == nil:
 		v.Reason = subject.String() + " is not on the pod network"
 	case len(policies) == 0:
@@ -122,8 +124,9 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
 		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool { return w.hasPeer(r, p.Namespace, peer) && hasPort(r, server, port) })
 	})
-	if v.Allowed, v.Reason = len(allowing) > 0, "no rule matches in"; v.Allowed {
-		policies, v.Reason = allowing, "a rule matches in"
+	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
+	if v.Allowed {
+		policies, v.Reason = allowing, "a rule matches"
 	}
 	for _, p := range policies {
 		v.Policies = append(v.Policies, p.String())

@@ -90,7 +90,7 @@ type Verdict struct {
 func (e Explanation) Lines() []string {
 	word := map[bool]string{true: "allowed", false: "denied"}
 	line := func(direction string, v Verdict) string {
-		return strings.TrimSpace(fmt.Sprintf("%-8s %s: %s %s", direction, word[v.Allowed], v.Reason, strings.Join(v.Policies, ", ")))
+		return strings.TrimSuffix(fmt.Sprintf("%-8s %s: %s in %s", direction, word[v.Allowed], v.Reason, strings.Join(v.Policies, ", ")), " in ")
 	}
 	return []string{
 		fmt.Sprintf("%s: %s -> %s, port %d/%s", word[e.Allowed], e.From, e.To, e.Port, e.Protocol),

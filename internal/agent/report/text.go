@@ -125,7 +125,11 @@ func (r Report) ipam() (lines []string) {
 		add := func(name string, blocks []netip.Prefix, note string) {
 			size := whole.Part(blocks)
 			line := fmt.Sprintf("%-37s %8.0f IPs (%04.1f%% of total) %s", name, size, 100*size/whole.Size(), note)
-			lines = append(lines, strings.TrimSpace(line))
+			line = strings.TrimSpace(line)
+			if len(r.Ranges) > 1 {
+				line += " in " + whole.CIDR.String()
+			}
+			lines = append(lines, line)
 		}
 		add(peerName(r.MAC, r.Node), whole.Blocks, fmt.Sprintf("(%d active)", whole.Used))
 		for _, p := range r.Peers {
