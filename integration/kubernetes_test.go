@@ -34,7 +34,7 @@ func TestKubernetesFromOneApply(t *testing.T) {
 	l.apply(oldManifest)
 	l.kubectl("rollout status -n kube-system daemonset/weave-net --timeout 2m")
 	// It waits for the network, and starts as soon as the scheduler takes a node to be ready.
-	l.kubectl(`run early --image localhost/busybox:lab --overrides '{"spec": {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false}}' -- sleep inf`)
+	l.kubectl(`run early --image localhost/busybox:lab --overrides '{"spec": {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false}}' --command -- sleep inf`)
 	l.deploy(nil)
 	l.kubectl("wait pod/early --for condition=Ready --timeout 2m")
 	equal(t, "the containers", l.kubectl("get -n kube-system daemonset/weave-net -o 'jsonpath={..initContainers[*].name}{..containers[*].name}'"), "weave")
@@ -42,6 +42,7 @@ func TestKubernetesFromOneApply(t *testing.T) {
 	events := l.kubectl("get events --field-selector involvedObject.name=early")
 	mentions(t, events, "Started")
 	omits(t, events, "FailedCreatePodSandBox")
+	mentions(t, l.kubectl("exec early -- ip -o address"), "eth0    inet 10.")
 	l.kubectl("delete pod early")
 
 	pods := l.checkServices()
