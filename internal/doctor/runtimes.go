@@ -28,9 +28,12 @@ func (e *exam) checkRuntimes() (string, error) {
 	return strings.Trim(fmt.Sprint(e.Runtimes), "[]"), nil
 }
 
-// mount is the remedy for a directory that a containerised runtime lacks.
-func mount(r inventory.Runtime, dir string) string {
-	return fmt.Sprintf("start %s's container again with -v %s:%[2]s", r.Name, quote(dir))
+// unmounted is the finding for a directory that a containerised runtime lacks.
+func unmounted(r inventory.Runtime, dir, severity, symptom string) Finding {
+	return Finding{
+		severity, symptom, fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, dir),
+		fmt.Sprintf("start %s's container again with -v %s:%[2]s", r.Name, quote(dir)), nil,
+	}
 }
 
 func (e *exam) installFor(r inventory.Runtime) string {
@@ -75,7 +78,7 @@ func (e *exam) checkPluginsSeenBy(r inventory.Runtime) {
 			e.report(Finding{Failure, symptom, fmt.Sprintf("%s %v in the mount namespace of %s: a link leads out of the directory, or another file hides it",
 				name, err, r), e.command("install"), nil})
 		case slices.Contains(r.BinDirs, e.Bin):
-			e.report(Finding{Failure, symptom, fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, e.Bin), mount(r, e.Bin), nil})
+			e.report(unmounted(r, e.Bin, Failure, symptom))
 		default:
 			e.report(Finding{Failure, symptom, fmt.Sprintf("%s looks for plugins in %v, not in %s", r, r.BinDirs, e.Bin), e.installFor(r), nil})
 		}
@@ -86,26 +89,20 @@ func (e *exam) checkConfigurationSeenBy(r inventory.Runtime) {
 	switch {
 	case e.Ours == nil || r.Sees(filepath.Join(r.ConfDir, filepath.Base(e.Ours.Path)), e.Ours.Path):
 	case filepath.Clean(r.ConfDir) == e.Conf:
-		e.report(Finding{Failure, uninitialized, fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, e.Conf), mount(r, e.Conf), nil})
+		e.report(unmounted(r, e.Conf, Failure, uninitialized))
 	default:
 		e.report(Finding{Failure, uninitialized, fmt.Sprintf("%s reads configurations from %s, not from %s", r, r.ConfDir, e.Conf), e.installFor(r), nil})
 	}
 }
 
 func (e *exam) checkStateSeenBy(r inventory.Runtime) {
-	if home := filepath.Dir(settings.Path); e.Settings.Marker() != nil && !r.Sees(settings.Path, settings.Path) {
-		e.report(Finding{
-			Failure, "this node's settings, " + settings.Path + ", are missing",
-			fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, home), mount(r, home), nil,
-		})
+	if e.Settings.Marker() != nil && !r.Sees(settings.Path, settings.Path) {
+		e.report(unmounted(r, filepath.Dir(settings.Path), Failure, "this node's settings, "+settings.Path+", are missing"))
 	}
 	// Before the first pod there is no directory, but its parent shows where it will be.
 	dir := e.Network.DataDir
 	if dir != "" && !r.Sees(dir, dir) && !r.Sees(filepath.Dir(dir), filepath.Dir(dir)) {
-		f := Finding{
-			Warning, "weave status counts no addresses, and leases are lost when " + r.Name + " restarts",
-			fmt.Sprintf("%s has a mount namespace of its own, which lacks our %s", r, dir), mount(r, dir), nil,
-		}
+		f := unmounted(r, dir, Warning, "weave status counts no addresses, and leases are lost when "+r.Name+" restarts")
 		if e.Settings.Cluster {
 			f.Severity, f.Symptom = Failure, "this node holds no grant to it in "+dir
 		}
