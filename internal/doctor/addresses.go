@@ -71,7 +71,7 @@ func (e *exam) checkAddresses() (string, error) {
 	}
 	// The check of leases reports a store that cannot be read.
 	usage, _ := e.Usage()
-	attachments, _ := e.Attachments()
+	attachments, _ := e.attachments()
 	var summary []string
 	for i, pool := range usage {
 		summary = append(summary, fmt.Sprintf("%s: %d used, %d free", pool.Range, pool.Used, pool.Free))
@@ -98,7 +98,7 @@ func (e *exam) checkAddresses() (string, error) {
 }
 
 func (e *exam) checkLeases() (string, error) {
-	attachments, err := e.Attachments()
+	attachments, err := e.attachments()
 	if err != nil {
 		return "", err
 	}
@@ -110,7 +110,7 @@ func (e *exam) checkLeases() (string, error) {
 			return "", err
 		}
 	}
-	live := slices.DeleteFunc(attachments, func(a inventory.Attachment) bool { return a.State == inventory.Leaked })
+	live := slices.DeleteFunc(slices.Clone(attachments), func(a inventory.Attachment) bool { return a.State == inventory.Leaked })
 	return fmt.Sprintf("%d in %s", len(live), strings.Join(e.DataDirs(), ", ")), nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"weave-cni/internal/agent/report"
 	"weave-cni/internal/inventory"
@@ -48,11 +49,17 @@ type exam struct {
 	*inventory.Inventory
 	program  string // how the operator called us
 	findings []Finding
+	// attachments lists them once for all the checks, since that enters every pod's namespace.
+	attachments func() ([]inventory.Attachment, error)
+}
+
+func newExam(inv *inventory.Inventory, program string) *exam {
+	return &exam{Inventory: inv, program: program, attachments: sync.OnceValues(inv.Attachments)}
 }
 
 // Examine runs the checks, and changes nothing. Remedies call this tool by the name program.
 func Examine(inv *inventory.Inventory, program string) (checks []Check) {
-	e := &exam{Inventory: inv, program: program}
+	e := newExam(inv, program)
 	for _, check := range []struct {
 		name        string
 		needNetwork bool
@@ -84,7 +91,7 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 
 // Surroundings returns the findings that lie outside what an install writes: in the runtime, and in the host's routes.
 func Surroundings(inv *inventory.Inventory, program string) []Finding {
-	e := &exam{Inventory: inv, program: program}
+	e := newExam(inv, program)
 	return append(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings...)
 }
 
@@ -94,7 +101,7 @@ func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 	if !Healthy(checks) {
 		return skip("probe", "mend the failures above first")
 	}
-	e := &exam{Inventory: inv, program: program}
+	e := newExam(inv, program)
 	return e.run("probe", e.probe)
 }
 

@@ -111,7 +111,7 @@ func (e *exam) checkMTU() (string, error) {
 		e.report(Finding{Warning, symptom, fmt.Sprintf("pods get MTU %d, but the default route's link %s has %d", mtu, uplink.Name, uplink.MTU), remedy, nil})
 	}
 	pods := map[string]string{}
-	attachments, _ := e.Attachments() // only for their names
+	attachments, _ := e.attachments() // only for their names
 	for _, a := range attachments {
 		pods[a.HostLink] = a.Pod
 	}
