@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"testing"
@@ -12,9 +13,13 @@ import (
 // freezeAt starts a call, and returns once it has stopped at the step, or ended without reaching it.
 func (n *node) freezeAt(step, verb string, c config, p *pod) *outcome {
 	o := n.prepare(verb, c, p, "WEAVE_FAILPOINT=freeze:"+step).start()
-	var info unix.Siginfo
-	n.must(unix.Waitid(unix.P_PID, o.cmd.Process.Pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
+	n.awaitStop(o.cmd.Process)
 	return o
+}
+
+func (n *node) awaitStop(process *os.Process) {
+	var info unix.Siginfo
+	n.must(unix.Waitid(unix.P_PID, process.Pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
 }
 
 func (o *outcome) resume() *outcome {
