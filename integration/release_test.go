@@ -38,10 +38,10 @@ func TestContainerdStartsAContainerOnAnInstalledNode(t *testing.T) {
 }
 
 // onHost runs a script outside any node, where the checkout and Go's caches are in sight.
-func onHost(t *testing.T, format string, args ...any) {
+func onHost(t *testing.T, dir, format string, args ...any) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", fmt.Sprintf(format, args...))
-	cmd.Dir = scratch
+	cmd.Dir = dir
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %v\n%s", cmd.Args, err, output)
 	}
@@ -51,7 +51,11 @@ func TestAFreshCloneAndItsArchiveInstall(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(checkout, ".git")); err != nil {
 		lacks(t, "a git checkout")
 	}
-	onHost(t, `git -c safe.directory='*' clone -q 'file://%s' clone; make -C clone build dist ARCHES=%s
+	dir, err := os.MkdirTemp(scratch, "release")
+	if err != nil {
+		t.Fatal(err)
+	}
+	onHost(t, dir, `git -c safe.directory='*' clone -q 'file://%s' clone; make -C clone build dist ARCHES=%s
 		cd clone/dist; sha256sum -c SHA256SUMS; mkdir ../../unpacked; tar -C ../../unpacked --strip-components 1 -xf *.tar.gz`, checkout, runtime.GOARCH)
 	for name, install := range map[string]string{
 		"clone":   "make -C clone -o build install INSTALL_FLAGS='--range 10.1.0.0/24'",
@@ -59,7 +63,7 @@ func TestAFreshCloneAndItsArchiveInstall(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newBlankNode(t)
-			n.sh("cd %s; %s; mount -t tmpfs tmpfs clone; mount -t tmpfs tmpfs unpacked", scratch, install)
+			n.sh("cd %s; %s; mount -t tmpfs tmpfs clone; mount -t tmpfs tmpfs unpacked", dir, install)
 			n.start().reach(n.self(), "10.1.0.1")
 			n.sh("%s/weave-plugin-* doctor", binDir)
 		})
