@@ -44,7 +44,7 @@ func attached(n *node, c config) (*pod, []*pod) { return n.attach(c), n.attachAl
 var trials = map[string]trial{
 	"the first ADD": {
 		"weave-net", "ADD", func(n *node, _ config) (*pod, []*pod) { return n.newPod(), nil },
-		[]string{"slot.publish", "firewall.rule", "bridge.mtu", "bridge.up", "result"},
+		[]string{"slot.publish", "firewall.edit", "bridge.mtu", "bridge.up", "result"},
 	},
 	"ADD": {"weave-net", "ADD", withOneOther, []string{"port.create", "map.swap", "slot.publish", "owner.swap", "port.guard", "port.connect"}},
 	"an ADD that reclaims": {"weave-net", "ADD", func(n *node, c config) (*pod, []*pod) {

@@ -108,20 +108,25 @@ func TestWithoutIPTablesOnlyMasqueradeIsRefused(t *testing.T) {
 }
 
 func TestRepairsThatGiveUpOnTheLockStillConverge(t *testing.T) {
-	n := newNode(t)
-	for tier := range 3 {
-		squatter, err := net.Listen("unix", fmt.Sprint("@weave-cni/firewall/", tier))
-		n.must(err)
-		t.Cleanup(func() { n.must(squatter.Close()) })
-	}
-	pods := n.newPods(4)
-	parallel(len(pods), len(pods), func(i int) { n.call("ADD", conf(), pods[i]).ok() })
-	equal(t, "the number of our rules", strings.Count(n.rules(), "--comment"), 5)
+	t.Parallel()
+	eachBackEnd(t, func(t *testing.T, n *node) {
+		for tier := range 3 {
+			squatter, err := net.Listen("unix", fmt.Sprint("@weave-cni/firewall/", tier))
+			n.must(err)
+			t.Cleanup(func() { n.must(squatter.Close()) })
+		}
+		for _, program := range []string{"iptables", "iptables-restore"} { // slow, as on a busy node
+			n.script("/run/slow/"+program, "sleep 0.2; exec "+n.sh("command -v %s", program)+` "$@"`)
+		}
+		pods := n.newPods(16)
+		parallel(len(pods), len(pods), func(i int) { n.call("ADD", conf(), pods[i], "PATH=/run/slow:"+os.Getenv("PATH")).ok() })
+		equal(t, "the number of our rules", strings.Count(n.rules(), "--comment"), 5)
+	})
 }
 
 func TestAFrozenRepairDelaysOthersOnlyForAWhile(t *testing.T) {
 	n := newNode(t)
-	frozen := n.freezeAt("firewall.jump", "ADD", conf(), n.newPod())
+	frozen := n.freezeAt("firewall.edit", "ADD", conf(), n.newPod())
 	pods := n.newPods(8)
 	parallel(len(pods), len(pods), func(i int) { n.call("ADD", conf(), pods[i]).ok() })
 	healthy := n.rules()

@@ -3,22 +3,16 @@ package netutil
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/coreos/go-iptables/iptables"
-
-	"weave-cni/internal/failpoint"
 )
 
 const (
 	xtablesWaitSeconds = 5
-	maxRepairPasses    = 10
-	maxRepairFailures  = 4
 	systemPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 )
 
@@ -67,9 +61,12 @@ func (c Chain) holdsRules(listed []string) bool {
 	return slices.EqualFunc(listed, c.Rules, func(text string, r Rule) bool { return strings.Contains(text, c.marker(r)) })
 }
 
-// Available fails if the program that would repair the chain is not installed.
+// Available fails if the programs that would repair the chain are not installed.
 func (c Chain) Available() error {
 	_, err := c.path()
+	if err == nil {
+		_, err = findProgram(c.program() + "-restore")
+	}
 	return err
 }
 
@@ -131,87 +128,6 @@ func (c Chain) Remove() error {
 	return wrap(err, "remove %s", c)
 }
 
-// RepairChains puts in place those of the chains that are not. Callers take
-// turns, but none waits long for one that is stuck.
-func RepairChains(chains []Chain) error {
-	repaired := func() bool { return len(MissingChains(chains)) == 0 }
-	defer lockFirewall(repaired)()
-	for _, c := range MissingChains(chains) {
-		if err := c.repair(); err != nil {
-			return fmt.Errorf("set up %s: %w", c, err)
-		}
-	}
-	return nil
-}
-
-// repair looks again after every change, since a caller that gave up on the lock may have made it too.
-func (c Chain) repair() error {
-	ipt, err := c.iptables()
-	if err != nil {
-		return err
-	}
-	failures := 0
-	for pass := range maxRepairPasses {
-		if pass > 1 { // two of us are undoing each other's work: fall out of step
-			time.Sleep(rand.N(5 * time.Millisecond << pass))
-		}
-		refilled, err := c.repairRules(ipt)
-		rejoined := false
-		if err == nil {
-			rejoined, err = c.repairJump(ipt)
-		}
-		if err != nil {
-			failures++ // perhaps only because the other got there first
-		}
-		if failures == maxRepairFailures || (err == nil && !refilled && !rejoined) {
-			return err
-		}
-	}
-	return errors.New("another program keeps changing it; try again")
-}
-
-func (c Chain) repairRules(ipt *iptables.IPTables) (changed bool, err error) {
-	if c.holdsRules(c.list(ipt)) {
-		return false, nil
-	}
-	failpoint.Step("firewall.clear")
-	if err := ipt.ClearChain(c.Table, c.Name); err != nil {
-		return true, err
-	}
-	for _, r := range c.Rules {
-		failpoint.Step("firewall.rule")
-		if err := ipt.Append(c.Table, c.Name, c.spec(r)...); err != nil {
-			return true, err
-		}
-	}
-	return true, nil
-}
-
-// repairJump puts the jump as late as it can still be reached, so that the
-// host's own rules and kube-proxy's are heard first.
-func (c Chain) repairJump(ipt *iptables.IPTables) (changed bool, err error) {
-	parent, err := c.listParent(ipt)
-	if err != nil {
-		return false, err
-	}
-	if jumps := c.countJumps(parent); jumps > 0 {
-		return jumps > 1, c.deleteJumps(ipt, jumps-1)
-	}
-	failpoint.Step("firewall.jump")
-	if end := slices.IndexFunc(parent, refusesEverything); end >= 0 {
-		return true, ipt.Insert(c.Table, c.Parent, end+1, c.spec(c.jump())...)
-	}
-	return true, ipt.Append(c.Table, c.Parent, c.spec(c.jump())...)
-}
-
-// refusesEverything recognises the catch-all that ends many hosts' chains, as iptables -S prints it.
-func refusesEverything(rule string) bool {
-	matches, target, _ := strings.Cut(rule, " -j ")
-	fields := strings.Fields(matches) // "-A", the chain, and any matches
-	unconditional := len(fields) == 2 || (strings.Count(matches, " -m ") == 1 && slices.Equal(fields[2:4], []string{"-m", "comment"}))
-	return unconditional && (target == "DROP" || strings.HasPrefix(target, "REJECT "))
-}
-
 func (c Chain) deleteJumps(ipt *iptables.IPTables, count int) error {
 	for range count {
 		if err := ipt.DeleteIfExists(c.Table, c.Parent, c.spec(c.jump())...); err != nil {
@@ -233,9 +149,11 @@ func (c Chain) listParent(ipt *iptables.IPTables) ([]string, error) {
 	return onlyRules(lines), err
 }
 
+func (c Chain) isJump(rule string) bool { return strings.Contains(rule, c.marker(c.jump())) }
+
 func (c Chain) countJumps(parent []string) (count int) {
 	for _, rule := range parent {
-		if strings.Contains(rule, c.marker(c.jump())) {
+		if c.isJump(rule) {
 			count++
 		}
 	}

@@ -61,15 +61,17 @@ func (t *Table) list() error {
 }
 
 // Edit applies commands, in the words of iptables -S, all or none.
-func (t Table) Edit(commands []string) error {
-	path, err := findProgram(t.Program() + "-restore")
+func (t Table) Edit(commands []string) error { return editTable(t.Program(), t.Name, commands) }
+
+func editTable(program, table string, commands []string) error {
+	path, err := findProgram(program + "-restore")
 	if err != nil {
 		return err
 	}
 	cmd := exec.Command(path, "--noflush", "--wait", strconv.Itoa(xtablesWaitSeconds))
-	cmd.Stdin = strings.NewReader("*" + t.Name + "\n" + strings.Join(commands, "\n") + "\nCOMMIT\n")
+	cmd.Stdin = strings.NewReader("*" + table + "\n" + strings.Join(commands, "\n") + "\nCOMMIT\n")
 	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s-restore, table %s: %w: %.200s", t.Program(), t.Name, err, strings.TrimSpace(string(output)))
+		return fmt.Errorf("%s-restore, table %s: %w: %.200s", program, table, err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }
@@ -102,7 +104,7 @@ func (t Table) Shadow(c Chain) string {
 	for _, line := range t.Lines {
 		switch {
 		case !strings.HasPrefix(line, "-A "+c.Parent+" "):
-		case strings.Contains(line, c.marker(c.jump())):
+		case c.isJump(line):
 			return shadow
 		case shadow == "" && refusesEverything(line):
 			shadow = line
