@@ -66,6 +66,9 @@ func TestTheBridgesMACAndMTUNeverChange(t *testing.T) {
 		identity := func() string { return fmt.Sprint(n.link("weave").MAC, n.link("weave").MTU) }
 		pods := []*pod{n.attach(conf(`"mtu": 1400`))}
 		want := identity()
+		// Without an ID, older kernels do not deliver what pods send to the bridge.
+		equal(t, "the bridge's ID", n.sh("cat /sys/class/net/weave/bridge/bridge_id"), fmt.Sprintf("8000.%x", []byte(n.link("weave").MAC)))
+		n.self().reachPod(pods[0])
 		for _, mtu := range []string{`"mtu": 1300`, `"mtu": 9000`, ""} {
 			pods = append(pods, n.attach(conf(mtu)))
 			equal(t, "the bridge, with another pod,", identity(), want)

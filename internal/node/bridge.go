@@ -179,8 +179,14 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 // steady keeps a bridge that someone else made from following its ports' MAC. Its MTU
 // is its maker's business: pinning one takes two steps, which a race or a kill could split.
 func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
-	if slices.Equal(bridge.MAC, make(net.HardwareAddr, len(bridge.MAC))) {
-		bridge.MAC = n.bridgeMAC("for " + bridge.Name) // it has lost its last port, and its MAC with that
+	identified, err := n.HasBridgeID(bridge)
+	if err != nil {
+		return bridge, err
+	}
+	if !identified {
+		// It has no port, so its MAC is zero or the random one of its birth. Pinned to
+		// the latter, a bridge on Linux 5.10 never receives what is sent to it.
+		bridge.MAC = n.bridgeMAC("for " + bridge.Name)
 	}
 	return bridge, n.SetMAC(bridge, bridge.MAC)
 }
