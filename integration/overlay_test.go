@@ -172,6 +172,14 @@ func TestClusterNamesThePeerBehindAFirewall(t *testing.T) {
 	nodes[0].awaitConnection("172.30.0.2:6784       established")
 }
 
+func TestClusterSaysThatTheTunnelsPortIsTaken(t *testing.T) {
+	m := newCluster(t).plugIn().register()
+	m.sh("ip link add other up type vxlan external dstport 6784")
+	m.startAgent().awaitProblem("something else holds UDP 6784")
+	m.sh("ip link delete other")
+	m.awaitReady()
+}
+
 // damage is what the agent must mend by itself.
 var damage = []string{
 	"ip link delete weave-vxlan", "ip link delete weave-flood", "ip link delete weave", "ip link set weave down", "ip link set weave-vxlan down",

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
@@ -87,6 +89,9 @@ func (o *Overlay) ensureUnicast(s *State) (netutil.Link, error) {
 	link, err := o.ensureTunnel(s, node.UnicastTunnel, netutil.VXLAN{VNI: unicastVNI})
 	if err == nil && !link.Up {
 		err = errors.Join(o.host.SuppressLinkLocal(link), o.host.SetUp(link))
+	}
+	if errors.Is(err, unix.EADDRINUSE) {
+		return link, fmt.Errorf("%w; something else holds UDP %d: find it with ss -ulpn or ip -d link show type vxlan, and remove it", err, Port)
 	}
 	if err != nil {
 		return link, err
