@@ -64,10 +64,9 @@ func TestClusterAgentHonoursWeavesVariables(t *testing.T) {
 	omits(t, m.sh("cat %s", conflistPath), "hairpinMode")
 }
 
-// oldWeave is what Weave Net leaves, with a bridge in the place of its Open vSwitch datapath.
+// oldWeave is what Weave Net leaves, but for its datapath.
 const oldWeave = `ip link add weave mtu 1376 up type bridge; ip address add %s/12 dev weave
-	ip link add datapath type bridge; ip link add vethwe-bridge master weave up type veth peer name vethwe-datapath
-	ip link add vxlan-6784 up type vxlan external dstport 6784
+	ip link add vethwe-bridge master weave up type veth peer name vethwe-datapath
 	mkdir -p /var/lib/weave /opt/cni/bin /etc/cni/net.d; touch /var/lib/weave/weave-netdata.db
 	cp /bin/false /opt/cni/bin/weave-plugin-2.8.1; ln -s weave-plugin-2.8.1 /opt/cni/bin/weave-net
 	echo '{"cniVersion": "0.3.0", "name": "weave", "plugins": [{"name": "weave", "type": "weave-net", "hairpinMode": true},
@@ -122,6 +121,7 @@ func TestClusterTakesOverFromWeaveNet(t *testing.T) {
 		m.enter()
 		m.must(netlink.IpsetCreate("weaver-no-masq-local", "hash:net", netlink.IpsetCreateOptions{}))
 		m.sh(oldWeave, []string{"10.32.0.1", "10.40.0.0", "10.44.0.0"}[i], []string{"nft", "legacy", "nft"}[i])
+		m.addOldDatapath()
 	}
 	old := []*pod{
 		nodes[0].oldPod("a", "10.32.0.2"), nodes[0].oldPod("b", "10.32.0.3"), nodes[0].oldPod("c", "10.32.0.70"),

@@ -36,6 +36,9 @@ func TestPolicyGivesNothingToTheNextHolderOfAnAddress(t *testing.T) {
 			s.c.deletePod(s.friend)
 			heir = s.c.createPod(heir)
 			heir.pod = s.attach(conf(), heir.args(both))
+			for _, addr := range heir.addrs { // a cache that has given up on the last holder would take no news
+				s.server.sh("ip neighbour replace %s lladdr 02:00:00:00:00:01 dev eth0 nud stale", addr)
+			}
 			s.signalAgent(unix.SIGCONT)
 			s.eventually("its neighbours know its MAC, unasked", func() bool { return strings.Count(s.server.sh("ip neighbour"), heir.mac().String()) >= 2 })
 			s.self().reachPod(heir.pod)
