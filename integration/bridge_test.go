@@ -80,6 +80,16 @@ func TestTheBridgesMACAndMTUNeverChange(t *testing.T) {
 	}
 }
 
+func TestTwoFirstADDsPinOneMACOnAForeignBridge(t *testing.T) {
+	n := newNode(t)
+	n.sh("ip link add name weave type bridge")
+	late := n.freezeAt("bridge.steady", "ADD", conf(), n.newPod())
+	first := n.call("ADD", conf(), n.newPod()).ok()
+	mentions(t, late.resume().ok().stderr.String(), "bridge.steady")
+	equal(t, "the bridge's MAC", n.link("weave").MAC.String(), first.Interfaces[0].Mac)
+	equal(t, "and in the late result", late.Interfaces[0].Mac, first.Interfaces[0].Mac)
+}
+
 func TestAReusedAddressIsReachedAtOnce(t *testing.T) {
 	for _, between := range []string{"true", "rm -r " + dataDir} {
 		n := newNode(t)

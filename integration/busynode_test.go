@@ -27,7 +27,7 @@ func TestAPortThatGoesDuringAListingHidesNothing(t *testing.T) {
 	t.Parallel()
 	n := newInstalledNode(t)
 	p := n.attach(conf())
-	n.weaveAround("slot.list", p.destroy, "ps").exits(0, p.id, "leaked")
+	n.weaveAround("slot.list", p.vanish, "ps").exits(0, p.id, "leaked")
 }
 
 func TestAPodThatLeavesDuringAListingIsNotListed(t *testing.T) {
@@ -53,4 +53,11 @@ func TestTheDoctorTakesNoRunningCallForAFault(t *testing.T) {
 			omits(t, diagnosis.stdout, "symptom")
 		})
 	}
+}
+
+func TestTheDoctorCountsTheAddressThatARunningDELFrees(t *testing.T) {
+	t.Parallel()
+	n := newInstalledNode(t, "--range", "10.1.0.0/29")
+	call := n.freezeAt("owner.swap", "DEL", conf(), n.attachAll(conf(), 5)[0])
+	n.weaveAround("inventory.settle", func() { call.resume().ok() }, "doctor").exits(0, "4 used, 1 free")
 }

@@ -132,7 +132,7 @@ var breakages = []breakage{
 	{"a wider route", "ip route add 10.0.0.0/8 via " + outside4, 0, []string{"overlaps the host's route 10.0.0.0/8 via"}, byHand},
 	{"nearly full", func(n *node, _ *pod) { n.attachAll(conf(), 11) }, 0, []string{"nearly full: 12 used, 1 free"}, byHand},
 	{"full", func(n *node, _ *pod) { n.attachAll(conf(), 12) }, 1, []string{"no free address in 10.1.0.0/28"}, byHand},
-	{"leaked lease", func(n *node, _ *pod) { n.attach(conf()).destroy() }, 0, []string{"leaked lease", "10.1.0.3"}, byFix},
+	{"leaked lease", func(n *node, _ *pod) { n.attach(conf()).vanish() }, 0, []string{"leaked lease", "10.1.0.3"}, byFix},
 	{"leaked lease of weave-ipam", func(n *node, _ *pod) { n.attach(confOf("weave-ipam")).destroy() }, 0, []string{"leaked lease", "CNI_COMMAND=DEL"}, byRemedy},
 	{"lost interface", func(_ *node, p *pod) { p.sh("ip link delete eth0") }, 1, []string{`Device "eth0" does not exist`, "kubectl delete pod -n shop web"}, byHand},
 	{"inconsistent store", "rm -r /run/weave/*/leases/*", 0, []string{"inconsistent", "10.1.0.2"}, byFix},

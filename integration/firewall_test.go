@@ -124,6 +124,23 @@ func TestRepairsThatGiveUpOnTheLockStillConverge(t *testing.T) {
 	})
 }
 
+func TestRulesGoWhereIPTablesLooksForThem(t *testing.T) {
+	n := newNode(t)
+	n.useLegacyIPTables()
+	n.sh("rm /run/legacy/iptables-restore") // as if only iptables had been switched, by hand
+	n.attach(conf())
+	mentions(t, n.sh("iptables-legacy-save"), "WEAVE-FWD", "WEAVE-NAT")
+	omits(t, n.sh("iptables-nft-save"), "WEAVE")
+}
+
+func TestARepairOutlastsAFailedListing(t *testing.T) {
+	n := newNode(t)
+	n.script("/run/flaky/iptables", `case "$*" in *"-S FORWARD"*) mkdir /run/failed 2>/dev/null && exit 4; esac
+		exec `+n.sh("command -v iptables")+` "$@"`)
+	n.attach(conf(), "PATH=/run/flaky:"+os.Getenv("PATH"))
+	n.sh("test -d /run/failed")
+}
+
 func TestAFrozenRepairDelaysOthersOnlyForAWhile(t *testing.T) {
 	n := newNode(t)
 	frozen := n.freezeAt("firewall.edit", "ADD", conf(), n.newPod())

@@ -64,6 +64,14 @@ func (p *pod) destroy() {
 	})
 }
 
+// vanish is like destroy, but returns only when the kernel has removed its links.
+func (p *pod) vanish() {
+	p.unmount()
+	p.n.eventually("its link is gone", func() bool {
+		return !slices.ContainsFunc(p.n.links(), func(l netutil.Link) bool { return strings.Contains(l.Alias, " "+p.id+" ") })
+	})
+}
+
 func (p *pod) unmount() {
 	p.n.enter()
 	p.n.must(unix.Unmount(p.path(), unix.MNT_DETACH))

@@ -21,15 +21,17 @@ func (ns *Namespace) AddBridge(name string, mac net.HardwareAddr, mtu int) error
 	return wrap(err, "create the bridge %q", name)
 }
 
-// HasBridgeID reports whether a bridge has taken a MAC for its ID: a port's, or one that it was given.
-func (ns *Namespace) HasBridgeID(bridge Link) (has bool, err error) {
+// BridgeID returns the MAC in a bridge's ID: a port's, or one that it was given. With neither, it is nil.
+func (ns *Namespace) BridgeID(bridge Link) (mac net.HardwareAddr, err error) {
 	err = ns.query(unix.RTM_GETLINK, 0, func(payload []byte) error {
 		const priorityBytes = 2
 		id := attribute(attribute(attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO), unix.IFLA_INFO_DATA), unix.IFLA_BR_BRIDGE_ID)
-		has = len(bytes.TrimRight(id, "\x00")) > priorityBytes
+		if len(bytes.TrimRight(id, "\x00")) > priorityBytes {
+			mac = id[priorityBytes:]
+		}
 		return nil
 	}, linkHeader(bridge.Index), withoutStatistics())
-	return has, wrap(err, "read the ID of the bridge %q", bridge.Name)
+	return mac, wrap(err, "read the ID of the bridge %q", bridge.Name)
 }
 
 // JoinBridge makes port a port of bridge, and brings it up.

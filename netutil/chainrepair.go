@@ -13,7 +13,10 @@ import (
 	"weave-cni/internal/failpoint"
 )
 
-const maxRepairPasses = 10
+const (
+	maxRepairPasses   = 10
+	maxFailedListings = 4
+)
 
 // RepairChains puts in place those of the chains that are not. Callers take
 // turns, but none waits long for one that is stuck.
@@ -35,13 +38,20 @@ func (c Chain) repair() error {
 	if err != nil {
 		return err
 	}
+	failedListings := 0
 	for range maxRepairPasses {
-		commands, listErr := c.repairs(ipt)
-		if listErr != nil || len(commands) == 0 {
-			return listErr
+		var commands []string
+		switch commands, err = c.repairs(ipt); {
+		case err != nil: // another program may have kept the xtables lock
+			if failedListings++; failedListings == maxFailedListings {
+				return err
+			}
+		case len(commands) == 0:
+			return nil
+		default:
+			failpoint.Step("firewall.edit")
+			err = editTable(c.program(), c.Table, commands) // it may fail only because the other got there first
 		}
-		failpoint.Step("firewall.edit")
-		err = editTable(c.program(), c.Table, commands) // it may fail only because the other got there first
 	}
 	return cmp.Or(err, errors.New("another program keeps changing it; try again"))
 }

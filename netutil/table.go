@@ -64,6 +64,12 @@ func (t *Table) list() error {
 func (t Table) Edit(commands []string) error { return editTable(t.Program(), t.Name, commands) }
 
 func editTable(program, table string, commands []string) error {
+	// A host that was switched by hand may have its two plain programs on different back ends.
+	if !strings.Contains(program, "-") {
+		if backEnd := backEndOf(program); backEnd != backEndOf(program+"-restore") {
+			program += "-" + backEnd
+		}
+	}
 	path, err := findProgram(program + "-restore")
 	if err != nil {
 		return err
@@ -116,8 +122,10 @@ func (t Table) Shadow(c Chain) string {
 // HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
 func HostBackEnd() string { return plainBackEnd(false) }
 
-func plainBackEnd(ipv6 bool) string {
-	path, err := Chain{IPv6: ipv6}.path()
+func plainBackEnd(ipv6 bool) string { return backEndOf(Chain{IPv6: ipv6}.program()) }
+
+func backEndOf(program string) string {
+	path, err := findProgram(program)
 	if err != nil {
 		return ""
 	}

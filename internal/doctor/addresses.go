@@ -70,8 +70,8 @@ func (e *exam) checkAddresses() (string, error) {
 		return "kept by " + e.Network.Delegate, nil
 	}
 	// The check of leases reports a store that cannot be read.
+	attachments, _ := e.attachments() // first, since it waits for running calls
 	usage, _ := e.Usage()
-	attachments, _ := e.attachments()
 	var summary []string
 	for i, pool := range usage {
 		summary = append(summary, fmt.Sprintf("%s: %d used, %d free", pool.Range, pool.Used, pool.Free))
@@ -79,7 +79,7 @@ func (e *exam) checkAddresses() (string, error) {
 		for _, a := range attachments {
 			for _, addr := range a.Addresses {
 				_, inPool := e.Network.Pools[i].Find(addr)
-				if inPool && a.DataDir == e.Network.DataDir && a.HostLink != "" && a.State != inventory.Attached {
+				if inPool && pool.Used > 0 && a.DataDir == e.Network.DataDir && a.HostLink != "" && a.State != inventory.Attached {
 					pool.Used, pool.Free = pool.Used-1, pool.Free+1
 				}
 			}

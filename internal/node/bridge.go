@@ -179,11 +179,12 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 // steady keeps a bridge that someone else made from following its ports' MAC. Its MTU
 // is its maker's business: pinning one takes two steps, which a race or a kill could split.
 func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
-	identified, err := n.HasBridgeID(bridge)
+	failpoint.Step("bridge.steady")
+	mac, err := n.BridgeID(bridge)
 	if err != nil {
 		return bridge, err
 	}
-	if !identified {
+	if bridge.MAC = mac; mac == nil {
 		// It has no port, so its MAC is zero or the random one of its birth. Pinned to
 		// the latter, a bridge on Linux 5.10 never receives what is sent to it.
 		bridge.MAC = n.bridgeMAC("for " + bridge.Name)
