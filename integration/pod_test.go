@@ -57,9 +57,7 @@ func (p *pod) destroy() {
 	p.unmount()
 	p.n.kernel(func(host *hostnode.Node) {
 		p.n.eventually("the namespace is dead", func() bool {
-			return !slices.ContainsFunc(p.n.links(), func(l netutil.Link) bool {
-				return strings.Contains(l.Alias, " "+p.id+" ") && !host.PeerDying(l)
-			})
+			return !slices.ContainsFunc(p.n.links(), func(l netutil.Link) bool { return p.owns(l) && !host.PeerDying(l) })
 		})
 	})
 }
@@ -67,10 +65,10 @@ func (p *pod) destroy() {
 // vanish is like destroy, but returns only when the kernel has removed its links.
 func (p *pod) vanish() {
 	p.unmount()
-	p.n.eventually("its link is gone", func() bool {
-		return !slices.ContainsFunc(p.n.links(), func(l netutil.Link) bool { return strings.Contains(l.Alias, " "+p.id+" ") })
-	})
+	p.n.eventually("its link is gone", func() bool { return !slices.ContainsFunc(p.n.links(), p.owns) })
 }
+
+func (p *pod) owns(hostLink netutil.Link) bool { return strings.Contains(hostLink.Alias, " "+p.id+" ") }
 
 func (p *pod) unmount() {
 	p.n.enter()

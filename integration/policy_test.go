@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"weave-cni/netutil"
 )
 
 const (
@@ -204,7 +202,7 @@ func TestPolicyDropsForgedAndTaggedFrames(t *testing.T) {
 
 func (n *node) portOf(p *pod) string {
 	links := n.links()
-	return links[slices.IndexFunc(links, func(l netutil.Link) bool { return strings.Contains(l.Alias, " "+p.id+" ") })].Name
+	return links[slices.IndexFunc(links, p.owns)].Name
 }
 
 func TestPolicyConvergesAfterABrokenWatchAndAFlush(t *testing.T) {
