@@ -28,16 +28,13 @@ linters:
             - {pkg: weave-cni/plugin, desc: imports point one way}
         every-pod-pays:
           # All but the agent, whose report the operator's tool reads.
-          files: ["!$test", "!**/cmd/weave-kube/**", "!**/internal/agent/**", "!**/deploy/**"]
-          deny: &every-pod-pays
+          files: ["!$test", "!**/cmd/weave-kube/**", "!**/internal/agent/**", "!**/tools/**"]
+          deny:
             - {pkg: k8s.io, desc: the plugin links no Kubernetes}
             - {pkg: net/http, desc: it is slow to start}
             - {pkg: github.com/containernetworking/cni/pkg/invoke, desc: it links OpenTelemetry}
             - {pkg: github.com/containernetworking/cni/libcni, desc: it links OpenTelemetry}
             - {pkg: github.com/containernetworking/plugins/pkg/ipam, desc: it links OpenTelemetry}
-        report:
-          files: ["**/internal/agent/report/*.go"]
-          deny: *every-pod-pays
   exclusions:
     presets: [std-error-handling]
 

@@ -55,11 +55,11 @@ image-files-%:
 
 image: image-files-$(IMAGE_ARCH)
 	mkdir -p dist
-	$(GO) run ./deploy/image $(MANIFEST_IMAGE) dist/weave-cni.tar .tools/image/$(IMAGE_ARCH)
+	$(GO) run ./tools/image $(MANIFEST_IMAGE) dist/weave-cni.tar .tools/image/$(IMAGE_ARCH)
 
 push: $(if $(IMAGE),$(IMAGE_ARCHES:%=image-files-%))
 	$(if $(IMAGE),,$(error name the image: make push IMAGE=registry.example.com/weave-kube:1.0))
-	$(GO) run ./deploy/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
+	$(GO) run ./tools/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
 
 # What the demo and the tests run beside the product: cnitool, the reference
 # plugins, and a build of our own with failpoints.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 const dualRange = "IPALLOC_RANGE=10.32.0.0/12,fd00:32::/64"
@@ -151,9 +151,9 @@ func (m *member) log() string {
 }
 
 // report is empty while no agent answers.
-func (n *node) report() report.Report {
+func (n *node) report() api.Report {
 	n.enter()
-	r, _ := report.Fetch()
+	r, _ := api.Fetch()
 	return r
 }
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 var (
@@ -240,7 +240,7 @@ func (g *trialGround) probe(number int) (passed, dropped int) {
 		f.from.n.must(g.sockets[f.from].send(f, uint32(number+1)<<16|uint32(i)))
 		if i%7 == number%7 {
 			g.members[i%2].enter()
-			e, err := report.Explain(f.from.reference(f.fromAddr), f.to.reference(f.toAddr), fmt.Sprint(f.port, "/", f.protocol))
+			e, err := api.Explain(f.from.reference(f.fromAddr), f.to.reference(f.toAddr), fmt.Sprint(f.port, "/", f.protocol))
 			equal(g.t, fmt.Sprint("the explanation of ", e.From, e.To, f.protocol, f.port, " under ", toJSON(g.policies)),
 				fmt.Sprint(e.Allowed, e.Egress.Allowed, e.Egress.Policies, e.Ingress.Allowed, e.Ingress.Policies, err), fmt.Sprint(want[i], leaves, byEgress, enters, byIngress, nil))
 		}

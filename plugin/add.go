@@ -28,12 +28,12 @@ type addition struct {
 	previous  result
 	avoid     []netip.Addr // offered by the store, but live
 
-	bridge netutil.Link
-	port   node.Port
-	pod    node.Pod
-	leased bool
-	grant  grant
-	needs  node.Needs
+	bridge     netutil.Link
+	port       node.Port
+	pod        node.Pod
+	leased     bool
+	allocation allocation
+	needs      node.Needs
 }
 
 func netAdd(c *call) (err error) {
@@ -119,7 +119,7 @@ func (a *addition) plan() (err error) {
 
 func (a *addition) label() node.Label {
 	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName, Store: a.allocator.tag()}
-	label.Gateways = a.grant.gateways()
+	label.Gateways = a.allocation.gateways()
 	return label
 }
 
@@ -146,8 +146,8 @@ func (a *addition) takeLease() (err error) {
 			return err
 		}
 	}
-	a.grant, err = a.allocator.acquire(a.node.Anchor(a.port), a.avoid)
-	a.leased = len(a.grant.addresses) > 0 || a.allocator.delegated() // a plugin that fails is owed a DEL
+	a.allocation, err = a.allocator.acquire(a.node.Anchor(a.port), a.avoid)
+	a.leased = len(a.allocation.addresses) > 0 || a.allocator.delegated() // a plugin that fails is owed a DEL
 	return err
 }
 
@@ -156,12 +156,12 @@ func (a *addition) assessNode() (err error) {
 	if len(a.Gateways) > 0 {
 		return nil
 	}
-	for i := range a.grant.addresses {
-		if err := a.grant.addresses[i].settleGateway(a.IsGateway); err != nil {
+	for i := range a.allocation.addresses {
+		if err := a.allocation.addresses[i].settleGateway(a.IsGateway); err != nil {
 			return err
 		}
 	}
-	a.Gateways = a.grant.gateways()
+	a.Gateways = a.allocation.gateways()
 	a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu)
 	return err
 }
@@ -183,7 +183,7 @@ func (a *addition) guardAddresses() error {
 	if err := a.node.SetLabel(&a.port, a.label()); err != nil { // now with its gateways
 		return err
 	}
-	for _, addr := range a.grant.addrs() {
+	for _, addr := range a.allocation.addrs() {
 		err := a.node.GuardAddress(a.port, addr)
 		if !a.allocator.delegated() && errors.Is(err, ipam.ErrInUse) && !slices.Contains(a.wishes.addrs, addr) {
 			a.avoid = append(a.avoid, addr)
@@ -195,11 +195,11 @@ func (a *addition) guardAddresses() error {
 	return nil
 }
 
-func (a *addition) configurePod() error { return a.pod.Configure(a.grant.prefixes(), a.Segment) }
+func (a *addition) configurePod() error { return a.pod.Configure(a.allocation.prefixes(), a.Segment) }
 
-// addRoutes leaves in the grant the routes that the pod really got.
+// addRoutes leaves in the allocation the routes that the pod really got.
 func (a *addition) addRoutes() error {
-	for _, address := range a.grant.addresses {
+	for _, address := range a.allocation.addresses {
 		for _, r := range address.blockRoutes() {
 			r.Link = a.pod.Interface.Index
 			if err := a.pod.AddRoute(r); err != nil {
@@ -207,8 +207,8 @@ func (a *addition) addRoutes() error {
 			}
 		}
 	}
-	planned := planRoutes(a.grant, a.document.get("ipam").object().get("routes").present())
-	a.grant.routes = nil
+	planned := planRoutes(a.allocation, a.document.get("ipam").object().get("routes").present())
+	a.allocation.routes = nil
 	for _, r := range planned {
 		if r.implied && a.pod.HasDefaultRoute(r.Dst.Addr().Is6()) {
 			continue
@@ -217,7 +217,7 @@ func (a *addition) addRoutes() error {
 		if err := a.pod.AddRoute(r.Route); err != nil && !errors.Is(err, fs.ErrExist) {
 			return errorf(types.ErrInvalidNetworkConfig, "ipam.routes: %w; a route's gw must be on the container's subnet", err)
 		}
-		a.grant.routes = append(a.grant.routes, r)
+		a.allocation.routes = append(a.allocation.routes, r)
 	}
 	return nil
 }
@@ -231,21 +231,21 @@ func (a *addition) connect() (err error) {
 	if err := a.node.Connect(a.port, a.pod, a.bridge); err != nil {
 		return err
 	}
-	if err := a.node.Activate(a.port, a.pod, a.bridge, a.grant.addrs()); err != nil {
+	if err := a.node.Activate(a.port, a.pod, a.bridge, a.allocation.addrs()); err != nil {
 		return err
 	}
-	if a.grant.fresh && a.IsGateway {
+	if a.allocation.fresh && a.IsGateway {
 		return nil // no neighbour can have an older MAC for them, and a broadcast costs time for every port
 	}
-	return a.pod.Announce(a.pod.Interface, slices.ContainsFunc(a.grant.addrs(), netip.Addr.Is6))
+	return a.pod.Announce(a.pod.Interface, slices.ContainsFunc(a.allocation.addrs(), netip.Addr.Is6))
 }
 
 func (a *addition) printResult() error {
 	if !a.dns.IsEmpty() {
-		a.grant.dns = a.dns
+		a.allocation.dns = a.dns
 	}
 	failpoint.Step("result")
-	return a.print(a.previous.extend(a.grant, a.netns, a.bridge, a.port.Link, a.pod.Interface))
+	return a.print(a.previous.extend(a.allocation, a.netns, a.bridge, a.port.Link, a.pod.Interface))
 }
 
 // undo removes the link, and only then frees its addresses.
@@ -260,6 +260,6 @@ func (a *addition) undo() error {
 			warn(fmt.Errorf("release the addresses of a failed ADD: %w", err))
 		}
 	}
-	a.port, a.grant, a.leased = node.Port{}, grant{}, false
+	a.port, a.allocation, a.leased = node.Port{}, allocation{}, false
 	return nil
 }

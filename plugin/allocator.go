@@ -9,9 +9,9 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
 	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
 )
@@ -25,7 +25,7 @@ type allocator interface {
 	delegated() bool
 	// tag is for [node.Label.Store].
 	tag() string
-	acquire(link ipam.Link, avoid []netip.Addr) (grant, error)
+	acquire(link ipam.Link, avoid []netip.Addr) (allocation, error)
 	release() error
 	check(addrs []netip.Addr) error
 	collect(valid map[ipam.Attachment]bool) error
@@ -49,8 +49,8 @@ type builtin struct {
 	routes  []route
 	dns     types.DNS
 
-	shares    granted.Grant // if any pool is a cluster's
-	ungranted error         // why no lease may be taken yet
+	shares    grant.Grant // if any pool is a cluster's
+	ungranted error       // why no lease may be taken yet
 }
 
 func (c *call) builtin(bridge string) (*builtin, error) {
@@ -87,8 +87,8 @@ func (b *builtin) withStore(use func(*ipam.Store) error) error {
 	return use(store) // the exit that is about to come unmaps it for less than Close would
 }
 
-func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (grant, error) {
-	g := grant{routes: b.routes, dns: b.dns}
+func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error) {
+	g := allocation{routes: b.routes, dns: b.dns}
 	if err := cmp.Or(b.ungranted, b.refuseAvoided()); err != nil {
 		return g, err
 	}

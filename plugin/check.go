@@ -49,7 +49,7 @@ func checkFailed(c *call, faults error) error {
 }
 
 // expected returns this interface's part of prevResult.
-func (c *call) expected() (want grant) {
+func (c *call) expected() (want allocation) {
 	key := c.document.get("prevResult")
 	previous := parseResult(key.object())
 	index := slices.IndexFunc(previous.interfaces, func(i resultInterface) bool {
@@ -89,7 +89,7 @@ func (c *call) checkPort(bridge netutil.Link) (node.Port, error) {
 	return port, err
 }
 
-func checkPod(sandbox *netutil.Namespace, ifName string, port node.Port, want grant) error {
+func checkPod(sandbox *netutil.Namespace, ifName string, port node.Port, want allocation) error {
 	link, err := sandbox.Link(ifName)
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
@@ -109,7 +109,7 @@ func checkPod(sandbox *netutil.Namespace, ifName string, port node.Port, want gr
 	return errors.Join(missingFromPod(ifName, want, held, routes)...)
 }
 
-func missingFromPod(ifName string, want grant, held []netip.Prefix, routes []netutil.Route) (faults []error) {
+func missingFromPod(ifName string, want allocation, held []netip.Prefix, routes []netutil.Route) (faults []error) {
 	for _, a := range want.addresses {
 		if !slices.Contains(held, a.prefix) {
 			faults = append(faults, fmt.Errorf("the container's interface %q lacks the address %s", ifName, a.prefix))

@@ -9,9 +9,9 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 	"weave-cni/netutil"
 )
@@ -42,7 +42,7 @@ func (b *builtin) keepToGrant() error {
 	if err != nil {
 		return err
 	}
-	grant, loadErr := granted.Load()
+	shares, loadErr := grant.Load()
 	for i, pool := range b.request.Pools {
 		var narrowed ipam.Pool
 		for _, r := range pool {
@@ -54,8 +54,8 @@ func (b *builtin) keepToGrant() error {
 				return errorf(types.ErrInvalidNetworkConfig, "ipam.dataDir %q: leases in the cluster's range must be in %s, where the agent sees them; remove the key",
 					b.dataDir, settings.DefaultDataDir)
 			}
-			b.shares = grant
-			for _, share := range grant {
+			b.shares = shares
+			for _, share := range shares {
 				narrowed = append(narrowed, share.Within(r)...)
 			}
 		}
@@ -86,7 +86,7 @@ func (b *builtin) confirmGrant(addresses []address) error {
 	if b.shares == nil {
 		return nil
 	}
-	now, _ := granted.Load() // the next attempt reports a failure
+	now, _ := grant.Load() // the next attempt reports a failure
 	for _, a := range addresses {
 		addr := a.prefix.Addr()
 		share, _ := now.Find(addr)

@@ -150,7 +150,7 @@ func FuzzCNIArgs(f *testing.F) {
 }
 
 func TestRoutesArePlannedForTheFamiliesThatThePodHas(t *testing.T) {
-	g := grant{addresses: []address{{prefix: netip.MustParsePrefix("10.0.0.2/24"), gateway: netip.MustParseAddr("10.0.0.1")}}}
+	g := allocation{addresses: []address{{prefix: netip.MustParsePrefix("10.0.0.2/24"), gateway: netip.MustParseAddr("10.0.0.1")}}}
 	for routes, want := range map[string]string{
 		`null`: "[0.0.0.0/0 via 10.0.0.1]",
 		`[]`:   "[]",

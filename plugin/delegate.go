@@ -39,16 +39,16 @@ func (d *delegate) describeNode(*node.Segment) error { return nil }
 func (d *delegate) delegated() bool { return true }
 func (d *delegate) tag() string     { return "-" }
 
-func (d *delegate) acquire(ipam.Link, []netip.Addr) (grant, error) {
+func (d *delegate) acquire(ipam.Link, []netip.Addr) (allocation, error) {
 	output, err := d.run("ADD")
 	if err != nil {
-		return grant{}, err
+		return allocation{}, err
 	}
 	doc, err := decode(output)
 	if err != nil {
-		return grant{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is no result", d.name, output)
+		return allocation{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is no result", d.name, output)
 	}
-	g := parseResult(doc).grant
+	g := parseResult(doc).allocation
 	if err := doc.err(); err != nil {
 		return g, fmt.Errorf("the result of IPAM plugin %q: %w", d.name, err)
 	}

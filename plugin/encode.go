@@ -15,8 +15,8 @@ func (r result) encode(cniVersion string) []byte {
 	w.object("", func() {
 		w.string("cniVersion", cniVersion)
 		if before(cniVersion, "0.3.0") {
-			w.family("ip4", r.grant, netip.IPv4Unspecified())
-			w.family("ip6", r.grant, netip.IPv6Unspecified())
+			w.family("ip4", r.allocation, netip.IPv4Unspecified())
+			w.family("ip6", r.allocation, netip.IPv6Unspecified())
 		} else {
 			old := before(cniVersion, "1.0.0")
 			writeObjects(w, "interfaces", r.interfaces, func(i resultInterface) { w.resultInterface(i, old) })
@@ -30,7 +30,7 @@ func (r result) encode(cniVersion string) []byte {
 	return append(w.text, '\n')
 }
 
-func (w *jsonWriter) family(key string, g grant, like netip.Addr) {
+func (w *jsonWriter) family(key string, g allocation, like netip.Addr) {
 	if a, ok := g.addressFor(like); ok {
 		w.object(key, func() {
 			w.string("ip", a.prefix.String())

@@ -8,7 +8,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 )
 

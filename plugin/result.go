@@ -20,8 +20,8 @@ type address struct {
 	block netip.Prefix // the part of prefix that is on the link, if it is a cluster's
 }
 
-// A grant is an IPAM plugin's answer.
-type grant struct {
+// An allocation is an IPAM plugin's answer.
+type allocation struct {
 	addresses []address
 	routes    []route
 	dns       types.DNS
@@ -31,7 +31,7 @@ type grant struct {
 // A result is a whole chain's answer, in no particular version.
 type result struct {
 	interfaces []resultInterface
-	grant
+	allocation
 }
 
 type resultInterface struct {
@@ -40,7 +40,7 @@ type resultInterface struct {
 }
 
 // addressFor returns the first address of like's family.
-func (g grant) addressFor(like netip.Addr) (address, bool) {
+func (g allocation) addressFor(like netip.Addr) (address, bool) {
 	for _, a := range g.addresses {
 		if a.prefix.Addr().Is4() == like.Is4() {
 			return a, true
@@ -49,14 +49,14 @@ func (g grant) addressFor(like netip.Addr) (address, bool) {
 	return address{}, false
 }
 
-func (g grant) addrs() (addrs []netip.Addr) {
+func (g allocation) addrs() (addrs []netip.Addr) {
 	for _, a := range g.addresses {
 		addrs = append(addrs, a.prefix.Addr())
 	}
 	return addrs
 }
 
-func (g grant) prefixes() (prefixes []netip.Prefix) {
+func (g allocation) prefixes() (prefixes []netip.Prefix) {
 	for _, a := range g.addresses {
 		prefixes = append(prefixes, a.prefix)
 	}
@@ -64,7 +64,7 @@ func (g grant) prefixes() (prefixes []netip.Prefix) {
 }
 
 // gateways is in the form of [node.Segment.Gateways].
-func (g grant) gateways() (gateways []netip.Prefix) {
+func (g allocation) gateways() (gateways []netip.Prefix) {
 	for _, a := range g.addresses {
 		gateway := a.prefix.Masked()
 		if a.prefix.Contains(a.gateway) {
@@ -79,7 +79,7 @@ func (g grant) gateways() (gateways []netip.Prefix) {
 
 // parseResult reads a result of any version. The library's decoder panics on a null entry.
 func parseResult(o object) result {
-	r := result{grant: grant{routes: parseRoutes(o.get("routes")), dns: parseDNS(o.get("dns").object())}}
+	r := result{allocation: allocation{routes: parseRoutes(o.get("routes")), dns: parseDNS(o.get("dns").object())}}
 	for _, item := range o.get("interfaces").list(maxResultEntries) {
 		i := item.object()
 		r.interfaces = append(r.interfaces, resultInterface{
@@ -105,7 +105,7 @@ func parseResult(o object) result {
 }
 
 // extend adds an attachment to the result so far. The last of the links is the pod's.
-func (r result) extend(g grant, sandbox string, links ...netutil.Link) result {
+func (r result) extend(g allocation, sandbox string, links ...netutil.Link) result {
 	for _, link := range links {
 		r.interfaces = append(r.interfaces, resultInterface{name: link.Name, mac: link.MAC.String(), mtu: link.MTU})
 	}

@@ -41,7 +41,7 @@ func parseRoutes(list field) []route {
 
 // planRoutes returns the routes to give a pod. If none are listed, and the
 // configuration has no "routes" key at all, it gets a default route for each family.
-func planRoutes(g grant, keyPresent bool) []route {
+func planRoutes(g allocation, keyPresent bool) []route {
 	routes := slices.Clone(g.routes)
 	if len(routes) == 0 && !keyPresent {
 		for _, anywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {

@@ -27,7 +27,7 @@ func ipamAdd(c *call) error {
 	} else if err != nil {
 		return err
 	}
-	return c.print(result{grant: g})
+	return c.print(result{allocation: g})
 }
 
 // refuseHost lets any other CNI_NETNS pass, as host-local does: we never enter it.

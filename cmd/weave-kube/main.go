@@ -16,7 +16,7 @@ import (
 
 	"weave-cni/internal/agent"
 	"weave-cni/internal/agent/config"
-	"weave-cni/internal/hostroot"
+	"weave-cni/internal/hostexec"
 )
 
 func main() {
@@ -27,8 +27,8 @@ func main() {
 }
 
 func run() error {
-	if name := filepath.Base(os.Args[0]); slices.Contains(hostroot.Programs(), name) {
-		return hostroot.Become(name, os.Args[1:])
+	if name := filepath.Base(os.Args[0]); slices.Contains(hostexec.Programs(), name) {
+		return hostexec.Become(name, os.Args[1:])
 	}
 	if len(os.Args) > 1 {
 		return errors.New("weave-kube takes no arguments: it reads IPALLOC_RANGE and the other variables in docs/kubernetes.md; the operator's tool is weave")

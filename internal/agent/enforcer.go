@@ -13,7 +13,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/policy"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
 )
@@ -36,14 +36,14 @@ type enforcer struct {
 	// inForce says that the tables have been in place once, so pods may start.
 	inForce atomic.Bool
 	world   atomic.Pointer[policy.World]
-	summary atomic.Pointer[report.Policy]
+	summary atomic.Pointer[api.Policy]
 	denials denials
 }
 
 func newEnforcer(a *agent, host *node.Node) *enforcer {
 	e := &enforcer{agent: a, host: host, tables: nft.NewKeeper(node.PolicyTable)}
 	e.world.Store(&policy.World{})
-	e.summary.Store(&report.Policy{Enabled: a.EnforcePolicy, Held: []string{}})
+	e.summary.Store(&api.Policy{Enabled: a.EnforcePolicy, Held: []string{}})
 	e.linksChanged.Store(true)
 	return e
 }
@@ -83,7 +83,7 @@ func (e *enforcer) enforce() (err error) {
 		e.admitted = nil
 		e.flows.cancel()
 		e.world.Store(&policy.World{})
-		e.summary.Store(&report.Policy{Enabled: e.EnforcePolicy, Held: []string{}})
+		e.summary.Store(&api.Policy{Enabled: e.EnforcePolicy, Held: []string{}})
 		return e.tables.Apply()
 	}
 	e.listen.Do(func() { go e.denials.follow(&e.world) })
@@ -138,7 +138,7 @@ func (e *enforcer) apply(policies []*cluster.Policy) error {
 	}
 	e.announceNewcomers(before)
 	e.world.Store(w)
-	e.summary.Store(&report.Policy{Enabled: true, Cluster: len(policies), Local: local, Held: append([]string{}, held...)})
+	e.summary.Store(&api.Policy{Enabled: true, Cluster: len(policies), Local: local, Held: append([]string{}, held...)})
 	return nil
 }
 

@@ -11,18 +11,18 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/config"
-	"weave-cni/internal/agent/legacy"
+	"weave-cni/internal/agent/migrate"
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/install"
-	"weave-cni/internal/netd"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/plugin"
 )
 
 // installInterval is how often the files are looked at.
 const installInterval = 3 * time.Second
 
-var dirs = netd.Dirs{Bin: netd.DefaultBinDir, Conf: netd.DefaultConfDir}
+var dirs = cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}
 
 // An installer keeps the plugin's files in place.
 type installer struct {
@@ -43,7 +43,7 @@ func (i *installer) prepare() error {
 	if err := errors.Join(i.run(true), i.loadBridgeFilter()); err != nil {
 		return err
 	}
-	if err := legacy.Remove(i.host); err != nil {
+	if err := migrate.RemoveWeaveNet(i.host); err != nil {
 		return err
 	}
 	i.prepared = true
@@ -113,11 +113,11 @@ func fingerprint() (text string) {
 
 // readNetwork follows a configuration that has been edited, so that we keep the same rules in place as ADD does.
 func (i *installer) readNetwork() error {
-	configs, err := netd.Load(dirs.Conf)
+	configs, err := cniconf.Load(dirs.Conf)
 	if err != nil {
 		return err
 	}
-	_, request := netd.FirstWith(configs, plugin.NetName)
+	_, request := cniconf.FirstWith(configs, plugin.NetName)
 	// What is wrong with it is for ADD and the doctor to say.
 	if network, err := plugin.Describe(request, dirs.Bin, func(string) string { return "" }); err == nil {
 		i.network = network

@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 func (a *agent) metricsHandler() http.Handler {
@@ -35,7 +35,7 @@ func (s sink) put(kind prometheus.ValueType, name, help string, value float64, l
 func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	s, r := sink(metrics), c.report()
-	for _, state := range []string{report.Established, report.Pending, report.Failed} {
+	for _, state := range []string{api.Established, api.Pending, api.Failed} {
 		s.put(gauge, "weave_connections", "Connections to other nodes, by what probes say.", float64(r.Count(state)), "state", state, "type", "fastdp", "encryption", "")
 	}
 	s.put(counter, "weave_connection_terminations_total", "Connections that failed after being established.", float64(c.prober.Terminations()))
@@ -43,7 +43,7 @@ func (c collector) Collect(metrics chan<- prometheus.Metric) {
 	// Weave Net had one family, so these are of the first.
 	first, unreachable, unreachableSize := r.Ranges[0], 0.0, 0.0
 	for _, peer := range r.Peers {
-		if size := first.Part(peer.Blocks); peer.State == report.Failed && size > 0 {
+		if size := first.Part(peer.Blocks); peer.State == api.Failed && size > 0 {
 			unreachable, unreachableSize = unreachable+1, unreachableSize+size
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"weave-cni/internal/agent/blocks"
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/overlay"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
 )
@@ -24,7 +24,7 @@ type view struct {
 	pathMTU   int            // what the node's link leaves pods
 	plans     []blocks.Plan
 	swept     []*cluster.Block // to delete
-	stalePods []report.StalePod
+	stalePods []api.StalePod
 }
 
 // network is the task that makes the node fit for pods. Only replan and the atomic fields are for other goroutines.
@@ -203,11 +203,11 @@ func (n *network) stateFor(v *view, peers []overlay.Peer) *overlay.State {
 		}
 	}
 	var pools []ipam.Pool
-	grant := grantOf(v.plans)
-	for _, share := range grant {
+	shares := grantOf(v.plans)
+	for _, share := range shares {
 		whole, _ := ipam.NewRange(share.Gateway) // the configuration has been checked
 		pools = append(pools, share.Within(whole))
 	}
-	s.Segment.SetPools(pools, grant)
+	s.Segment.SetPools(pools, shares)
 	return s
 }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 // serve only ever answers GET, and changes nothing. Pods' names are for the socket alone, which only root can open.
@@ -49,25 +49,25 @@ func (a *agent) serve(failed chan<- error) error {
 	// Last: having the ports shows that no other agent is using the socket.
 	listener, err := listenPrivately()
 	if err != nil {
-		return fmt.Errorf("listen at %s: %w", report.Socket, err)
+		return fmt.Errorf("listen at %s: %w", api.Socket, err)
 	}
 	listen(listener, private)
 	return nil
 }
 
 func listenPrivately() (net.Listener, error) {
-	if err := os.MkdirAll(filepath.Dir(report.Socket), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(api.Socket), 0o700); err != nil {
 		return nil, err
 	}
-	if err := os.Remove(report.Socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(api.Socket); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	listener, err := net.Listen("unix", report.Socket)
+	listener, err := net.Listen("unix", api.Socket)
 	if err != nil {
 		return nil, err
 	}
 	// The kubelet makes the directory open to all.
-	return listener, errors.Join(os.Chmod(report.Socket, 0o600), os.Chmod(filepath.Dir(report.Socket), 0o700))
+	return listener, errors.Join(os.Chmod(api.Socket, 0o600), os.Chmod(filepath.Dir(api.Socket), 0o700))
 }
 
 func (a *agent) serveStatus(w http.ResponseWriter, request *http.Request) {

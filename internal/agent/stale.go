@@ -5,15 +5,15 @@ import (
 	"slices"
 
 	"weave-cni/internal/agent/blocks"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 // findStalePods lists the local pods that only a restart will join to the cluster.
-func (a *agent) findStalePods(local survey, plans []blocks.Plan) (stale []report.StalePod) {
+func (a *agent) findStalePods(local survey, plans []blocks.Plan) (stale []api.StalePod) {
 	names := map[netip.Addr]string{}
 	add := func(addr netip.Addr, cause string) {
-		if !slices.ContainsFunc(stale, func(s report.StalePod) bool { return s.Address == addr || (s.Pod != "" && s.Pod == names[addr]) }) {
-			stale = append(stale, report.StalePod{Pod: names[addr], Address: addr, Cause: cause})
+		if !slices.ContainsFunc(stale, func(s api.StalePod) bool { return s.Address == addr || (s.Pod != "" && s.Pod == names[addr]) }) {
+			stale = append(stale, api.StalePod{Pod: names[addr], Address: addr, Cause: cause})
 		}
 	}
 	for _, lease := range local.leases {
@@ -49,7 +49,7 @@ func (a *agent) findStalePods(local survey, plans []blocks.Plan) (stale []report
 			}
 		}
 	}
-	slices.SortFunc(stale, func(a, b report.StalePod) int { return a.Address.Compare(b.Address) })
+	slices.SortFunc(stale, func(a, b api.StalePod) int { return a.Address.Compare(b.Address) })
 	return stale
 }
 

@@ -7,22 +7,22 @@ import (
 
 	"weave-cni/internal/agent/overlay"
 	"weave-cni/internal/agent/policy"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 	"weave-cni/internal/version"
 )
 
 // report may be called at any time, from any goroutine.
-func (a *agent) report() report.Report {
+func (a *agent) report() api.Report {
 	v := a.network.view.Load()
-	r := report.Report{
+	r := api.Report{
 		Version: version.Version, Ready: a.ready(), Problems: a.problems(), Node: a.Node, MAC: overlay.MAC(a.Node).String(),
-		Ranges: []report.Range{}, Peers: []report.Peer{}, StalePods: append([]report.StalePod{}, v.stalePods...), Policy: *a.enforcer.summary.Load(),
+		Ranges: []api.Range{}, Peers: []api.Peer{}, StalePods: append([]api.StalePod{}, v.stalePods...), Policy: *a.enforcer.summary.Load(),
 	}
 	for i, whole := range a.Ranges {
-		r.Ranges = append(r.Ranges, report.Range{CIDR: whole, Blocks: []netip.Prefix{}})
+		r.Ranges = append(r.Ranges, api.Range{CIDR: whole, Blocks: []netip.Prefix{}})
 		if v.state != nil {
 			p := v.plans[i]
-			r.Ranges[i] = report.Range{
+			r.Ranges[i] = api.Range{
 				CIDR: whole, Gateway: p.Share.Gateway.Addr(), Blocks: append([]netip.Prefix{}, p.Share.Blocks...),
 				Used: p.Used, Free: p.Free, Unclaimed: p.Unclaimed, Exhausted: p.Share.Exhausted,
 			}
@@ -34,7 +34,7 @@ func (a *agent) report() report.Report {
 	r.Address, r.MTU = v.state.Underlay, v.state.MTU
 	for _, peer := range v.state.Peers {
 		state, cause := a.prober.State(peer, r.MTU)
-		r.Peers = append(r.Peers, report.Peer{
+		r.Peers = append(r.Peers, api.Peer{
 			Node: peer.Name, MAC: overlay.MAC(peer.Name).String(), Address: netip.AddrPortFrom(peer.Addr, overlay.Port),
 			Blocks: append([]netip.Prefix{}, peer.Blocks...), State: state, Cause: cause,
 		})
@@ -65,7 +65,7 @@ func (a *agent) problems() []string {
 }
 
 // explain works from the cache, so that it can answer about a cluster with no policy too.
-func (a *agent) explain(from, to, port string) (report.Explanation, error) {
+func (a *agent) explain(from, to, port string) (api.Explanation, error) {
 	w := &policy.World{Policies: a.cache.Policies.List(), Namespaces: a.cache.Namespaces.ByName()}
 	w.Admit(a.Node, a.cache.Pods.List(), nil)
 	e, err := w.Explain(a.cache.Nodes.ByName(), from, to, port)

@@ -8,9 +8,9 @@ import (
 
 	"weave-cni/internal/agent/blocks"
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 	"weave-cni/netutil"
 )
@@ -32,7 +32,7 @@ func takeSurvey(host *node.Node, ranges []netip.Prefix) (s survey, err error) {
 		s.bridge = links[i]
 	}
 	s.ports = node.PortsAmong(links)
-	if s.strangers, err = host.Strangers(links, ranges); err != nil {
+	if s.strangers, err = host.ForeignPods(links, ranges); err != nil {
 		return s, err
 	}
 	// Last, so that every port which was seen with an address has its lease here.
@@ -74,9 +74,9 @@ func (s survey) leased() map[netip.Addr]bool {
 }
 
 func (n *network) gather(nodes map[string]*cluster.Node, all []*cluster.Block) (blocks.Facts, survey, error) {
-	grant, _ := granted.Load() // one that cannot be read grants nothing
+	shares, _ := grant.Load() // one that cannot be read grants nothing
 	local, err := takeSurvey(n.host, n.Ranges)
-	f := blocks.Facts{Now: time.Now(), Blocks: all, Nodes: nodes, Granted: grant, Leased: local.leased(), Strangers: map[netip.Addr]bool{}}
+	f := blocks.Facts{Now: time.Now(), Blocks: all, Nodes: nodes, Granted: shares, Leased: local.leased(), Strangers: map[netip.Addr]bool{}}
 	for addr := range local.strangers {
 		f.Strangers[addr] = true
 	}
@@ -85,7 +85,7 @@ func (n *network) gather(nodes map[string]*cluster.Node, all []*cluster.Block) (
 			f.Elsewhere = append(f.Elsewhere, pod.Addrs...)
 		}
 	}
-	for _, share := range grant {
+	for _, share := range shares {
 		f.Gateways = append(f.Gateways, share.Gateway.Addr())
 	}
 	if local.bridge.Index != 0 {

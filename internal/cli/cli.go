@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/inventory"
-	"weave-cni/internal/netd"
 	"weave-cni/internal/node"
 	"weave-cni/internal/usertext"
 )
@@ -47,7 +47,7 @@ func commands() []command {
 }
 
 type invocation struct {
-	netd.Dirs
+	cniconf.Dirs
 	program        string
 	json           bool
 	operands       []string
@@ -56,7 +56,7 @@ type invocation struct {
 
 // Run carries out a command line, and returns the exit status.
 func Run(args []string, stdout, stderr io.Writer) int {
-	in := &invocation{program: args[0], stdout: stdout, stderr: stderr, Dirs: netd.Dirs{Bin: netd.DefaultBinDir, Conf: netd.DefaultConfDir}}
+	in := &invocation{program: args[0], stdout: stdout, stderr: stderr, Dirs: cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}}
 	run, err := in.parse(args[1:])
 	if err != nil {
 		err = usageError{err}
@@ -122,8 +122,8 @@ func (in *invocation) commonFlags() *flag.FlagSet {
 			return err
 		}
 	}
-	flags.Func("bin-dir", "the runtime's plugin `DIR` (default "+netd.DefaultBinDir+")", directory(&in.Bin))
-	flags.Func("conf-dir", "the runtime's configuration `DIR` (default "+netd.DefaultConfDir+")", directory(&in.Conf))
+	flags.Func("bin-dir", "the runtime's plugin `DIR` (default "+cniconf.DefaultBinDir+")", directory(&in.Bin))
+	flags.Func("conf-dir", "the runtime's configuration `DIR` (default "+cniconf.DefaultConfDir+")", directory(&in.Conf))
 	flags.BoolVar(&in.json, "json", in.json, "print JSON")
 	flags.Bool("local", false, "ignored; every command is local")
 	return flags

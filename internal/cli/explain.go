@@ -4,7 +4,7 @@ import (
 	"errors"
 	"flag"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 func explainCommand() command {
@@ -20,8 +20,8 @@ Examples:
 }
 
 func (in *invocation) explain() error {
-	e, err := report.Explain(in.operands[0], in.operands[1], in.operands[2])
-	if _, refused := errors.AsType[report.BadQuestion](err); refused {
+	e, err := api.Explain(in.operands[0], in.operands[1], in.operands[2])
+	if _, refused := errors.AsType[api.BadQuestion](err); refused {
 		return usageError{err}
 	} else if err != nil {
 		return err

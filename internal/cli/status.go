@@ -5,7 +5,7 @@ import (
 	"flag"
 	"fmt"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 	"weave-cni/internal/install"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/version"
@@ -21,7 +21,7 @@ type status struct {
 	Bridge        string                `json:"bridge"`
 	BridgeState   string                `json:"bridgeState"` // "up", "down" or "absent"
 	MTU           int                   `json:"mtu"`
-	Cluster       *report.Report        `json:"cluster,omitempty"` // if the agent is running
+	Cluster       *api.Report           `json:"cluster,omitempty"` // if the agent is running
 }
 
 func statusCommand() command {
@@ -44,10 +44,10 @@ Examples:
 }
 
 func (in *invocation) topic(name string) error {
-	if _, known := (report.Report{}).Topic(name); !known {
+	if _, known := (api.Report{}).Topic(name); !known {
 		return usageError{fmt.Errorf("status has no topic %q, only peers, connections and ipam", name)}
 	}
-	agent, err := report.Fetch()
+	agent, err := api.Fetch()
 	if err != nil {
 		return err
 	} else if in.json {
@@ -62,7 +62,7 @@ func takeStatus(inv *inventory.Inventory) (s status, err error) {
 	n := inv.Network
 	s = status{Version: version.Version, IPAM: cmp.Or(n.Delegate, plugin.IPAMName), Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU}
 	s.Installed = install.InstalledVersion(inv.Bin)
-	if agent, err := report.Fetch(); err == nil {
+	if agent, err := api.Fetch(); err == nil {
 		s.Cluster = &agent
 	}
 	if inv.Ours != nil {

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"strings"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 const agentLog = "kubectl logs -n kube-system -l name=weave-net --prefix"
 
 // checkCluster passes on what the agent knows.
-func (e *exam) checkCluster(agent report.Report, err error) string {
+func (e *exam) checkCluster(agent api.Report, err error) string {
 	if err != nil {
 		f := Finding{Warning, "new nodes are unreachable, and under any NetworkPolicy new pods are too", err.Error(), agentLog, nil}
 		if len(e.Grant) == 0 {
@@ -51,18 +51,18 @@ func (e *exam) checkCluster(agent report.Report, err error) string {
 	for _, held := range agent.Policy.Held {
 		e.report(Finding{Warning, "one pod passes no packets", "NetworkPolicy holds back " + held, e.command("ps") + "   # if this lasts, restart that pod", nil})
 	}
-	return fmt.Sprintf("%d of %d connections established", agent.Count(report.Established), len(agent.Peers))
+	return fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
 }
 
 // checkPeers blames this node only if it reaches none of several.
-func (e *exam) checkPeers(agent report.Report) {
+func (e *exam) checkPeers(agent api.Report) {
 	const mostNamed = 10
 	severity, named := Warning, 0
-	if len(agent.Peers) > 1 && agent.Count(report.Failed) == len(agent.Peers) {
+	if len(agent.Peers) > 1 && agent.Count(api.Failed) == len(agent.Peers) {
 		severity = Failure
 	}
 	for _, peer := range agent.Peers {
-		if peer.State == report.Failed && named < mostNamed {
+		if peer.State == api.Failed && named < mostNamed {
 			named++
 			e.report(Finding{severity, "pods time out when they connect to pods on " + peer.Node, peer.Node + ": " + peer.Cause, e.command("status connections") + "   # there too", nil})
 		}

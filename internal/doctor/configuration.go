@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/install"
-	"weave-cni/internal/netd"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/plugin"
 )
 
@@ -66,12 +66,12 @@ func (e *exam) reportUnconfigured() {
 	e.report(f)
 }
 
-func (e *exam) reportBroken(c netd.Config, first bool) {
+func (e *exam) reportBroken(c cniconf.Config, first bool) {
 	f := Finding{Warning, "failed to load CNI config list file " + c.Path, fmt.Sprintf("%s does not parse: %v", c.Path, c.Err), edit(c.Path), nil}
 	if first {
 		f.Severity, f.Symptom = Failure, uninitialized
 	}
-	if errors.Is(c.Err, netd.ErrByteOrderMark) {
+	if errors.Is(c.Err, cniconf.ErrByteOrderMark) {
 		f.Remedy = `sed -i '1s/^\xEF\xBB\xBF//' ` + quote(c.Path)
 	} else if len(bytes.TrimSpace(c.Data)) == 0 {
 		f.Remedy = "rm " + quote(c.Path) + " && " + e.command("install")
@@ -79,7 +79,7 @@ func (e *exam) reportBroken(c netd.Config, first bool) {
 	e.report(f)
 }
 
-func (e *exam) reportCompetitor(c netd.Config) {
+func (e *exam) reportCompetitor(c cniconf.Config) {
 	symptom := fmt.Sprintf("pods join the network %q", c.Name)
 	if slices.Contains(c.Types(), "flannel") {
 		symptom = "open /run/flannel/subnet.env: no such file or directory"
@@ -91,15 +91,15 @@ func (e *exam) reportCompetitor(c netd.Config) {
 }
 
 // checkVersions covers both what an old runtime sends, cniVersion, and what a new one does, the highest on offer.
-func (e *exam) checkVersions(c netd.Config) {
+func (e *exam) checkVersions(c cniconf.Config) {
 	base := cmp.Or(c.CNIVersion, "0.1.0")
 	highest := slices.Max(append([]string{base}, c.CNIVersions...))
 	for _, name := range c.Programs() {
 		path := filepath.Join(e.Bin, name)
-		if netd.Runnable(path) != nil {
+		if cniconf.Runnable(path) != nil {
 			continue
 		}
-		speaks, err := netd.Versions(path)
+		speaks, err := cniconf.Versions(path)
 		if err != nil {
 			e.report(Finding{Failure, fmt.Sprintf("plugin type=%q failed (add)", name), err.Error(), "rm " + quote(path) + " && " + e.command("install"), nil})
 			continue

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/inventory"
-	"weave-cni/internal/netd"
 	"weave-cni/internal/rawfile"
 )
 
@@ -83,7 +83,7 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 			checks = append(checks, e.run(check.name, check.run))
 		}
 	}
-	if agent, err := report.Fetch(); e.Settings.Cluster || err == nil {
+	if agent, err := api.Fetch(); e.Settings.Cluster || err == nil {
 		checks = append(checks, e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil }))
 	}
 	return checks
@@ -147,12 +147,12 @@ func (e *exam) report(f Finding) {
 // command is how to run this tool again, on the same directories.
 func (e *exam) command(words string) string { return e.commandIn(e.Dirs, words) }
 
-func (e *exam) commandIn(dirs netd.Dirs, words string) string {
+func (e *exam) commandIn(dirs cniconf.Dirs, words string) string {
 	command := quote(e.program) + " " + words
-	if dirs.Bin != netd.DefaultBinDir {
+	if dirs.Bin != cniconf.DefaultBinDir {
 		command += " --bin-dir " + quote(dirs.Bin)
 	}
-	if dirs.Conf != netd.DefaultConfDir {
+	if dirs.Conf != cniconf.DefaultConfDir {
 		command += " --conf-dir " + quote(dirs.Conf)
 	}
 	return command

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/install"
-	"weave-cni/internal/netd"
 	"weave-cni/plugin"
 )
 
@@ -39,16 +39,16 @@ func (e *exam) checkPlugins() (string, error) {
 	installable := []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap}
 	for _, name := range append(e.needed(), installable...) {
 		path := filepath.Join(e.Bin, name)
-		err := netd.Runnable(path)
+		err := cniconf.Runnable(path)
 		if err == nil {
 			continue
 		}
 		f := Finding{Failure, notInPath(name, e.Bin), fmt.Sprint(path, " ", err), e.command("install"), e.installer(install.Options{Dirs: e.Dirs, PluginsOnly: true})}
 		switch {
-		case errors.Is(err, netd.ErrNotExecutable):
+		case errors.Is(err, cniconf.ErrNotExecutable):
 			f.Symptom, f.Remedy = "fork/exec "+path+": permission denied", "chmod +x "+quote(path)
 			f.repair = func() ([]string, error) { return did(os.Chmod(path, 0o755), "made %s executable", path) }
-		case (name == install.Loopback || name == install.Portmap) && netd.Runnable(install.Shipped(name)) != nil:
+		case (name == install.Loopback || name == install.Portmap) && cniconf.Runnable(install.Shipped(name)) != nil:
 			f.Remedy, f.repair = "./"+strings.Replace(e.command("install"), quote(e.program), "weave", 1)+"   # in the unpacked release archive", nil
 		case !slices.Contains(installable, name):
 			f.Remedy, f.repair = fmt.Sprintf("install -m 755 %s %s   # from wherever that plugin is released", quote(name), quote(e.Bin)), nil

@@ -16,7 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/ping"
 )
 
@@ -35,8 +35,8 @@ func (e *exam) probe() (summary string, err error) {
 		"CNI_PATH=" + e.Bin, "IPALLOC_RANGE=" + e.RangeVariable,
 	}
 	var result []byte
-	call := func(command string, plugin netd.Object) ([]byte, bool) {
-		output, err := netd.Run(filepath.Join(e.Bin, plugin.Text("type")), command, e.Ours.Request(plugin, result), env...)
+	call := func(command string, plugin cniconf.Object) ([]byte, bool) {
+		output, err := cniconf.Run(filepath.Join(e.Bin, plugin.Text("type")), command, e.Ours.Request(plugin, result), env...)
 		if err != nil {
 			symptom := fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(command))
 			e.report(Finding{Failure, symptom, err.Error(), e.command("doctor") + "   # once that is mended", nil})

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"weave-cni/internal/hostroot"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostexec"
 	"weave-cni/internal/inventory"
-	"weave-cni/internal/netd"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 )
 
 func (e *exam) checkRuntimes() (string, error) {
@@ -37,17 +37,17 @@ func unmounted(r inventory.Runtime, dir, severity, symptom string) Finding {
 }
 
 func (e *exam) installFor(r inventory.Runtime) string {
-	return e.commandIn(netd.Dirs{Bin: r.BinDirs[0], Conf: r.ConfDir}, "install")
+	return e.commandIn(cniconf.Dirs{Bin: r.BinDirs[0], Conf: r.ConfDir}, "install")
 }
 
 // checkVolumesSeenBy reports whether the agent's container has other directories of the host than the runtime reads.
 func (e *exam) checkVolumesSeenBy(r inventory.Runtime) (wrong bool) {
-	if hostroot.Dir() == "" {
+	if hostexec.Dir() == "" {
 		return false
 	}
 	misplaced := func(ours string, theirs ...string) bool {
 		return !slices.ContainsFunc(theirs, func(dir string) bool {
-			onHost, _ := os.Stat(hostroot.Dir() + dir)
+			onHost, _ := os.Stat(hostexec.Dir() + dir)
 			volume, _ := os.Stat(ours)
 			return r.Sees(dir, ours) || os.SameFile(onHost, volume) // with only the second, it is the runtime that lacks a mount
 		})
@@ -66,14 +66,14 @@ func (e *exam) checkVolumesSeenBy(r inventory.Runtime) (wrong bool) {
 func (e *exam) checkPluginsSeenBy(r inventory.Runtime) {
 	for _, name := range e.needed() {
 		// It takes the first file of that name.
-		err := netd.ErrMissing
+		err := cniconf.ErrMissing
 		for _, dir := range r.BinDirs {
-			if errors.Is(err, netd.ErrMissing) {
-				err = netd.RunnableFile(r.Stat(filepath.Join(dir, name)))
+			if errors.Is(err, cniconf.ErrMissing) {
+				err = cniconf.RunnableFile(r.Stat(filepath.Join(dir, name)))
 			}
 		}
 		switch symptom := notInPath(name, r.BinDirs...); {
-		case err == nil || netd.Runnable(filepath.Join(e.Bin, name)) != nil: // the latter has its own finding
+		case err == nil || cniconf.Runnable(filepath.Join(e.Bin, name)) != nil: // the latter has its own finding
 		case slices.ContainsFunc(r.BinDirs, func(dir string) bool { return r.Sees(dir, e.Bin) }):
 			e.report(Finding{Failure, symptom, fmt.Sprintf("%s %v in the mount namespace of %s: a link leads out of the directory, or another file hides it",
 				name, err, r), e.command("install"), nil})

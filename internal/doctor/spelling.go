@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 	"weave-cni/plugin"
 )
 
@@ -22,8 +22,8 @@ const (
 type misspelling struct{ found, meant string }
 
 // misspellings returns the keys that nothing reads, but that are close to one that something does.
-func misspellings(c netd.Config) (typos []misspelling) {
-	look := func(o netd.Object, known string) { typos = append(typos, misspeltIn(o, strings.Fields(known))...) }
+func misspellings(c cniconf.Config) (typos []misspelling) {
+	look := func(o cniconf.Object, known string) { typos = append(typos, misspeltIn(o, strings.Fields(known))...) }
 	if _, isList := c.Top["plugins"]; isList {
 		look(c.Top, listKeys)
 	}
@@ -44,8 +44,8 @@ func misspellings(c netd.Config) (typos []misspelling) {
 		}
 		look(section, ipamKeys)
 		var lists struct {
-			Ranges [][]netd.Object
-			Routes []netd.Object
+			Ranges [][]cniconf.Object
+			Routes []cniconf.Object
 		}
 		_ = json.Unmarshal(p["ipam"], &lists) // the plugin itself names a wrong shape
 		for _, r := range slices.Concat(lists.Ranges...) {
@@ -58,7 +58,7 @@ func misspellings(c netd.Config) (typos []misspelling) {
 	return typos
 }
 
-func misspeltIn(o netd.Object, known []string) (typos []misspelling) {
+func misspeltIn(o cniconf.Object, known []string) (typos []misspelling) {
 	for _, key := range slices.Sorted(maps.Keys(o)) {
 		if slices.ContainsFunc(known, func(k string) bool { return strings.EqualFold(k, key) }) {
 			continue

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 )
 
 func TestOnlyKeysCloseToAKnownOneLookMisspelt(t *testing.T) {
@@ -14,7 +14,7 @@ func TestOnlyKeysCloseToAKnownOneLookMisspelt(t *testing.T) {
 		"MTU": "", "comment": "", "_doc": "", "vlan": "", "promiscMode": "", "kubeconfig": "",
 	} {
 		got := ""
-		for _, typo := range misspeltIn(netd.Object{key: nil}, strings.Fields(pluginKeys)) {
+		for _, typo := range misspeltIn(cniconf.Object{key: nil}, strings.Fields(pluginKeys)) {
 			got += fmt.Sprint(typo.meant)
 		}
 		if got != want {

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 )
 
 // The reference plugins that ship beside us. containerd needs the first for every pod.
@@ -49,7 +49,7 @@ func (j *job) removeCompanions() error {
 	if err != nil {
 		return err
 	}
-	others, err := netd.Load(j.Conf)
+	others, err := cniconf.Load(j.Conf)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (j *job) removeCompanions() error {
 		if !r.wrote(path) {
 			continue
 		}
-		if i := slices.IndexFunc(others, func(c netd.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }); i >= 0 {
+		if i := slices.IndexFunc(others, func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }); i >= 0 {
 			j.warn("kept %s, which %s needs", path, others[i].Path)
 		} else if err := j.remove(path); err != nil {
 			return err

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 	"weave-cni/plugin"
 )
 
@@ -43,9 +43,9 @@ func unedited(data []byte) bool {
 func (j *job) conflistPath() string { return filepath.Join(j.Conf, ConflistName) }
 
 // configs returns our conflist, whose Path is empty if there is none, and all the others.
-func (j *job) configs() (ours netd.Config, others []netd.Config, err error) {
-	others, err = netd.Load(j.Conf)
-	if i := slices.IndexFunc(others, func(c netd.Config) bool { return c.Path == j.conflistPath() }); i >= 0 {
+func (j *job) configs() (ours cniconf.Config, others []cniconf.Config, err error) {
+	others, err = cniconf.Load(j.Conf)
+	if i := slices.IndexFunc(others, func(c cniconf.Config) bool { return c.Path == j.conflistPath() }); i >= 0 {
 		ours = others[i]
 		others = slices.Delete(others, i, i+1)
 	}
@@ -54,7 +54,7 @@ func (j *job) configs() (ours netd.Config, others []netd.Config, err error) {
 
 func (j *job) writeConflist() error {
 	old, others, err := j.configs()
-	own := slices.IndexFunc(others, func(c netd.Config) bool { return c.Err == nil && slices.Contains(c.Types(), plugin.NetName) })
+	own := slices.IndexFunc(others, func(c cniconf.Config) bool { return c.Err == nil && slices.Contains(c.Types(), plugin.NetName) })
 	switch {
 	case err != nil:
 		return err
@@ -72,7 +72,7 @@ func (j *job) writeConflist() error {
 	}
 	// A runtime picks the highest version on offer without asking the plugins.
 	portmap := filepath.Join(j.Bin, Portmap)
-	speaks, _ := netd.Versions(portmap)
+	speaks, _ := cniconf.Versions(portmap)
 	usable := slices.Contains(speaks, "1.0.0")
 	if !usable {
 		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; with no such file there, install from the release archive brings one", portmap)

@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
-	"weave-cni/internal/hostroot"
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostexec"
+	"weave-cni/internal/node/settings"
 	"weave-cni/internal/rawfile"
-	"weave-cni/internal/settings"
 	"weave-cni/internal/version"
 	"weave-cni/ipam"
 	"weave-cni/plugin"
@@ -29,7 +29,7 @@ const (
 
 // Options says where and how to install.
 type Options struct {
-	netd.Dirs
+	cniconf.Dirs
 	Range       string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
 	PluginsOnly bool   // leave the configuration as it is
 	Exclusive   bool   // set other networks' configurations aside
@@ -83,7 +83,7 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 // it needs, since a runtime starts pods as soon as it sees one.
 func Install(o Options) (Outcome, error) {
 	j := newJob(o)
-	if hostroot.Dir() != "" && o.Dirs != (netd.Dirs{Bin: netd.DefaultBinDir, Conf: netd.DefaultConfDir}) {
+	if hostexec.Dir() != "" && o.Dirs != (cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}) {
 		return j.Outcome, errors.New("in the agent's container other directories are not the host's; change the hostPath of the volumes cni-bin and cni-conf")
 	}
 	if err := j.planSettings(); err != nil {

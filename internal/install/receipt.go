@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 )
 
 const (
@@ -29,7 +29,7 @@ type receipt struct {
 	Inodes [2]uint64 `json:"inodes,omitzero"`
 }
 
-func inodesOf(dirs netd.Dirs) (inodes [2]uint64) {
+func inodesOf(dirs cniconf.Dirs) (inodes [2]uint64) {
 	for i, dir := range []string{dirs.Bin, dirs.Conf} {
 		var stat unix.Stat_t
 		if unix.Stat(dir, &stat) == nil {
@@ -40,7 +40,7 @@ func inodesOf(dirs netd.Dirs) (inodes [2]uint64) {
 }
 
 // confirm fails if the last install used other directories.
-func (r receipt) confirm(dirs netd.Dirs) error {
+func (r receipt) confirm(dirs cniconf.Dirs) error {
 	switch {
 	case r.Inodes == inodesOf(dirs) && r.byAgent():
 	case r.byAgent():

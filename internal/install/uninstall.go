@@ -8,11 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"weave-cni/internal/agent/report"
-	"weave-cni/internal/granted"
+	"weave-cni/internal/api"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 	"weave-cni/netutil"
 	"weave-cni/plugin"
@@ -26,7 +26,7 @@ type removal struct {
 // Uninstall removes all that is ours from the node. Unless forced, it refuses while pods are attached.
 func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	r := removal{newJob(Options{Dirs: inv.Dirs}), inv}
-	if _, err := report.Fetch(); !errors.Is(err, report.ErrNoAgent) {
+	if _, err := api.Fetch(); !errors.Is(err, api.ErrNoAgent) {
 		return r.Outcome, errors.New("the agent is running, and would install everything again; delete its DaemonSet first")
 	}
 	// In the wrong directories it would take the network from under a plugin that is still installed.
@@ -86,7 +86,7 @@ func (r removal) removeOverlay() error {
 			r.did("removed the nftables table " + name)
 		}
 	}
-	return errors.Join(err, r.remove(granted.Path, report.Socket))
+	return errors.Join(err, r.remove(grant.Path, api.Socket))
 }
 
 func (r removal) removeLinks() error {

@@ -9,10 +9,10 @@ import (
 	"os"
 	"slices"
 
-	"weave-cni/internal/granted"
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 	"weave-cni/plugin"
 )
@@ -21,35 +21,35 @@ const rangeVariable = "IPALLOC_RANGE"
 
 // An Inventory is one look at a node.
 type Inventory struct {
-	netd.Dirs
+	cniconf.Dirs
 	Node     *node.Node
 	Runtimes []Runtime
-	Configs  []netd.Config
+	Configs  []cniconf.Config
 	// Ours is the first configuration that uses weave-net, or nil.
-	Ours *netd.Config
+	Ours *cniconf.Config
 	// Network is what Ours comes to, or else the defaults. It is incomplete if NetworkErr is set.
 	Network    plugin.Network
 	NetworkErr error
 	// RangeVariable is IPALLOC_RANGE as the plugin would see it: the runtime's, if one is running.
 	RangeVariable string
 	Settings      settings.Settings
-	Grant         granted.Grant
+	Grant         grant.Grant
 }
 
 // Take looks at the node, and changes nothing.
-func Take(n *node.Node, dirs netd.Dirs) (inv *Inventory, err error) {
+func Take(n *node.Node, dirs cniconf.Dirs) (inv *Inventory, err error) {
 	inv = &Inventory{Dirs: dirs, Node: n, Runtimes: findRuntimes(n.ID()), RangeVariable: os.Getenv(rangeVariable)}
 	if len(inv.Runtimes) > 0 {
 		inv.RangeVariable = inv.Runtimes[0].getenv(rangeVariable)
 	}
-	if inv.Configs, err = netd.Load(dirs.Conf); err != nil {
+	if inv.Configs, err = cniconf.Load(dirs.Conf); err != nil {
 		return nil, err
 	}
 	var request []byte
-	inv.Ours, request = netd.FirstWith(inv.Configs, plugin.NetName)
+	inv.Ours, request = cniconf.FirstWith(inv.Configs, plugin.NetName)
 	// Describe reports what is wrong with either.
 	if inv.Settings, _ = settings.Load(settings.Path); inv.Settings.Cluster {
-		inv.Grant, _ = granted.Load()
+		inv.Grant, _ = grant.Load()
 	}
 	inv.Network, inv.NetworkErr = plugin.Describe(request, dirs.Bin, func(key string) string {
 		return map[string]string{rangeVariable: inv.RangeVariable}[key]

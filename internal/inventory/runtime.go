@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weave-cni/internal/hostroot"
-	"weave-cni/internal/netd"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostexec"
 )
 
 // A Runtime is a running program that calls CNI plugins.
@@ -29,19 +29,19 @@ type Runtime struct {
 func (r Runtime) String() string { return fmt.Sprintf("%s (pid %d)", r.Name, r.PID) }
 
 func (r Runtime) proc(name string) string {
-	return fmt.Sprintf("%s/proc/%d/%s", hostroot.Dir(), r.PID, name)
+	return fmt.Sprintf("%s/proc/%d/%s", hostexec.Dir(), r.PID, name)
 }
 
 // findRuntimes skips those of other network namespaces, which are other nodes.
 func findRuntimes(namespace uint64) []Runtime {
 	runtimes := []Runtime{}
-	entries, _ := os.ReadDir(hostroot.Dir() + "/proc") // without it we could not have got this far
+	entries, _ := os.ReadDir(hostexec.Dir() + "/proc") // without it we could not have got this far
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
 			continue
 		}
-		r := Runtime{PID: pid, BinDirs: []string{netd.DefaultBinDir}, ConfDir: netd.DefaultConfDir}
+		r := Runtime{PID: pid, BinDirs: []string{cniconf.DefaultBinDir}, ConfDir: cniconf.DefaultConfDir}
 		r.Name = strings.TrimSpace(r.strings("comm")[0])
 		var stat unix.Stat_t
 		if !slices.Contains([]string{"containerd", "crio", "kubelet"}, r.Name) || unix.Stat(r.proc("ns/net"), &stat) != nil || stat.Ino != namespace {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/failpoint"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/netutil"
 )
 

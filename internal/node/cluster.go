@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"weave-cni/internal/granted"
+	"weave-cni/internal/node/grant"
 	"weave-cni/ipam"
 	"weave-cni/netutil"
 )
@@ -23,7 +23,7 @@ const (
 )
 
 // SetPools fills in the gateways that the pools need, and the blocks of those that are a cluster's.
-func (s *Segment) SetPools(pools []ipam.Pool, grant granted.Grant) {
+func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
 	s.Gateways, s.Blocks = nil, nil
 	for _, r := range slices.Concat(pools...) {
 		gateway := netip.PrefixFrom(r.Gateway, r.Subnet.Bits())
@@ -31,7 +31,7 @@ func (s *Segment) SetPools(pools []ipam.Pool, grant granted.Grant) {
 			continue
 		}
 		s.Gateways = append(s.Gateways, gateway)
-		if share, _ := grant.Find(r.Gateway); share.Gateway == gateway {
+		if share, _ := shares.Find(r.Gateway); share.Gateway == gateway {
 			s.Blocks = append(s.Blocks, share.Blocks...)
 		}
 	}
@@ -59,10 +59,10 @@ func (n *Node) routeBlocks(bridge netutil.Link, blocks []netip.Prefix) error {
 	return nil
 }
 
-// Strangers returns the addresses in the ranges that pods hold behind veths that are not
+// ForeignPods returns the addresses in the ranges that pods hold behind veths that are not
 // our ports, and the host's end of each. They are what an earlier network has left running.
-func (n *Node) Strangers(links []netutil.Link, ranges []netip.Prefix) (map[netip.Addr]netutil.Link, error) {
-	strangers := map[netip.Addr]netutil.Link{}
+func (n *Node) ForeignPods(links []netutil.Link, ranges []netip.Prefix) (map[netip.Addr]netutil.Link, error) {
+	foreign := map[netip.Addr]netutil.Link{}
 	for _, link := range links {
 		if _, ours := parseLabel(link.Alias); ours || link.Kind != "veth" {
 			continue
@@ -73,9 +73,9 @@ func (n *Node) Strangers(links []netutil.Link, ranges []netip.Prefix) (map[netip
 		}
 		for _, h := range held {
 			if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(h.Addr()) }) {
-				strangers[h.Addr()] = link
+				foreign[h.Addr()] = link
 			}
 		}
 	}
-	return strangers, nil
+	return foreign, nil
 }

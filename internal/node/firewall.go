@@ -59,11 +59,13 @@ func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 	return chains
 }
 
-// TunnelChains are what a cluster's node needs besides. With toBridge, outsiders are
-// masqueraded toward the node's own pods too, and not only into the tunnel.
-func (s Segment) TunnelChains(toBridge bool) []netutil.Chain {
-	chains := s.forwardChains(UnicastTunnel)
-	links := []string{UnicastTunnel}
+// PeerChains are the extra chains of a cluster's node, for the links that lead to other nodes' pods.
+// With toBridge, outside clients are masqueraded toward the node's own pods too, and not only into those links.
+func (s Segment) PeerChains(peerLinks []string, toBridge bool) (chains []netutil.Chain) {
+	for _, link := range peerLinks {
+		chains = append(chains, s.forwardChains(link)...)
+	}
+	links := slices.Clone(peerLinks)
 	if toBridge {
 		links = append(links, s.Bridge)
 	}

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/granted"
+	"weave-cni/internal/node/grant"
 )
 
 // Facts is what a node knows. Its addresses may be of any range.
@@ -13,7 +13,7 @@ type Facts struct {
 	Now       time.Time
 	Blocks    []*cluster.Block
 	Nodes     map[string]*cluster.Node
-	Granted   granted.Grant       // as it was before Leased was read, so no later lease is outside both
+	Granted   grant.Grant         // as it was before Leased was read, so no later lease is outside both
 	Leased    map[netip.Addr]bool // to pods that we attached
 	Strangers map[netip.Addr]bool // held here by pods that we did not
 	Elsewhere []netip.Addr        // held by Pods on other nodes

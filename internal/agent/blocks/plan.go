@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/granted"
+	"weave-cni/internal/node/grant"
 	"weave-cni/ipam"
 )
 
@@ -22,9 +22,9 @@ const (
 // A Plan is what to do about one range. It takes one step at a time, and the next plan sees its outcome.
 type Plan struct {
 	Range      netip.Prefix
-	Share      granted.Share // without a Gateway if the node has no place for one
-	Used, Free int           // addresses in the share
-	Unclaimed  uint64        // blocks
+	Share      grant.Share // without a Gateway if the node has no place for one
+	Used, Free int         // addresses in the share
+	Unclaimed  uint64      // blocks
 	Claim      netip.Prefix
 	// Spare is a block that is missing from Share. If it is still empty once that is granted, Retire it.
 	Spare  *cluster.Block

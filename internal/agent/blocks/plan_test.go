@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/granted"
+	"weave-cni/internal/node/grant"
 )
 
 // Other releases cut and name blocks the same way, so these values may never change.
@@ -85,7 +85,7 @@ func TestTheSweeperLeavesNoBlockThatNobodyLooksAfter(t *testing.T) {
 		}
 		f.Leased = nil
 		for _, b := range c.all {
-			f.Granted = append(f.Granted, granted.Share{Gateway: b.CIDR, Blocks: []netip.Prefix{b.CIDR}})
+			f.Granted = append(f.Granted, grant.Share{Gateway: b.CIDR, Blocks: []netip.Prefix{b.CIDR}})
 		}
 		if got := sweep(f); len(got) > 0 {
 			t.Errorf("%s: while they are granted, it sweeps %v", name, got)
@@ -132,7 +132,7 @@ type model struct {
 type modelAgent struct {
 	*Planner
 	seen  []*cluster.Block
-	share granted.Share
+	share grant.Share
 	pods  map[netip.Addr]bool
 }
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 )
 

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
 )
 
 func filterTables(s *State) []nft.Table { return []nft.Table{nodesOnly(s), groupsOnly(s)} }
@@ -55,7 +55,7 @@ func groupsOnly(s *State) nft.Table {
 	}
 	for _, whole := range s.Ranges {
 		if ip.Has(whole.Addr()) {
-			rules = append(rules, nft.Rule{ip.Frame, nft.Is(ip.Destination, nft.Addr(granted.LastAddr(whole))), nft.Accept})
+			rules = append(rules, nft.Rule{ip.Frame, nft.Is(ip.Destination, nft.Addr(grant.LastAddr(whole))), nft.Accept})
 		}
 	}
 	t.Chains["groups"] = nft.Chain{Rules: append(rules, nft.Rule{nft.Drop})}

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 
 	"weave-cni/internal/node"
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 )
 
 // DetectMTU returns the most that the tunnel can carry from an address of this node.

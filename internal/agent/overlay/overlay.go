@@ -163,7 +163,7 @@ func (o *Overlay) readEntries(d devices) (entries, error) {
 }
 
 func (o *Overlay) ensureChains(s *State) error {
-	chains := s.Segment.TunnelChains(s.MasqueradeToLocal)
+	chains := s.Segment.PeerChains([]string{node.UnicastTunnel}, s.MasqueradeToLocal)
 	if len(netutil.MissingChains(chains)) > 0 {
 		if err := netutil.RepairChains(chains); err != nil {
 			return err

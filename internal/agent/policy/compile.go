@@ -9,8 +9,8 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
 )
 
 // reportsPerSecond bounds the denied packets that are copied to the agent, in each direction. The kernel counts the rest.
@@ -183,7 +183,7 @@ func (c *compiler) vacancies(ip nft.IP) []nft.Rule {
 		peer := cluster.Peer{CIDR: block}
 		for _, whole := range c.Ranges {
 			if ip == nft.IPv4 && ip.Has(whole.Addr()) {
-				peer.Except = append(peer.Except, netip.PrefixFrom(granted.LastAddr(whole), 32))
+				peer.Except = append(peer.Except, netip.PrefixFrom(grant.LastAddr(whole), 32))
 			}
 		}
 		peers = append(peers, peer)

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 )
 
 // An end is one side of a connection.
@@ -31,15 +31,15 @@ func (e end) String() string {
 
 // Explain judges a connection as the nodes at its ends would. Each end is namespace/name
 // or an address, and the port is a number or a name, with /PROTOCOL if it is not TCP.
-func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portText string) (report.Explanation, error) {
+func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portText string) (api.Explanation, error) {
 	from, fromErr := w.findEnd(nodes, fromText)
 	to, toErr := w.findEnd(nodes, toText)
 	if err := cmp.Or(fromErr, toErr); err != nil {
-		return report.Explanation{}, err
+		return api.Explanation{}, err
 	}
 	i := slices.IndexFunc(from.addrs, func(a netip.Addr) bool { return cluster.OfFamily(to.addrs, a.Is6()).IsValid() })
 	if i < 0 {
-		return report.Explanation{}, fmt.Errorf("%s and %s have no address family in common", from, to)
+		return api.Explanation{}, fmt.Errorf("%s and %s have no address family in common", from, to)
 	}
 	from.addrs, to.addrs = from.addrs[i:], []netip.Addr{cluster.OfFamily(to.addrs, from.addrs[i].Is6())}
 	if from.node != nil && to.pod != nil { // a node speaks to pods from its gateway
@@ -47,9 +47,9 @@ func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portTe
 	}
 	port, protocol, err := parsePort(portText, to)
 	if err != nil {
-		return report.Explanation{}, err
+		return api.Explanation{}, err
 	}
-	e := report.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocol}
+	e := api.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocol}
 	e.Egress, e.Ingress = w.judge(cluster.Egress, from, to, to, port), w.judge(cluster.Ingress, to, from, to, port)
 	e.Allowed = e.Egress.Allowed && e.Ingress.Allowed
 	return e, nil
@@ -101,9 +101,9 @@ func parsePort(text string, to end) (port cluster.NamedPort, protocol string, er
 	return port, "", fmt.Errorf("the port %.64q must be a number from 1 to 65535, or the name of a %s port of %s", name, protocol, to)
 }
 
-func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) report.Verdict {
+func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) api.Verdict {
 	policies := isolating(w.Policies, subject.pod, d)
-	v := report.Verdict{Allowed: true, Policies: []string{}}
+	v := api.Verdict{Allowed: true, Policies: []string{}}
 	switch {
 	case subject.pod == nil && subject.name == "" && d == cluster.Ingress:
 		v.Reason = subject.String() + " is no pod's address; for a Service, ask about a pod behind it"

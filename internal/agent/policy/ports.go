@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/granted"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
 )
 
 // AdmissionSets name the sets of the bridge table that pair a port with each of its addresses.
@@ -116,7 +116,7 @@ func (w *World) broadcasts(ip nft.IP) []netip.Prefix {
 	all := slices.Clone(unaskedGroups)
 	for _, whole := range append([]netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, w.Ranges...) {
 		if whole.Addr().Is4() {
-			all = append(all, netip.PrefixFrom(granted.LastAddr(whole), 32))
+			all = append(all, netip.PrefixFrom(grant.LastAddr(whole), 32))
 		}
 	}
 	return slices.DeleteFunc(all, func(p netip.Prefix) bool { return !ip.Has(p.Addr()) })

@@ -11,7 +11,7 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/granted"
+	"weave-cni/internal/node/grant"
 )
 
 // Sets are named after what they stand for, so rules share them, and a pod's change edits elements and no rule.
@@ -161,7 +161,7 @@ func (c *compiler) addressSet(ip nft.IP, peers []cluster.Peer) string {
 	var edges []netip.Addr
 	for _, peer := range peers {
 		for _, prefix := range append([]netip.Prefix{peer.CIDR}, peer.Except...) {
-			edges = append(edges, prefix.Addr(), granted.LastAddr(prefix).Next())
+			edges = append(edges, prefix.Addr(), grant.LastAddr(prefix).Next())
 		}
 	}
 	slices.SortFunc(edges, netip.Addr.Compare)

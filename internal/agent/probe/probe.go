@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/overlay"
-	"weave-cni/internal/agent/report"
+	"weave-cni/internal/api"
 	"weave-cni/internal/ping"
 )
 
@@ -76,7 +76,7 @@ func (p *Prober) Round(peers []overlay.Peer, mtu int) {
 // due comes sooner after a failure, which may only be a peer that was starting.
 func (r result) due() bool {
 	age := time.Since(r.started)
-	return age >= interval || (r.state == report.Failed && age > 2*patience)
+	return age >= interval || (r.state == api.Failed && age > 2*patience)
 }
 
 func (p *Prober) forgetAllBut(peers []overlay.Peer, mtu int) {
@@ -90,7 +90,7 @@ func (p *Prober) forgetAllBut(peers []overlay.Peer, mtu int) {
 }
 
 func (p *Prober) probe(to path) {
-	state, cause := report.Failed, ""
+	state, cause := api.Failed, ""
 	switch err := ping.Until(to.gateway, ping.Small, patience); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d, or ping to %s", overlay.Port, to.gateway)
@@ -100,12 +100,12 @@ func (p *Prober) probe(to path) {
 		cause = fmt.Sprintf("small packets pass, but large ones are dropped: the path must carry %d bytes; raise its MTU, or lower WEAVE_MTU",
 			to.mtu+overlay.Overhead(to.underlay))
 	default:
-		state = report.Established
+		state = api.Established
 	}
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	last := p.results[to]
-	if last.state == report.Established && state == report.Failed {
+	if last.state == api.Established && state == api.Failed {
 		p.terminations++
 	}
 	if cause != last.cause {
@@ -121,11 +121,11 @@ func (p *Prober) State(peer overlay.Peer, mtu int) (state, cause string) {
 	to := pathTo(peer, mtu)
 	switch last := p.results[to]; {
 	case !peer.Addr.IsValid():
-		return report.Failed, "its Node has no InternalIP in this node's family"
+		return api.Failed, "its Node has no InternalIP in this node's family"
 	case !to.gateway.IsValid():
-		return report.Pending, "its agent has not claimed a block and a gateway yet"
+		return api.Pending, "its agent has not claimed a block and a gateway yet"
 	case last.state == "":
-		return report.Pending, "not probed yet"
+		return api.Pending, "not probed yet"
 	default:
 		return last.state, last.cause
 	}

@@ -1,6 +1,6 @@
-// Package hostroot runs the host's own programs from the agent's container, which has none.
+// Package hostexec runs the host's own programs from the agent's container, which has none.
 // So the back end of iptables cannot differ from the host's.
-package hostroot
+package hostexec
 
 import (
 	"errors"

@@ -1,4 +1,4 @@
-package report
+package api
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 )
 
 // Socket is where the agent answers root, wherever its HTTP addresses are.

@@ -1,4 +1,4 @@
-package legacy
+package migrate
 
 import (
 	"fmt"

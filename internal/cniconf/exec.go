@@ -1,4 +1,4 @@
-package netd
+package cniconf
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 	"os/exec"
 	"time"
 
-	"weave-cni/internal/hostroot"
+	"weave-cni/internal/hostexec"
 )
 
 const pluginPatience = 30 * time.Second
@@ -54,8 +54,8 @@ func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 		return cmd
 	}
 	output, err := command().Output()
-	if errors.Is(err, fs.ErrNotExist) && hostroot.Dir() != "" { // it needs the host's libraries
-		output, err = hostroot.Output(command())
+	if errors.Is(err, fs.ErrNotExist) && hostexec.Dir() != "" { // it needs the host's libraries
+		output, err = hostexec.Output(command())
 	}
 	var reported struct{ Msg, Details string }
 	if err != nil && json.Unmarshal(output, &reported) == nil && reported.Msg != "" {

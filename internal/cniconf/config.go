@@ -1,5 +1,5 @@
-// Package netd reads a directory of CNI configurations, and runs plugins, the way a runtime does.
-package netd
+// Package cniconf reads a directory of CNI configurations, and runs plugins, the way a runtime does.
+package cniconf
 
 import (
 	"bytes"

@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"weave-cni/internal/hostroot"
+	"weave-cni/internal/hostexec"
 )
 
 const (
@@ -62,7 +62,7 @@ func rootFiles(dir string) ([]byte, error) {
 	link := func(name, target string) {
 		add(tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777})
 	}
-	for _, program := range hostroot.Programs() {
+	for _, program := range hostexec.Programs() {
 		link("usr/sbin/"+program, agent)
 	}
 	// Leases name their pods' namespaces by the host's paths.

@@ -1,6 +1,6 @@
-// Package legacy removes what Weave Net leaves on a node when its pod stops. It keeps the
+// Package migrate removes what Weave Net leaves on a node when its pod stops. It keeps the
 // bridge and the pods' links, so those pods go on reaching each other until they are restarted.
-package legacy
+package migrate
 
 import (
 	"errors"
@@ -21,8 +21,8 @@ const (
 	encryptionMark = 0x20000
 )
 
-// Remove can be repeated. What it fails to remove is an error only if it is in our way.
-func Remove(host *node.Node) error {
+// RemoveWeaveNet can be repeated. What it fails to remove is an error only if it is in our way.
+func RemoveWeaveNet(host *node.Node) error {
 	// The rules go first, since they refer to the sets.
 	if err := errors.Join(removeRules(), removeLinks(host)); err != nil {
 		return fmt.Errorf("remove what Weave Net left (a reboot does it too): %w", err)

@@ -1,4 +1,4 @@
-// Package granted reads and writes the grant: the blocks of a cluster's range that
+// Package grant reads and writes the grant: the blocks of a cluster's range that
 // this node may give out. The agent replaces the file whole, and the plugin only reads it.
 //
 //	weave-grant 1
@@ -7,7 +7,7 @@
 //	avoid 10.32.0.5
 //	exhausted
 //	end
-package granted
+package grant
 
 import (
 	"errors"
@@ -20,8 +20,8 @@ import (
 	"strconv"
 	"strings"
 
+	"weave-cni/internal/node/settings"
 	"weave-cni/internal/rawfile"
-	"weave-cni/internal/settings"
 	"weave-cni/ipam"
 )
 

@@ -1,4 +1,4 @@
-package granted
+package grant
 
 import (
 	"errors"
@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"weave-cni/internal/settings"
+	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
 )
 

@@ -1,6 +1,6 @@
-// Package report is what the agent tells about itself, and how the operator's tool asks for it.
+// Package api is what the agent tells about itself, and how the operator's tool asks for it.
 // The plugin's binary links it, so it imports next to nothing.
-package report
+package api
 
 import (
 	"fmt"
