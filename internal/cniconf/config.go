@@ -6,13 +6,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
-	"weave-cni/internal/rawfile"
 	"weave-cni/internal/usertext"
 )
 
@@ -67,12 +67,24 @@ func Load(dir string) ([]Config, error) {
 			continue
 		}
 		c := Config{Path: filepath.Join(dir, entry.Name())}
-		if c.Data, c.Err = rawfile.Read(c.Path, maxFileSize); c.Err == nil {
+		if c.Data, c.Err = readFile(c.Path); c.Err == nil {
 			c.Err = c.parse()
 		}
 		configs = append(configs, c)
 	}
 	return configs, nil
+}
+
+func readFile(path string) ([]byte, error) {
+	if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+		return nil, errors.New("it is a FIFO") // opening it would block
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, maxFileSize))
 }
 
 // ErrByteOrderMark is a [Config.Err].
