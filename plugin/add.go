@@ -29,7 +29,7 @@ type addition struct {
 	avoid     []netip.Addr // offered by the store, but live
 
 	bridge     netutil.Link
-	port       node.Port
+	port       node.HostVeth
 	pod        node.Pod
 	leased     bool
 	allocation allocation
@@ -124,7 +124,7 @@ func (a *addition) label() node.Label {
 }
 
 func (a *addition) createLink() (err error) {
-	if a.port, a.pod.Interface, err = a.node.CreatePort(a.attachment, a.pod.Namespace, a.mtu); err != nil {
+	if a.port, a.pod.Interface, err = a.node.CreateHostVeth(a.attachment, a.pod.Namespace, a.mtu); err != nil {
 		return err
 	}
 	if err := a.node.SetLabel(&a.port, a.label()); err != nil {
@@ -146,7 +146,7 @@ func (a *addition) takeLease() (err error) {
 			return err
 		}
 	}
-	a.allocation, err = a.allocator.acquire(a.node.Anchor(a.port), a.avoid)
+	a.allocation, err = a.allocator.acquire(a.node.LeaseLink(a.port), a.avoid)
 	a.leased = len(a.allocation.addresses) > 0 || a.allocator.delegated() // a plugin that fails is owed a DEL
 	return err
 }
@@ -251,7 +251,7 @@ func (a *addition) printResult() error {
 // undo removes the link, and only then frees its addresses.
 func (a *addition) undo() error {
 	if a.port.Index != 0 {
-		if err := a.node.RemovePort(a.port); err != nil {
+		if err := a.node.RemoveHostVeth(a.port); err != nil {
 			return err
 		}
 	}
@@ -260,6 +260,6 @@ func (a *addition) undo() error {
 			warn(fmt.Errorf("release the addresses of a failed ADD: %w", err))
 		}
 	}
-	a.port, a.allocation, a.leased = node.Port{}, allocation{}, false
+	a.port, a.allocation, a.leased = node.HostVeth{}, allocation{}, false
 	return nil
 }

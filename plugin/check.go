@@ -75,8 +75,8 @@ func (c *call) expected() (want allocation) {
 	return want
 }
 
-func (c *call) checkPort(bridge netutil.Link) (node.Port, error) {
-	port, err := c.node.FindPort(c.attachment)
+func (c *call) checkPort(bridge netutil.Link) (node.HostVeth, error) {
+	port, err := c.node.FindHostVeth(c.attachment)
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
 		err = fmt.Errorf("its host link is missing (%w)", err)
@@ -89,7 +89,7 @@ func (c *call) checkPort(bridge netutil.Link) (node.Port, error) {
 	return port, err
 }
 
-func checkPod(sandbox *netutil.Namespace, ifName string, port node.Port, want allocation) error {
+func checkPod(sandbox *netutil.Namespace, ifName string, port node.HostVeth, want allocation) error {
 	link, err := sandbox.Link(ifName)
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):

@@ -10,9 +10,9 @@ import (
 // netDel never looks at CNI_NETNS, which may be empty, gone or someone else's by
 // now: deleting the host's end of the pair takes the pod's with it.
 func netDel(c *call) error {
-	port, err := c.node.FindPort(c.attachment)
+	port, err := c.node.FindHostVeth(c.attachment)
 	if err == nil {
-		err = c.node.RemovePort(port)
+		err = c.node.RemoveHostVeth(port)
 	}
 	if err != nil && !errors.Is(err, netutil.ErrNoLink) {
 		return fmt.Errorf("%w; the address stays leased until DEL is run again", err)
@@ -38,10 +38,10 @@ func netGC(c *call) error {
 	if err != nil {
 		return err
 	}
-	ports, err := c.node.Ports()
+	ports, err := c.node.HostVeths()
 	for _, port := range ports {
 		if port.Label.Network == c.network && !valid[port.Label.Attachment()] {
-			err = errors.Join(err, c.node.RemovePort(port))
+			err = errors.Join(err, c.node.RemoveHostVeth(port))
 		}
 	}
 	if err != nil && allocator.delegated() {

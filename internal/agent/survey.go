@@ -18,7 +18,7 @@ import (
 // A survey is one look at the pods on the node, by the kernel and the store together: either may know of one that the other does not.
 type survey struct {
 	bridge    netutil.Link
-	ports     []node.Port
+	ports     []node.HostVeth
 	leases    []ipam.Lease // without the dead ones
 	strangers map[netip.Addr]netutil.Link
 }
@@ -31,7 +31,7 @@ func takeSurvey(host *node.Node, ranges []netip.Prefix) (s survey, err error) {
 	if i := slices.IndexFunc(links, func(l netutil.Link) bool { return l.Name == node.ClusterBridge }); i >= 0 {
 		s.bridge = links[i]
 	}
-	s.ports = node.PortsAmong(links)
+	s.ports = node.HostVethsAmong(links)
 	if s.strangers, err = host.ForeignPods(links, ranges); err != nil {
 		return s, err
 	}

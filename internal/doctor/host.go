@@ -55,16 +55,16 @@ func (e *exam) mtu(bridge netutil.Link) int {
 }
 
 func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string, error) {
-	ports, err := e.Node.Ports()
-	ports = slices.DeleteFunc(ports, func(p node.Port) bool { return p.Label.Bridge != segment.Bridge || len(p.Addrs()) == 0 })
-	if err != nil || (len(ports) == 0 && !e.Node.Made(bridge)) {
+	ports, err := e.Node.HostVeths()
+	ports = slices.DeleteFunc(ports, func(p node.HostVeth) bool { return p.Label.Bridge != segment.Bridge || len(p.Addrs()) == 0 })
+	if err != nil || (len(ports) == 0 && !e.Node.IsOwnBridge(bridge)) {
 		return "the first pod will set up the bridge, forwarding and rules", err
 	}
 	// Only what some pod has needed: after a change of range, the next ADD brings the rest.
 	held, err := e.Node.Addresses(bridge)
 	segment.Gateways = slices.DeleteFunc(segment.Gateways, func(gateway netip.Prefix) bool {
 		return (bridge.Index == 0 || !slices.Contains(held, gateway)) &&
-			!slices.ContainsFunc(ports, func(p node.Port) bool { return slices.Contains(p.Label.Gateways, gateway) })
+			!slices.ContainsFunc(ports, func(p node.HostVeth) bool { return slices.Contains(p.Label.Gateways, gateway) })
 	})
 	if bridge.Index != 0 && err != nil {
 		return "", err
@@ -115,7 +115,7 @@ func (e *exam) checkMTU() (string, error) {
 	for _, a := range attachments {
 		pods[a.HostLink] = a.Pod
 	}
-	ports, err := e.Node.Ports()
+	ports, err := e.Node.HostVeths()
 	for _, p := range ports {
 		if p.Master == bridge.Index && bridge.Index != 0 && p.MTU != bridge.MTU {
 			e.report(Finding{

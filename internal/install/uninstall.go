@@ -91,7 +91,7 @@ func (r removal) removeOverlay() error {
 
 func (r removal) removeLinks() error {
 	host := r.inventory.Node
-	ports, portsErr := host.Ports()
+	ports, portsErr := host.HostVeths()
 	links, linksErr := host.Links()
 	if err := errors.Join(portsErr, linksErr); err != nil {
 		return err
@@ -101,12 +101,12 @@ func (r removal) removeLinks() error {
 		ours = append(ours, p.Link)
 	}
 	isForeign := func(l netutil.Link) bool {
-		return !slices.ContainsFunc(ports, func(p node.Port) bool { return p.Index == l.Index })
+		return !slices.ContainsFunc(ports, func(p node.HostVeth) bool { return p.Index == l.Index })
 	}
 	for _, bridge := range links {
-		if host.Made(bridge) && !slices.ContainsFunc(links, func(l netutil.Link) bool { return l.Master == bridge.Index && isForeign(l) }) {
+		if host.IsOwnBridge(bridge) && !slices.ContainsFunc(links, func(l netutil.Link) bool { return l.Master == bridge.Index && isForeign(l) }) {
 			ours = append(ours, bridge)
-		} else if host.Made(bridge) || bridge.Name == r.inventory.Network.Bridge {
+		} else if host.IsOwnBridge(bridge) || bridge.Name == r.inventory.Network.Bridge {
 			r.warn("kept the bridge %s and its addresses, since something else made it or uses it", bridge.Name)
 		}
 	}

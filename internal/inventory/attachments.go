@@ -57,7 +57,7 @@ func (a Attachment) Key() ipam.Attachment {
 
 // Attachments lists those of all networks, in order of address. With an error it still returns what it could read.
 func (inv *Inventory) Attachments() ([]Attachment, error) {
-	ports, err := inv.Node.Ports()
+	ports, err := inv.Node.HostVeths()
 	all := []Attachment{}
 	for _, p := range ports {
 		all = append(all, Attachment{

@@ -72,8 +72,8 @@ func (inv *Inventory) Segment() (node.Segment, error) {
 		return s, nil
 	}
 	// Another plugin's subnets show only on the pods that have them.
-	ports, err := inv.Node.Ports()
-	if i := slices.IndexFunc(ports, func(p node.Port) bool { return p.Label.Network == n.Name }); i >= 0 {
+	ports, err := inv.Node.HostVeths()
+	if i := slices.IndexFunc(ports, func(p node.HostVeth) bool { return p.Label.Network == n.Name }); i >= 0 {
 		s.Gateways = ports[i].Label.Gateways
 	}
 	return s, err

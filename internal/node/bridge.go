@@ -113,7 +113,7 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 
 // repairBridge creates or mends the bridge. Every step can be repeated or raced,
 // and it comes up last, so the next caller finishes what a killed one began.
-func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []Port) (netutil.Link, error) {
+func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []HostVeth) (netutil.Link, error) {
 	bridge, err := n.createBridge(name, mtu)
 	if err != nil {
 		return bridge, err
@@ -168,7 +168,7 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 		}
 		bridge.MTU = mtu
 	}
-	if !n.Made(bridge) {
+	if !n.IsOwnBridge(bridge) {
 		return n.steady(bridge)
 	}
 	// No pod may become the host's router. Without IPv6 there is nothing to set.
@@ -192,8 +192,8 @@ func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
 	return bridge, n.SetMAC(bridge, bridge.MAC)
 }
 
-// Made reports whether the link is a bridge that we created.
-func (n *Node) Made(link netutil.Link) bool {
+// IsOwnBridge reports whether the link is a bridge that we created.
+func (n *Node) IsOwnBridge(link netutil.Link) bool {
 	return link.Kind == "bridge" && slices.Equal(link.MAC, n.bridgeMAC(link.Name))
 }
 

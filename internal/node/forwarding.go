@@ -50,7 +50,7 @@ func (n *Node) enableForwarding(s Segment) error {
 func (n *Node) keepRouterAdvertisements() error {
 	links, err := n.Links()
 	for _, link := range links {
-		if n.Made(link) || link.Master != 0 || strings.HasPrefix(link.Name, PortPrefix) {
+		if n.IsOwnBridge(link) || link.Master != 0 || strings.HasPrefix(link.Name, HostVethPrefix) {
 			continue
 		}
 		key := "ipv6/conf/" + link.Name + "/accept_ra"

@@ -15,8 +15,8 @@ import (
 
 // Every name here outlives the binary that made it, so none may change.
 
-// PortPrefix starts the name of every port.
-const PortPrefix = "vethwepl"
+// HostVethPrefix starts the name of every port.
+const HostVethPrefix = "vethwepl"
 
 const (
 	maxNetworkName = 56
@@ -49,7 +49,7 @@ func abbreviate(name string, limit int) string {
 func portName(a ipam.Attachment) string {
 	// 35 bits, as the seven characters that a name has left. The 1 ahead of them keeps their zeros.
 	hash := binary.BigEndian.Uint64(digest(a.ContainerID, a.IfName)) >> (64 - 35)
-	return PortPrefix + strconv.FormatUint(1<<35|hash, 32)[1:]
+	return HostVethPrefix + strconv.FormatUint(1<<35|hash, 32)[1:]
 }
 
 // portMAC is 40 more bits of the attachment's identity, and unlike a label it is

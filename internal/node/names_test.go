@@ -38,7 +38,7 @@ func TestTheLongestLabelKeepsAGatewayOfEachFamily(t *testing.T) {
 }
 
 func TestOnlyGuardsOfThePortsBridgeAreAddresses(t *testing.T) {
-	var p Port
+	var p HostVeth
 	p.Label.Bridge = "br-1"
 	p.AltNames = []string{"br-1-mac-020000000001", "br-1-10.0.0.2", "10.0.0.3", "other-10.0.0.4", "br-1-fd00__2"}
 	if got := fmt.Sprint(p.Addrs()); got != "[10.0.0.2 fd00::2]" {

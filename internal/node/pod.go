@@ -45,7 +45,7 @@ func (p Pod) Configure(addresses []netip.Prefix, s Segment) error {
 }
 
 // Connect puts the port on the bridge, and returns once packets pass.
-func (n *Node) Connect(port Port, pod Pod, bridge netutil.Link) error {
+func (n *Node) Connect(port HostVeth, pod Pod, bridge netutil.Link) error {
 	failpoint.Step("port.connect")
 	// A port has no use for IPv6 of its own, whose routes would slow every later link.
 	// There may be none to turn off.
@@ -72,7 +72,7 @@ func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) 
 }
 
 // Activate brings lo up, and waits until the pod and its gateway answer.
-func (n *Node) Activate(port Port, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
+func (n *Node) Activate(port HostVeth, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
 	failpoint.Step("pod.activate")
 	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
 		return err

@@ -55,11 +55,11 @@ func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 	if bridgeReady && len(needs.chains) == 0 && len(needs.forwarding) == 0 {
 		return bridge, nil
 	}
-	ports, err := n.Ports()
+	ports, err := n.HostVeths()
 	if err != nil {
 		return bridge, err
 	}
-	ports = slices.DeleteFunc(ports, func(p Port) bool { return p.Label.Bridge != s.Bridge })
+	ports = slices.DeleteFunc(ports, func(p HostVeth) bool { return p.Label.Bridge != s.Bridge })
 	segments := segmentsInUse(s, ports)
 	if err := repairFirewall(segments); err != nil {
 		return bridge, err
@@ -76,7 +76,7 @@ func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 }
 
 // segmentsInUse returns current, then one segment for each other gateway that an attached pod uses.
-func segmentsInUse(current Segment, ports []Port) []Segment {
+func segmentsInUse(current Segment, ports []HostVeth) []Segment {
 	segments := []Segment{current}
 	for _, p := range ports {
 		for _, gateway := range p.Label.Gateways {

@@ -39,14 +39,14 @@ func (n *Node) LinkState(anchor ipam.Link) (ipam.LinkState, error) {
 }
 
 func (w witness) Survey() (leases []ipam.Lease, ranges []ipam.Range, err error) {
-	ports, err := w.node.Ports()
+	ports, err := w.node.HostVeths()
 	seen := map[ipam.Range]bool{}
 	for _, p := range ports {
 		addrs := p.Addrs()
 		if len(addrs) == 0 || (p.Label.Store != w.store && p.Label.Bridge != w.bridge) {
 			continue
 		}
-		holder := ipam.Holder{Attachment: p.Label.Attachment(), Link: w.node.Anchor(p)}
+		holder := ipam.Holder{Attachment: p.Label.Attachment(), Link: w.node.LeaseLink(p)}
 		leases = append(leases, ipam.Lease{Holder: holder, Addrs: addrs})
 		for _, gateway := range p.Label.Gateways {
 			r, err := ipam.NewRange(gateway)

@@ -35,3 +35,12 @@ func LocateJSONError(data []byte) error {
 	}
 	return err
 }
+
+// Join returns the text of each item, with separator between them.
+func Join[T fmt.Stringer](items []T, separator string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return strings.Join(texts, separator)
+}

@@ -58,10 +58,10 @@ func (o *Overlay) ensureBridge(s *State) (netutil.Link, error) {
 // dropStaleGateways spares an address outside the ranges while a pod of another network on the bridge
 // uses it. After the start it spares them all, since an ADD may be counting on one.
 func (o *Overlay) dropStaleGateways(s *State, bridge netutil.Link) (err error) {
-	var ports []node.Port
+	var ports []node.HostVeth
 	starting := o.made.bridge.Index == 0
 	if starting {
-		if ports, err = o.host.Ports(); err != nil {
+		if ports, err = o.host.HostVeths(); err != nil {
 			return err
 		}
 	}
@@ -69,7 +69,7 @@ func (o *Overlay) dropStaleGateways(s *State, bridge netutil.Link) (err error) {
 		if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Contains(held.Addr()) }) {
 			return !slices.Contains(s.Gateways, held)
 		}
-		return starting && !slices.ContainsFunc(ports, func(p node.Port) bool { return slices.Contains(p.Label.Gateways, held) })
+		return starting && !slices.ContainsFunc(ports, func(p node.HostVeth) bool { return slices.Contains(p.Label.Gateways, held) })
 	})
 }
 

@@ -65,7 +65,7 @@ var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
 func (c *compiler) fromPods() []nft.Rule {
 	rules := []nft.Rule{
-		{nft.Not(nft.Is(nft.InName, node.PortPrefix)), nft.Accept},
+		{nft.Not(nft.Is(nft.InName, node.HostVethPrefix)), nft.Accept},
 		// A later plugin may give a pod any MAC but another's, which would draw that one's frames away.
 		{nft.Not(nft.PairIn(nft.InIndex, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
 	}
@@ -93,7 +93,7 @@ var linkLocal = netip.MustParsePrefix("fe80::/10")
 
 // toPods keeps broadcast from isolated pods here, since the inet table cannot tell which port a copy is for.
 func (c *compiler) toPods() []nft.Rule {
-	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, node.PortPrefix)), nft.Accept}}
+	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, node.HostVethPrefix)), nft.Accept}}
 	admitted := nft.In(nft.OutIndex, "ports")
 	for _, ip := range c.families {
 		rules = append(rules,

@@ -19,14 +19,14 @@ import (
 // teardownPatience bounds, for a whole call, the wait for the kernel to remove the links of dead namespaces.
 const teardownPatience = 2 * time.Second
 
-// A Port is the host's end of a pod's veth pair.
-type Port struct {
+// A HostVeth is the host's end of a pod's veth pair.
+type HostVeth struct {
 	netutil.Link
 	Label Label
 }
 
 // Addrs returns the addresses that the port guards for its pod.
-func (p Port) Addrs() []netip.Addr {
+func (p HostVeth) Addrs() []netip.Addr {
 	var addrs []netip.Addr
 	for _, name := range p.AltNames {
 		if addr, ok := guardedAddress(p.Label.Bridge, name); ok {
@@ -37,7 +37,7 @@ func (p Port) Addrs() []netip.Addr {
 }
 
 // PodMAC returns the MAC that the pod was given, or nil.
-func (p Port) PodMAC() net.HardwareAddr {
+func (p HostVeth) PodMAC() net.HardwareAddr {
 	for _, name := range p.AltNames {
 		if digits, ok := strings.CutPrefix(name, macGuard(p.Label.Bridge, nil)); ok {
 			mac, _ := hex.DecodeString(digits)
@@ -47,45 +47,45 @@ func (p Port) PodMAC() net.HardwareAddr {
 	return nil
 }
 
-// Anchor names the port in a lease.
-func (n *Node) Anchor(p Port) ipam.Link {
+// LeaseLink names the port in a lease.
+func (n *Node) LeaseLink(p HostVeth) ipam.Link {
 	return ipam.Link{Name: p.Name, Index: p.Index, Namespace: n.ID()}
 }
 
-// Ports lists the labelled ports of all networks.
-func (n *Node) Ports() ([]Port, error) {
+// HostVeths lists the labelled ports of all networks.
+func (n *Node) HostVeths() ([]HostVeth, error) {
 	failpoint.Step("port.list")
 	links, err := n.Links()
-	return PortsAmong(links), err
+	return HostVethsAmong(links), err
 }
 
-// PortsAmong returns the links that are labelled ports.
-func PortsAmong(links []netutil.Link) (ports []Port) {
+// HostVethsAmong returns the links that are labelled ports.
+func HostVethsAmong(links []netutil.Link) (ports []HostVeth) {
 	for _, link := range links {
 		if label, ok := parseLabel(link.Alias); ok && link.Kind == "veth" {
-			ports = append(ports, Port{link, label})
+			ports = append(ports, HostVeth{link, label})
 		}
 	}
 	return ports
 }
 
-// FindPort returns the attachment's port. The error wraps [netutil.ErrNoLink] if
+// FindHostVeth returns the attachment's port. The error wraps [netutil.ErrNoLink] if
 // there is none, or if another's link has its name.
-func (n *Node) FindPort(a ipam.Attachment) (Port, error) {
+func (n *Node) FindHostVeth(a ipam.Attachment) (HostVeth, error) {
 	failpoint.Step("port.find")
 	link, err := n.Link(portName(a))
 	if err != nil {
-		return Port{}, err
+		return HostVeth{}, err
 	}
 	label, _ := parseLabel(link.Alias)
 	if label.Attachment() != a && !bytes.Equal(link.MAC, portMAC(a)) {
-		return Port{}, fmt.Errorf("link %q belongs to someone else: %w", link.Name, netutil.ErrNoLink)
+		return HostVeth{}, fmt.Errorf("link %q belongs to someone else: %w", link.Name, netutil.ErrNoLink)
 	}
-	return Port{link, label}, nil
+	return HostVeth{link, label}, nil
 }
 
-// CreatePort makes the attachment's veth pair, down and on no bridge, and returns both ends.
-func (n *Node) CreatePort(a ipam.Attachment, sandbox *netutil.Namespace, mtu int) (Port, netutil.Link, error) {
+// CreateHostVeth makes the attachment's veth pair, down and on no bridge, and returns both ends.
+func (n *Node) CreateHostVeth(a ipam.Attachment, sandbox *netutil.Namespace, mtu int) (HostVeth, netutil.Link, error) {
 	veth := netutil.Veth{Name: portName(a), MAC: portMAC(a), MTU: mtu, PeerName: a.IfName, PeerIn: sandbox}
 	failpoint.Step("port.create")
 	link, peer, err := n.AddVeth(veth)
@@ -94,7 +94,7 @@ func (n *Node) CreatePort(a ipam.Attachment, sandbox *netutil.Namespace, mtu int
 			link, peer, err = n.AddVeth(veth)
 		}
 	}
-	return Port{Link: link}, peer, err
+	return HostVeth{Link: link}, peer, err
 }
 
 // explainClash says which name of the pair is taken, or returns nil if it is free again.
@@ -141,7 +141,7 @@ func (n *Node) awaitRemoval(link netutil.Link) error {
 }
 
 // SetLabel writes the port's label.
-func (n *Node) SetLabel(p *Port, label Label) error {
+func (n *Node) SetLabel(p *HostVeth, label Label) error {
 	failpoint.Step("port.label")
 	p.Label = label
 	return n.SetAlias(p.Link, label.String())
@@ -149,16 +149,16 @@ func (n *Node) SetLabel(p *Port, label Label) error {
 
 // GuardAddress has the kernel refuse addr to every other port of the bridge, for
 // as long as this one exists. The error wraps [ipam.ErrInUse] if another has it.
-func (n *Node) GuardAddress(p Port, addr netip.Addr) error {
+func (n *Node) GuardAddress(p HostVeth, addr netip.Addr) error {
 	return n.guard(p, addressGuard(p.Label.Bridge, addr), "address "+addr.String())
 }
 
 // GuardMAC is like GuardAddress, for the pod's MAC.
-func (n *Node) GuardMAC(p Port, mac net.HardwareAddr) error {
+func (n *Node) GuardMAC(p HostVeth, mac net.HardwareAddr) error {
 	return n.guard(p, macGuard(p.Label.Bridge, mac), "MAC "+mac.String())
 }
 
-func (n *Node) guard(p Port, name, what string) error {
+func (n *Node) guard(p HostVeth, name, what string) error {
 	failpoint.Step("port.guard")
 	err := n.AddAltName(p.Link, name)
 	if errors.Is(err, fs.ErrExist) {
@@ -186,8 +186,8 @@ func describe(link netutil.Link) string {
 	return fmt.Sprintf("link %q", link.Name)
 }
 
-// RemovePort deletes the port, and with it the pod's interface and the guards.
-func (n *Node) RemovePort(p Port) error {
+// RemoveHostVeth deletes the port, and with it the pod's interface and the guards.
+func (n *Node) RemoveHostVeth(p HostVeth) error {
 	failpoint.Step("port.remove")
 	return n.DeleteLink(p.Link)
 }
