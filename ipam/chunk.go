@@ -4,11 +4,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"unsafe"
-
-	"weave-cni/internal/rawfile"
 
 	"golang.org/x/sys/unix"
 )
@@ -84,7 +84,7 @@ func (s *Store) replaceChunk(base netip.Addr, damaged string) error {
 			return fmt.Errorf("remove a damaged address map: %w", err)
 		}
 	}
-	err := s.publish(s.chunkSlot(base), uniqueName(), func(file rawfile.File) error { return s.writeChunk(file, base) })
+	err := s.publish(s.chunkSlot(base), uniqueName(), func(file *os.File) error { return s.writeChunk(file, base) })
 	if err != nil {
 		return fmt.Errorf("create the address map for %s: %w", chunkOf(base), err)
 	}
@@ -142,7 +142,7 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	if name == "" {
 		return nil, "", err
 	}
-	file, size, err := openStored(s.chunkSlot(base).file(name), unix.O_RDWR)
+	file, size, err := openStored(s.chunkSlot(base).file(name), os.O_RDWR)
 	if absent(err) {
 		return nil, "", nil
 	} else if err != nil {
@@ -150,7 +150,7 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	}
 	defer file.Close()
 	if err := checkChunk(file, size, base); err != nil {
-		return nil, name, fmt.Errorf("address map %s: %w", file.Path, err)
+		return nil, name, fmt.Errorf("address map %s: %w", file.Name(), err)
 	}
 	c, err := mapChunk(file, base)
 	if err != nil {
@@ -160,13 +160,11 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	return c, name, nil
 }
 
-func checkChunk(file rawfile.File, size int64, base netip.Addr) error {
+func checkChunk(file *os.File, size int64, base netip.Addr) error {
 	var header chunkHeader
-	data, err := file.Read(len(header.bytes()))
-	if err != nil {
+	if _, err := file.ReadAt(header.bytes(), 0); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	copy(header.bytes(), data)
 	switch {
 	case string(header.magic[:]) == chunkMagic && header.version > chunkVersion:
 		return newerFormat(header.version, chunkVersion)
@@ -178,10 +176,10 @@ func checkChunk(file rawfile.File, size int64, base netip.Addr) error {
 	return nil
 }
 
-func mapChunk(file rawfile.File, base netip.Addr) (*chunk, error) {
-	memory, err := unix.Mmap(file.FD, 0, chunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+func mapChunk(file *os.File, base netip.Addr) (*chunk, error) {
+	memory, err := unix.Mmap(int(file.Fd()), 0, chunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
-		return nil, fmt.Errorf("map %s: %w", file.Path, err)
+		return nil, fmt.Errorf("map %s: %w", file.Name(), err)
 	}
 	return &chunk{bitmap: &(*chunkFile)(unsafe.Pointer(&memory[0])).bitmap, base: base, memory: memory}, nil
 }

@@ -4,18 +4,17 @@ import (
 	"errors"
 	"io/fs"
 	"net/netip"
+	"os"
 	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"weave-cni/internal/rawfile"
 )
 
 // writeChunk fills a new map file, entering the leases that have a record.
-func (s *Store) writeChunk(file rawfile.File, base netip.Addr) error {
+func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
 	header := headerFor(base)
-	if err := file.Write(header.bytes()); err != nil {
+	if _, err := file.Write(header.bytes()); err != nil {
 		return err
 	}
 	if err := preallocate(file); err != nil {
@@ -67,12 +66,12 @@ func settleClaims(ids []owner) owner {
 }
 
 // preallocate claims every block after the header now: touching a hole on a full disk is SIGBUS.
-func preallocate(file rawfile.File) error {
-	err := unix.Fallocate(file.FD, 0, 0, int64(chunkSize))
+func preallocate(file *os.File) error {
+	err := unix.Fallocate(int(file.Fd()), 0, 0, int64(chunkSize))
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {
-		return file.Write(make([]byte, unsafe.Sizeof(bitmap{})))
+		return writeData(make([]byte, unsafe.Sizeof(bitmap{})))(file)
 	} else if err != nil {
-		return &fs.PathError{Op: "allocate", Path: file.Path, Err: err}
+		return &fs.PathError{Op: "allocate", Path: file.Name(), Err: err}
 	}
 	return nil
 }

@@ -5,13 +5,12 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"path/filepath"
 	"strconv"
 
-	"golang.org/x/sys/unix"
-
 	"weave-cni/internal/failpoint"
-	"weave-cni/internal/rawfile"
 )
 
 // A record is the immutable file that says who holds a lease. It sits in its
@@ -52,8 +51,7 @@ func (s *Store) publishRecord(r *record) error {
 	if len(data) >= maxRecordSize || !r.wellFormed() {
 		return fmt.Errorf("the lease %w: its addresses are malformed, or its holder's names too long", ErrBadRequest)
 	}
-	err := s.publish(r.slot, r.name, func(file rawfile.File) error { return file.Write(data) })
-	if err != nil {
+	if err := s.publish(r.slot, r.name, writeData(data)); err != nil {
 		return fmt.Errorf("record the lease: %w", err)
 	}
 	return nil
@@ -83,12 +81,12 @@ func (s *Store) readRecord(at slot) (*record, error) {
 
 func (s *Store) load(r *record) error {
 	failpoint.Step("record.load")
-	file, _, err := openStored(r.slot.file(r.name), unix.O_RDONLY)
+	file, _, err := openStored(r.slot.file(r.name), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	data, err := file.Read(maxRecordSize)
+	data, err := io.ReadAll(io.LimitReader(file, maxRecordSize))
 	if err == nil {
 		err = r.decode(string(data))
 	}

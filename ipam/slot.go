@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/failpoint"
-	"weave-cni/internal/rawfile"
 )
 
 // A slot is a directory that holds at most one file, whose name is never reused.
@@ -33,22 +32,21 @@ var errRaced = errors.New("lost a race")
 func (s slot) file(name string) string { return filepath.Join(string(s), name) }
 
 // occupant returns the name of the slot's file, or "" if it is empty.
-func (s slot) occupant() (name string, err error) {
+func (s slot) occupant() (string, error) {
 	failpoint.Step("slot.read")
-	dir, err := rawfile.Open(string(s), unix.O_RDONLY|unix.O_DIRECTORY)
-	if err == nil {
-		name, err = dir.FirstName()
-		_ = dir.Close() // it was only read
+	entries, err := os.ReadDir(string(s))
+	if len(entries) > 0 {
+		return entries[0].Name(), nil
 	}
 	if absent(err) {
 		return "", nil
 	}
-	return name, err
+	return "", err
 }
 
 // publish has write fill a new file out of sight, then moves it into the slot.
 // It returns errRaced if the slot is taken.
-func (s slot) publish(name string, write func(rawfile.File) error) error {
+func (s slot) publish(name string, write func(*os.File) error) error {
 	draft := slot(filepath.Join(filepath.Dir(string(s)), draftPrefix+uniqueName()))
 	err := draft.create(name, write)
 	if err == nil {
@@ -68,15 +66,22 @@ func (s slot) publish(name string, write func(rawfile.File) error) error {
 	return err
 }
 
-func (s slot) create(name string, write func(rawfile.File) error) error {
+func (s slot) create(name string, write func(*os.File) error) error {
 	if err := os.Mkdir(string(s), dirMode); err != nil {
 		return err
 	}
-	file, err := rawfile.Open(s.file(name), unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
+	file, err := os.OpenFile(s.file(name), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	return errors.Join(write(file), file.Close())
+}
+
+func writeData(data []byte) func(*os.File) error {
+	return func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	}
 }
 
 // evict removes the named file, if it is still the occupant.

@@ -12,9 +12,9 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"weave-cni/internal/rawfile"
-
 	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/safefile"
 )
 
 const (
@@ -38,7 +38,7 @@ type Store struct {
 // Open returns the store in dataDir. It creates nothing until a lease is taken.
 // Without a witness, no lease is reclaimed or restored.
 func Open(dataDir string, witness Witness) (*Store, error) {
-	boot, err := rawfile.Read(bootIDPath, bootIDLen)
+	boot, err := os.ReadFile(bootIDPath)
 	if err != nil {
 		return nil, fmt.Errorf("read the boot id (is /proc mounted?): %w", err)
 	}
@@ -82,7 +82,7 @@ func (s *Store) leasesDir() string { return filepath.Join(s.dir, "leases") }
 
 // checkPrivate refuses a directory in which another user could forge or remove leases.
 func (s *Store) checkPrivate() error {
-	return rawfile.CheckPrivate(s.dataDir, s.dir)
+	return safefile.CheckPrivate(s.dataDir, s.dir)
 }
 
 // retry repeats a step for as long as it loses races. Each loss is another
@@ -98,7 +98,7 @@ func (s *Store) retry(step func() error) error {
 }
 
 // publish fills a slot, first making the store's directories or room, if either is what it lacks.
-func (s *Store) publish(at slot, name string, write func(rawfile.File) error) error {
+func (s *Store) publish(at slot, name string, write func(*os.File) error) error {
 	err := at.publish(name, write)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -118,7 +118,7 @@ func (s *Store) publish(at slot, name string, write func(rawfile.File) error) er
 // checkWritable fails if no record could be written.
 func (s *Store) checkWritable() error {
 	probe, name := slot(filepath.Join(s.leasesDir(), draftPrefix+uniqueName())), uniqueName()
-	err := s.publish(probe, name, func(file rawfile.File) error { return file.Write([]byte(name)) })
+	err := s.publish(probe, name, writeData([]byte(name)))
 	return errors.Join(err, probe.evict(name))
 }
 
@@ -151,23 +151,23 @@ func (s *Store) removeDrafts() {
 	removeDrafts(s.leasesDir(), draftMaxAge)
 }
 
-// openStored opens a file of the store, and calls anything but a plain file damaged.
-func openStored(path string, flags int) (file rawfile.File, size int64, err error) {
-	file, err = rawfile.Open(path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK)
+// openStored opens a file of the store. Anything but a regular file counts as damaged.
+func openStored(path string, flags int) (file *os.File, size int64, err error) {
+	file, err = os.OpenFile(path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EISDIR) {
 		err = fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	if err != nil {
-		return file, 0, err
+		return nil, 0, err
 	}
-	var stat unix.Stat_t
-	if err = unix.Fstat(file.FD, &stat); err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
 		err = fmt.Errorf("%w: %s is not a plain file", errDamaged, path)
 	}
 	if err != nil {
-		_ = file.Close()
+		return nil, 0, errors.Join(err, file.Close())
 	}
-	return file, stat.Size, err
+	return file, info.Size(), nil
 }
 
 func newerFormat(found, known uint64) error {

@@ -3,11 +3,10 @@ package netutil
 import (
 	"bytes"
 	"encoding/binary"
+	"os"
 	"slices"
 	"strings"
 	"unsafe"
-
-	"weave-cni/internal/rawfile"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -114,7 +113,7 @@ func (c Chain) legacyTableLoaded() bool {
 	if c.IPv6 {
 		names = "/proc/thread-self/net/ip6_tables_names"
 	}
-	loaded, _ := rawfile.Read(names, 1024)
+	loaded, _ := os.ReadFile(names)
 	return slices.Contains(strings.Fields(string(loaded)), c.Table)
 }
 

@@ -2,83 +2,66 @@ package netutil
 
 import (
 	"bytes"
-	"encoding/binary"
-	"errors"
 	"slices"
 
-	"github.com/vishvananda/netlink/nl"
-	"golang.org/x/sys/unix"
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
 )
 
 // DeleteNFTables removes the nftables tables of that name in the inet and bridge families, and reports whether there was one.
 func DeleteNFTables(name string) (found bool, err error) {
-	s, err := dial(unix.NETLINK_NETFILTER)
-	if err != nil {
-		return false, nil //nolint:nilerr // a kernel without netfilter has none
-	}
-	defer s.close()
-	const subsystem = unix.NFNL_SUBSYS_NFTABLES << 8
-	bracket := func(kind int) []byte {
-		request := nl.NewNetlinkRequest(kind, 0)
-		request.AddRawData([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, unix.NFNL_SUBSYS_NFTABLES})
-		return request.Serialize()
-	}
-	for _, family := range []uint8{unix.NFPROTO_INET, unix.NFPROTO_BRIDGE} {
-		request := nl.NewNetlinkRequest(subsystem|unix.NFT_MSG_DELTABLE, unix.NLM_F_ACK)
-		request.Data = []part{&nl.Nfgenmsg{NfgenFamily: family}, stringAttr(unix.NFTA_TABLE_NAME, name)}
-		if s.exchange(subsystem|unix.NFT_MSG_GETTABLE, 0, ignore, request.Data...) != nil {
-			continue
+	var conn nftables.Conn
+	tables, _ := conn.ListTables() // a kernel without nf_tables has none
+	for _, table := range tables {
+		if table.Name == name && (table.Family == nftables.TableFamilyINet || table.Family == nftables.TableFamilyBridge) {
+			conn.DelTable(table)
+			found = true
 		}
-		batch := slices.Concat(bracket(unix.NFNL_MSG_BATCH_BEGIN), request.Serialize(), bracket(unix.NFNL_MSG_BATCH_END))
-		found, err = true, errors.Join(err, s.send(batch, request.Seq, ignore))
 	}
-	return found, wrap(err, "delete the nftables table %s", name)
+	return found, wrap(conn.Flush(), "delete the nftables table %s", name)
 }
 
-// A ForwardChain is a chain of nftables that sees forwarded IP packets.
+// A ForwardChain is an nftables base chain on the forward hook of an IP family.
 type ForwardChain struct {
 	Family, Table, Name string // as the nft command takes them
 	DropsByDefault      bool
 
-	family uint8
+	family nftables.TableFamily
 }
 
-// ForwardChains lists them, those of iptables' nft back end too. A kernel without nf_tables has none.
+// ForwardChains lists the forward chains, including those of iptables' nft back end. A kernel without nf_tables has none.
 func ForwardChains() (chains []ForwardChain) {
-	const drop = 0 // NF_DROP
-	families := map[uint8]string{unix.NFPROTO_INET: "inet", unix.NFPROTO_IPV4: "ip", unix.NFPROTO_IPV6: "ip6"}
-	is := func(value []byte, number uint32) bool {
-		return len(value) == 4 && binary.BigEndian.Uint32(value) == number
-	}
-	dumpNFTables(unix.NFT_MSG_GETCHAIN, func(payload []byte) {
-		family, attrs := payload[0], payload[nl.SizeofNfgenmsg:]
-		if families[family] != "" && is(attribute(attribute(attrs, unix.NFTA_CHAIN_HOOK), unix.NFTA_HOOK_HOOKNUM), unix.NF_INET_FORWARD) {
-			chains = append(chains, ForwardChain{
-				families[family], unix.ByteSliceToString(attribute(attrs, unix.NFTA_CHAIN_TABLE)), unix.ByteSliceToString(attribute(attrs, unix.NFTA_CHAIN_NAME)),
-				is(attribute(attrs, unix.NFTA_CHAIN_POLICY), drop), family,
-			})
+	names := map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}
+	all, _ := new(nftables.Conn).ListChains()
+	for _, c := range all {
+		if family := c.Table.Family; names[family] != "" && c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookForward {
+			drops := c.Policy != nil && *c.Policy == nftables.ChainPolicyDrop
+			chains = append(chains, ForwardChain{names[family], c.Table.Name, c.Name, drops, family})
 		}
-	}, &nl.Nfgenmsg{})
+	}
 	return chains
 }
 
-// TableMentions reports whether a rule in the chain's table has the text, such as a link's name.
-func (c ForwardChain) TableMentions(text string) (found bool) {
-	dumpNFTables(unix.NFT_MSG_GETRULE, func(payload []byte) {
-		found = found || bytes.Contains(payload, []byte(text))
-	}, &nl.Nfgenmsg{NfgenFamily: c.family}, stringAttr(unix.NFTA_RULE_TABLE, c.Table))
-	return found
+// TableMentions reports whether a rule in the chain's table contains the text, such as a link's name.
+// It skips the chains that it cannot read.
+func (c ForwardChain) TableMentions(text string) bool {
+	var conn nftables.Conn
+	chains, _ := conn.ListChainsOfTableFamily(c.family)
+	return slices.ContainsFunc(chains, func(chain *nftables.Chain) bool {
+		if chain.Table.Name != c.Table {
+			return false
+		}
+		rules, _ := conn.GetRules(chain.Table, chain)
+		return slices.ContainsFunc(rules, func(r *nftables.Rule) bool { return ruleMentions(r, text) })
+	})
 }
 
-// dumpNFTables gives what it can.
-func dumpNFTables(kind int, each func(payload []byte), request ...part) {
-	s, err := dial(unix.NETLINK_NETFILTER)
-	if err != nil {
-		return
+// ruleMentions searches the rule's names, its comment, and each expression in the kernel's encoding.
+func ruleMentions(r *nftables.Rule, text string) bool {
+	contents := [][]byte{[]byte(r.Table.Name), []byte(r.Chain.Name), r.UserData}
+	for _, e := range r.Exprs {
+		encoded, _ := expr.Marshal(byte(r.Table.Family), e)
+		contents = append(contents, encoded)
 	}
-	defer s.close()
-	_ = s.exchange(unix.NFNL_SUBSYS_NFTABLES<<8|kind, unix.NLM_F_DUMP, func(payload []byte) error {
-		each(payload)
-		return nil
-	}, request...)
+	return bytes.Contains(bytes.Join(contents, []byte{0}), []byte(text))
 }

@@ -44,12 +44,7 @@ func (s *socket) close() { _ = unix.Close(s.fd) }
 func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...part) error {
 	request := nl.NewNetlinkRequest(kind, flags)
 	request.Data = parts
-	return s.send(request.Serialize(), request.Seq, visit)
-}
-
-// send is exchange for messages that are encoded already, of which the one numbered seq gets replies.
-func (s *socket) send(encoded []byte, seq uint32, visit func([]byte) error) error {
-	if err := unix.Sendto(s.fd, encoded, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
+	if err := unix.Sendto(s.fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return err
 	}
 	var failure error
@@ -59,7 +54,7 @@ func (s *socket) send(encoded []byte, seq uint32, visit func([]byte) error) erro
 			return err
 		}
 		for _, m := range messages {
-			if m.Header.Seq != seq {
+			if m.Header.Seq != request.Seq {
 				continue
 			}
 			if m.Header.Flags&unix.NLM_F_DUMP_INTR != 0 && failure == nil {

@@ -24,7 +24,7 @@ type Veth struct {
 // [io/fs.ErrExist] if either name is taken.
 func (ns *Namespace) AddVeth(v Veth) (link, peer Link, err error) {
 	peerMAC := randomMAC()
-	peerParts := append(vethEnd(v.PeerName, peerMAC, v.MTU), uint32Attr(unix.IFLA_NET_NS_FD, int(v.PeerIn.handle)))
+	peerParts := append(vethEnd(v.PeerName, peerMAC, v.MTU), uint32Attr(unix.IFLA_NET_NS_FD, int(v.PeerIn.handle.Fd())))
 	err = ns.addLink("veth", vethEnd(v.Name, v.MAC, v.MTU), nested(nl.VETH_INFO_PEER, peerParts...))
 	if err != nil {
 		return link, peer, wrap(err, "create the veth pair %q and %q", v.Name, v.PeerName)

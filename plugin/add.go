@@ -245,7 +245,7 @@ func (a *addition) printResult() error {
 		a.allocation.dns = a.dns
 	}
 	failpoint.Step("result")
-	return a.print(a.previous.extend(a.allocation, a.netns, a.bridge, a.port.Link, a.pod.Interface))
+	return a.print(a.previous.extend(a.allocation, a.netns, a.bridge, a.port.Link, a.pod.Interface).inVersion(a.cniVersion))
 }
 
 // undo removes the link, and only then frees its addresses.

@@ -53,7 +53,7 @@ func (c *call) expected() (want allocation) {
 	key := c.document.get("prevResult")
 	previous := parseResult(key.object())
 	index := slices.IndexFunc(previous.interfaces, func(i resultInterface) bool {
-		return i.name == c.attachment.IfName && i.sandbox != ""
+		return i.Name == c.attachment.IfName && i.Sandbox != ""
 	})
 	for _, a := range previous.addresses {
 		if a.iface == index {

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"weave-cni/internal/usertext"
-
 	"github.com/containernetworking/cni/pkg/types"
+
+	"weave-cni/internal/usertext"
 )
 
 const (
@@ -24,13 +24,13 @@ const (
 // decodes, or trips over, what it does not ask for.
 type field struct {
 	key     string
-	raw     []byte
+	raw     json.RawMessage // valid JSON, so decoding it cannot fail
 	mistake *error
 }
 
 type object struct {
 	field
-	members [][]byte // keys and values in turn
+	members []field // in the order of the document, each under its bare key
 }
 
 func decode(data []byte) (object, error) {
@@ -80,12 +80,18 @@ func (f field) object() object {
 	if !f.is("{", "an object, in { }") {
 		return o
 	}
-	for element := range elements(f.raw) {
-		if len(o.members) == 2*maxKeys {
+	// A map would lose the order of keys that differ only in letter case.
+	decoder := json.NewDecoder(bytes.NewReader(f.raw))
+	_, _ = decoder.Token() // the opening brace
+	for decoder.More() {
+		if len(o.members) == maxKeys {
 			f.invalid("has more than the limit of %d keys", maxKeys)
 			return object{field: f}
 		}
-		o.members = append(o.members, element)
+		key, _ := decoder.Token()
+		member := field{key: key.(string)}
+		_ = decoder.Decode(&member.raw)
+		o.members = append(o.members, member)
 	}
 	return o
 }
@@ -93,33 +99,34 @@ func (f field) object() object {
 // get ignores letter case and takes the last of a repeated key, as other plugins do.
 func (o object) get(name string) field {
 	f := field{key: strings.TrimPrefix(o.key+"."+name, "."), mistake: o.mistake}
-	for i := 0; i < len(o.members); i += 2 {
-		if strings.EqualFold(unquote(o.members[i]), name) {
-			f.raw = o.members[i+1]
+	for _, member := range o.members {
+		if strings.EqualFold(member.key, name) {
+			f.raw = member.raw
 		}
 	}
 	return f
 }
 
 func (f field) list(limit int) (items []field) {
-	if !f.is("[", "a list, in [ ]") {
+	var elements []json.RawMessage
+	if f.is("[", "a list, in [ ]") {
+		_ = json.Unmarshal(f.raw, &elements)
+	}
+	if len(elements) > limit {
+		f.invalid("has more than the limit of %d entries", limit)
 		return nil
 	}
-	for element := range elements(f.raw) {
-		if len(items) == limit {
-			f.invalid("has more than the limit of %d entries", limit)
-			return nil
-		}
-		items = append(items, field{f.key + "[" + strconv.Itoa(len(items)) + "]", element, f.mistake})
+	for i, element := range elements {
+		items = append(items, field{f.key + "[" + strconv.Itoa(i) + "]", element, f.mistake})
 	}
 	return items
 }
 
-func (f field) text() string {
+func (f field) text() (text string) {
 	if f.is(`"`, "a string, in quotes") {
-		return strings.TrimSpace(unquote(f.raw))
+		_ = json.Unmarshal(f.raw, &text)
 	}
-	return ""
+	return strings.TrimSpace(text)
 }
 
 func (f field) texts(limit int) (texts []string) {

@@ -1,86 +1,99 @@
 package plugin
 
 import (
+	"encoding/json"
 	"net/netip"
-	"slices"
-	"strconv"
 
 	"github.com/containernetworking/cni/pkg/types"
 )
 
-// encode returns the result as JSON of the given version. The library's encoder
-// gives the same, which a test holds us to, but takes a tenth of a whole ADD.
-func (r result) encode(cniVersion string) []byte {
-	w := &jsonWriter{text: make([]byte, 0, 512)}
-	w.object("", func() {
-		w.string("cniVersion", cniVersion)
-		if before(cniVersion, "0.3.0") {
-			w.family("ip4", r.allocation, netip.IPv4Unspecified())
-			w.family("ip6", r.allocation, netip.IPv6Unspecified())
-		} else {
-			old := before(cniVersion, "1.0.0")
-			writeObjects(w, "interfaces", r.interfaces, func(i resultInterface) { w.resultInterface(i, old) })
-			writeObjects(w, "ips", r.addresses, func(a address) { w.address(a, old) })
-			writeObjects(w, "routes", r.routes, w.route)
+// A resultJSON is a result as it is printed, in any version. A test holds it to the CNI
+// library's output; the library's own encoder would add a tenth to the time of an ADD.
+type resultJSON struct {
+	CNIVersion string            `json:"cniVersion"`
+	IP4        *addressJSON      `json:"ip4,omitempty"` // before 0.3.0
+	IP6        *addressJSON      `json:"ip6,omitempty"` // before 0.3.0
+	Interfaces []resultInterface `json:"interfaces,omitempty"`
+	IPs        []addressJSON     `json:"ips,omitempty"`
+	Routes     []routeJSON       `json:"routes,omitempty"`
+	DNS        *types.DNS        `json:"dns,omitempty"`
+}
+
+type addressJSON struct {
+	Version   string       `json:"version,omitempty"` // from 0.3.0 to 0.4.0
+	Interface *int         `json:"interface,omitempty"`
+	Address   netip.Prefix `json:"address,omitzero"`
+	IP        netip.Prefix `json:"ip,omitzero"` // before 0.3.0
+	Gateway   netip.Addr   `json:"gateway,omitzero"`
+	Routes    []routeJSON  `json:"routes,omitempty"` // before 0.3.0
+}
+
+type routeJSON struct {
+	Dst      netip.Prefix `json:"dst"`
+	Gateway  netip.Addr   `json:"gw,omitzero"`
+	MTU      int          `json:"mtu,omitempty"`
+	AdvMSS   int          `json:"advmss,omitempty"`
+	Priority int          `json:"priority,omitempty"`
+	Table    int          `json:"table,omitempty"`
+	Scope    int          `json:"scope,omitempty"`
+}
+
+// inVersion converts the result to a version of the specification.
+func (r result) inVersion(cniVersion string) resultJSON {
+	out := resultJSON{CNIVersion: cniVersion}
+	beforeV1 := before(cniVersion, "1.0.0")
+	if beforeV1 || !r.dns.IsEmpty() {
+		out.DNS = &r.dns
+	}
+	if before(cniVersion, "0.3.0") {
+		out.IP4, out.IP6 = r.familyJSON(netip.IPv4Unspecified()), r.familyJSON(netip.IPv6Unspecified())
+		return out
+	}
+	for _, i := range r.interfaces {
+		if beforeV1 {
+			i = resultInterface{Name: i.Name, MAC: i.MAC, Sandbox: i.Sandbox}
 		}
-		if !r.dns.IsEmpty() || before(cniVersion, "1.0.0") {
-			w.object("dns", func() { w.dns(r.dns) })
+		out.Interfaces = append(out.Interfaces, i)
+	}
+	for _, a := range r.addresses {
+		ip := addressJSON{Address: a.prefix, Gateway: a.gateway}
+		if a.iface >= 0 {
+			ip.Interface = &a.iface
 		}
-	})
-	return append(w.text, '\n')
-}
-
-func (w *jsonWriter) family(key string, g allocation, like netip.Addr) {
-	if a, ok := g.addressFor(like); ok {
-		w.object(key, func() {
-			w.string("ip", a.prefix.String())
-			w.addr("gateway", a.gateway)
-			routes := slices.DeleteFunc(slices.Clone(g.routes), func(r route) bool { return r.Dst.Addr().Is4() != like.Is4() })
-			writeObjects(w, "routes", routes, func(r route) {
-				w.string("dst", r.Dst.String())
-				w.addr("gw", r.Gateway)
-			})
-		})
+		if beforeV1 && a.prefix.Addr().Is4() {
+			ip.Version = "4"
+		} else if beforeV1 {
+			ip.Version = "6"
+		}
+		out.IPs = append(out.IPs, ip)
 	}
-}
-
-func (w *jsonWriter) resultInterface(i resultInterface, old bool) {
-	w.key("name")
-	w.quote(i.name)
-	w.string("mac", i.mac)
-	w.string("sandbox", i.sandbox)
-	if !old {
-		w.number("mtu", i.mtu)
-		w.string("socketPath", i.socketPath)
-		w.string("pciID", i.pciID)
+	for _, route := range r.routes {
+		out.Routes = append(out.Routes, routeJSON{route.Dst, route.Gateway, route.MTU, route.AdvMSS, route.Metric, route.Table, route.Scope})
 	}
+	return out
 }
 
-func (w *jsonWriter) address(a address, old bool) {
-	if old {
-		w.string("version", map[bool]string{true: "4", false: "6"}[a.prefix.Addr().Is4()])
+// familyJSON returns the first address of like's family with that family's routes, or nil.
+func (r result) familyJSON(like netip.Addr) *addressJSON {
+	a, ok := r.addressFor(like)
+	if !ok {
+		return nil
 	}
-	if a.iface >= 0 {
-		w.key("interface")
-		w.text = strconv.AppendInt(w.text, int64(a.iface), 10)
+	ip := &addressJSON{IP: a.prefix, Gateway: a.gateway}
+	for _, route := range r.routes {
+		if route.Dst.Addr().Is4() == like.Is4() {
+			ip.Routes = append(ip.Routes, routeJSON{Dst: route.Dst, Gateway: route.Gateway})
+		}
 	}
-	w.string("address", a.prefix.String())
-	w.addr("gateway", a.gateway)
+	return ip
 }
 
-func (w *jsonWriter) route(r route) {
-	w.string("dst", r.Dst.String())
-	w.addr("gw", r.Gateway)
-	w.number("mtu", r.MTU)
-	w.number("advmss", r.AdvMSS)
-	w.number("priority", r.Metric)
-	w.number("table", r.Table)
-	w.number("scope", r.Scope)
-}
-
-func (w *jsonWriter) dns(dns types.DNS) {
-	writeList(w, "nameservers", dns.Nameservers, w.quote)
-	w.string("domain", dns.Domain)
-	writeList(w, "search", dns.Search, w.quote)
-	writeList(w, "options", dns.Options, w.quote)
+// print writes a result or an error to standard output, as one line of JSON.
+func (c *call) print(value any) error {
+	encoder := json.NewEncoder(c.stdout)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return errorf(types.ErrIOFailure, "write the result: %w", err)
+	}
+	return nil
 }

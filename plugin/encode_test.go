@@ -21,6 +21,15 @@ func decoded(t *testing.T, text []byte) (value any) {
 	return value
 }
 
+func printed(t *testing.T, r result, cniVersion string) []byte {
+	t.Helper()
+	var stdout bytes.Buffer
+	if err := (&call{stdout: &stdout}).print(r.inVersion(cniVersion)); err != nil {
+		t.Fatal(err)
+	}
+	return stdout.Bytes()
+}
+
 func TestResultsAreEncodedAsTheLibraryDoes(t *testing.T) {
 	if !slices.Equal(versions, cniversion.All.SupportedVersions()) || newestVersion != cniversion.Current() {
 		t.Fatal("the library speaks", cniversion.All.SupportedVersions())
@@ -44,42 +53,10 @@ func TestResultsAreEncodedAsTheLibraryDoes(t *testing.T) {
 				t.Fatal(err)
 			}
 			want, err := json.Marshal(converted)
-			if got := parseResult(doc).encode(version); err != nil || !reflect.DeepEqual(decoded(t, got), decoded(t, want)) {
+			got := printed(t, parseResult(doc), version)
+			if err != nil || !reflect.DeepEqual(decoded(t, got), decoded(t, want)) {
 				t.Errorf("version %s gives\n%swant\n%s %v", version, got, want, err)
 			}
 		}
 	}
-}
-
-// rebuild decodes a document through elements alone.
-func rebuild(t *testing.T, text []byte) any {
-	switch text[0] {
-	case '[':
-		list := []any{}
-		for element := range elements(text) {
-			list = append(list, rebuild(t, element))
-		}
-		return list
-	case '{':
-		object := map[string]any{}
-		for pair := range slices.Chunk(slices.Collect(elements(text)), 2) {
-			object[unquote(pair[0])] = rebuild(t, pair[1])
-		}
-		return object
-	case '"':
-		var w jsonWriter
-		w.quote(unquote(text))
-		return decoded(t, w.text)
-	}
-	return decoded(t, text)
-}
-
-func FuzzJSONText(f *testing.F) {
-	f.Add([]byte(sample))
-	f.Add([]byte(`[[], {}, {"a\"": "\\", "": [{"}": ",:]"}, -1e3, null]}, "\u00e9\ud800"]`))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		if json.Valid(text) && !reflect.DeepEqual(rebuild(t, bytes.TrimSpace(text)), decoded(t, text)) {
-			t.Fatalf("%s is misread", text)
-		}
-	})
 }

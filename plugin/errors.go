@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,9 +61,7 @@ func (c *call) report(err error) {
 		// containerd takes these words for success, and would not try again.
 		message = strings.ReplaceAll(message, "not found", "missing")
 	}
-	encoder := json.NewEncoder(c.stdout)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(struct { // the exit status still tells if this fails
+	_ = c.print(struct { // the exit status still tells if this fails
 		CNIVersion string `json:"cniVersion"`
 		Code       uint   `json:"code"`
 		Msg        string `json:"msg"`

@@ -3,9 +3,9 @@ package plugin
 import (
 	"strings"
 
-	"weave-cni/internal/rawfile"
-
 	"github.com/containernetworking/cni/pkg/types"
+
+	"weave-cni/internal/safefile"
 )
 
 const maxResolvConfSize = 64 << 10
@@ -15,7 +15,7 @@ func readResolvConf(key field) (dns types.DNS) {
 	if key.text() == "" {
 		return dns
 	}
-	data, err := rawfile.Read(key.text(), maxResolvConfSize)
+	data, err := safefile.Read(key.text(), maxResolvConfSize)
 	if err != nil {
 		key.invalid("%w", err)
 	}

@@ -35,8 +35,12 @@ type result struct {
 }
 
 type resultInterface struct {
-	name, mac, sandbox, socketPath, pciID string
-	mtu                                   int
+	Name       string `json:"name"`
+	MAC        string `json:"mac,omitempty"`
+	Sandbox    string `json:"sandbox,omitempty"`
+	MTU        int    `json:"mtu,omitempty"`
+	SocketPath string `json:"socketPath,omitempty"`
+	PCIID      string `json:"pciID,omitempty"`
 }
 
 // addressFor returns the first address of like's family.
@@ -83,8 +87,8 @@ func parseResult(o object) result {
 	for _, item := range o.get("interfaces").list(maxResultEntries) {
 		i := item.object()
 		r.interfaces = append(r.interfaces, resultInterface{
-			name: i.get("name").text(), mac: i.get("mac").text(), mtu: i.get("mtu").integer(0, 1<<30),
-			sandbox: i.get("sandbox").text(), socketPath: i.get("socketPath").text(), pciID: i.get("pciID").text(),
+			Name: i.get("name").text(), MAC: i.get("mac").text(), MTU: i.get("mtu").integer(0, 1<<30),
+			Sandbox: i.get("sandbox").text(), SocketPath: i.get("socketPath").text(), PCIID: i.get("pciID").text(),
 		})
 	}
 	for _, item := range o.get("ips").list(maxResultEntries) {
@@ -107,10 +111,10 @@ func parseResult(o object) result {
 // extend adds an attachment to the result so far. The last of the links is the pod's.
 func (r result) extend(g allocation, sandbox string, links ...netutil.Link) result {
 	for _, link := range links {
-		r.interfaces = append(r.interfaces, resultInterface{name: link.Name, mac: link.MAC.String(), mtu: link.MTU})
+		r.interfaces = append(r.interfaces, resultInterface{Name: link.Name, MAC: link.MAC.String(), MTU: link.MTU})
 	}
 	pod := len(r.interfaces) - 1
-	r.interfaces[pod].sandbox = sandbox
+	r.interfaces[pod].Sandbox = sandbox
 	for _, a := range g.addresses {
 		a.iface = pod
 		r.addresses = append(r.addresses, a)
@@ -120,11 +124,4 @@ func (r result) extend(g allocation, sandbox string, links ...netutil.Link) resu
 		r.dns = g.dns
 	}
 	return r
-}
-
-func (c *call) print(r result) error {
-	if _, err := c.stdout.Write(r.encode(c.cniVersion)); err != nil {
-		return errorf(types.ErrIOFailure, "write the result: %w", err)
-	}
-	return nil
 }

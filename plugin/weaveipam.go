@@ -27,7 +27,7 @@ func ipamAdd(c *call) error {
 	} else if err != nil {
 		return err
 	}
-	return c.print(result{allocation: g})
+	return c.print(result{allocation: g}.inVersion(c.cniVersion))
 }
 
 // refuseHost lets any other CNI_NETNS pass, as host-local does: we never enter it.

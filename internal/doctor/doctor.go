@@ -11,7 +11,7 @@ import (
 	"weave-cni/internal/api"
 	"weave-cni/internal/cniconf"
 	"weave-cni/internal/inventory"
-	"weave-cni/internal/rawfile"
+	"weave-cni/internal/safefile"
 )
 
 // How a check ended.
@@ -167,7 +167,7 @@ func quote(word string) string {
 }
 
 func remedyFor(err error, otherwise string) string {
-	if unsafe, ok := errors.AsType[*rawfile.NotPrivateError](err); ok {
+	if unsafe, ok := errors.AsType[*safefile.NotPrivateError](err); ok {
 		return fmt.Sprintf("chown root %[1]s && chmod go-w %[1]s", quote(unsafe.Path))
 	}
 	return otherwise

@@ -15,7 +15,7 @@ import (
 	"weave-cni/internal/cniconf"
 	"weave-cni/internal/hostexec"
 	"weave-cni/internal/node/settings"
-	"weave-cni/internal/rawfile"
+	"weave-cni/internal/safefile"
 	"weave-cni/internal/version"
 	"weave-cni/ipam"
 	"weave-cni/plugin"
@@ -106,7 +106,7 @@ func (j *job) planSettings() (err error) {
 	if (j.Range == "" && j.Cluster == nil) || errors.Is(err, settings.ErrNewer) {
 		return err
 	}
-	if _, unsafe := errors.AsType[*rawfile.NotPrivateError](err); unsafe {
+	if _, unsafe := errors.AsType[*safefile.NotPrivateError](err); unsafe {
 		return err
 	}
 	if j.Cluster != nil {

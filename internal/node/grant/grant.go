@@ -21,7 +21,7 @@ import (
 	"strings"
 
 	"weave-cni/internal/node/settings"
-	"weave-cni/internal/rawfile"
+	"weave-cni/internal/safefile"
 	"weave-cni/ipam"
 )
 
@@ -97,7 +97,7 @@ func LastAddr(prefix netip.Prefix) netip.Addr {
 
 // Load reads the grant. A node without the file has an empty one.
 func Load() (Grant, error) {
-	data, err := rawfile.Read(Path, maxSize)
+	data, err := safefile.Read(Path, maxSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err != nil {
@@ -113,7 +113,7 @@ func Load() (Grant, error) {
 // Save replaces the file, unless it says this already.
 func (g Grant) Save() error {
 	text := g.String()
-	old, _ := rawfile.Read(Path, maxSize)
+	old, _ := safefile.Read(Path, maxSize)
 	if string(old) == text {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"weave-cni/internal/rawfile"
+	"weave-cni/internal/safefile"
 	"weave-cni/ipam"
 )
 
@@ -77,7 +77,7 @@ func LoadBeside(dir string, needRange bool) (Settings, error) {
 	if err != nil || s.Version != 0 {
 		return s, err
 	}
-	marker, _ := rawfile.Read(filepath.Join(dir, MarkerName), 64)
+	marker, _ := safefile.Read(filepath.Join(dir, MarkerName), 64)
 	if len(marker) > 0 && (needRange || bytes.Contains(marker, []byte("cluster"))) {
 		return s, fmt.Errorf("this node's settings, %s, are missing; if the runtime runs in a container, mount %s and %s into it, "+
 			"and otherwise run weave install with the node's --range", Path, filepath.Dir(Path), DefaultDataDir)
@@ -87,11 +87,11 @@ func LoadBeside(dir string, needRange bool) (Settings, error) {
 
 // Load reads the settings at path. A node without the file has the zero settings.
 func Load(path string) (Settings, error) {
-	data, err := rawfile.Read(path, maxSize+1)
+	data, err := safefile.Read(path, maxSize+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Settings{}, nil
 	} else if err == nil {
-		err = rawfile.CheckPrivate(filepath.Dir(path), path)
+		err = safefile.CheckPrivate(filepath.Dir(path), path)
 	}
 	if err != nil {
 		return Settings{}, fmt.Errorf("read the node settings: %w", err)

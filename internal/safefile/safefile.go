@@ -1,0 +1,52 @@
+// Package safefile reads files that may not be what they should: too large, a FIFO, or writable by other users.
+package safefile
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+)
+
+// Read returns up to limit bytes of the file at path. It does not hang on a FIFO.
+func Read(path string, limit int64) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	_ = file.SetReadDeadline(time.Now().Add(time.Second)) // a regular file takes no deadline, and needs none
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// A NotPrivateError names a file or directory that another user could write to.
+type NotPrivateError struct {
+	Path        string
+	owner, mode uint32
+}
+
+func (e *NotPrivateError) Error() string {
+	return fmt.Sprintf("%q can be written by other users (owner %d, mode %04o); "+
+		"chown it to root and chmod go-w it, or keep our state elsewhere", e.Path, e.owner, e.mode)
+}
+
+// CheckPrivate fails if a user other than root or the caller could write to one of the paths.
+// It stops at the first path that does not exist.
+func CheckPrivate(paths ...string) error {
+	for _, path := range paths {
+		info, err := os.Stat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		stat := info.Sys().(*syscall.Stat_t)
+		if (stat.Uid != 0 && int(stat.Uid) != os.Geteuid()) || stat.Mode&0o022 != 0 {
+			return &NotPrivateError{path, stat.Uid, stat.Mode & 0o7777}
+		}
+	}
+	return nil
+}
