@@ -5,10 +5,12 @@ nodes() { seq -f 'node%g' "$(<"$STATE/size")"; }
 node_ip() { echo "$UNDERLAY.${1#node}"; }
 pid_of() { cat "$STATE/$1/pid"; }
 
-# True if the recorded pid is alive and still ours, not a reused number.
+# True if the recorded pid is in the member's cgroup, and so is not a reused number.
 running() {
-	[[ -s $STATE/$1/pid ]] &&
-		grep -qsx "$(pid_of "$1")" "$(cgroup_dirs | sed -n 1p)/$1/cgroup.procs"
+	local dir
+	[[ -s $STATE/$1/pid ]] || return 1
+	read -r _ dir <<<"$CGROUPS"
+	grep -qsx "$(pid_of "$1")" "$dir/$1"/{,leaf/}cgroup.procs
 }
 
 need_lab() { running outside || die "no lab is up in $STATE"; }
@@ -44,9 +46,10 @@ spawn() {
 			setsid -f unshare "${@:2}" bash "$SELF" _init "$1"
 	) </dev/null &>"$STATE/$1/init.log"
 	wait_for 20 "$1 to boot" running "$1"
+	delegate_controllers "$1"
 }
 
-# The body of that process. In a node it is PID 1.
+# The process that spawn starts. In a node it is PID 1.
 cmd__init() {
 	local pid
 	[[ $1 == outside || $$ == 1 ]] || die "_init is internal"
@@ -58,11 +61,11 @@ cmd__init() {
 }
 
 enter_node_root() {
-	local controllers dir device setting file
-	cd "$STATE/$1"
+	local device setting file
+	cd "$STATE/$1" || exit
 	mount --bind root root
 	mount -t overlay overlay -o lowerdir=/usr,upperdir=usr.upper,workdir=usr.work root/usr
-	cd root
+	cd root || exit
 	mount --bind -o ro "$CACHE" lab/cache
 	mount -t tmpfs -o mode=755 tmpfs run
 	mount -t proc proc proc
@@ -79,16 +82,10 @@ enter_node_root() {
 	ln -s fd/1 dev/stdout
 	ln -s fd/2 dev/stderr
 
-	# In the cgroup namespace these show the node's own subtree as the root.
-	mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup
-	while read -r controllers _; do
-		dir=sys/fs/cgroup/${controllers#name=}
-		mkdir "$dir"
-		mount -t cgroup -o "${controllers/#name=/none,name=}" cgroup "$dir"
-	done <"$STATE/kube-lab.cgroups"
+	mount_cgroups sys/fs/cgroup
 
 	# The kubelet writes these machine-wide sysctls unless they already hold the
-	# values it wants. Show it plain files that do.
+	# values it wants. Cover them with plain files that hold those values.
 	mkdir run/sysctl
 	for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
 		kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
@@ -134,7 +131,8 @@ plug_in() {
 		route add default via $GATEWAY
 		route add default via ${UNDERLAY6}fe
 	END
-	# As on a host that nobody has prepared for pods, and that Docker has been on.
-	in_node "$node" sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{all,default}.rp_filter=1 net.bridge.bridge-nf-call-ip{,6}tables=0
+	# The least helpful settings that a real host has: forwarding off, strict rp_filter, and Docker's DROP policy.
+	in_node "$node" sysctl -qw net.ipv4.ip_forward=0 net.ipv4.conf.{all,default}.rp_filter=1 \
+		net.bridge.bridge-nf-call-ip{,6}tables=0
 	in_node "$node" sh -ec 'iptables -P FORWARD DROP; ip6tables -P FORWARD DROP'
 }

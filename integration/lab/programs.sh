@@ -2,7 +2,7 @@
 # Part of kube-lab: programs and images.
 
 cmd_install() {
-	"${SELF%/*}/../../scripts/need" ip iptables nft jq openssl unshare nsenter sysctl
+	"$LAB/../../scripts/need" ip iptables nft jq openssl unshare nsenter sysctl
 	[[ $CONTAINERD =~ ^(debian|v2\.[0-9.]+)$ ]] || die "KUBE_LAB_CONTAINERD must be debian or v2.x.y"
 	mkdir -p "$CACHE"
 	once kubernetes fetch_kubernetes
@@ -28,15 +28,9 @@ fetch_kubernetes() {
 }
 
 # Unpacked rather than installed, so that the host gains no service and no /opt/cni.
-fetch_debian() (
-	local deb packages=(containerd runc busybox-static)
-	mkdir "$1"
-	cd "$1"
-	download() { apt-get -qq -o APT::Sandbox::User=root download "${packages[@]}"; }
-	download 2>/dev/null || { apt-get -qq update || true; download; } || die "could not download Debian's ${packages[*]}"
-	for deb in *.deb; do dpkg-deb -x "$deb" .; done
-	rm ./*.deb
-)
+fetch_debian() {
+	unpack_packages "$1" containerd runc busybox-static || die "cannot run without Debian's containerd, runc and busybox-static"
+}
 
 build_containerd() {
 	CGO_ENABLED=0 GOBIN=$1 go install -tags no_btrfs,no_devmapper,no_zfs \
