@@ -14,6 +14,10 @@ MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 E2E := Cluster|Policy|Kubernetes
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+# The last release. The tests build it, and hold this tree to all that it stored and offered.
+RELEASED_COMMIT := 07f6d15430b67ed7f7caa7f4f6d51275aa70ebf6
+RELEASED := .tools/released
+APIDIFF_VERSION := v0.0.0-20261211212107-2c960c75c82f
 build = $(GO) build -ldflags '-s -w -X weave-cni/internal/version.Version=$(1)'
 BUILD := $(call build,$(VERSION))
 
@@ -24,7 +28,7 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build agent install dist image push tools lab demo test e2e bench bench-cluster soak fuzz lint clean
+.PHONY: build agent install dist image push tools released released-agent lab demo test e2e bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -67,11 +71,34 @@ tools:
 	$(BUILD) -o .tools/bin/ tool
 	$(call build,$(VERSION)-failpoints) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
 
+released: $(RELEASED)/built-$(RELEASED_COMMIT) .tools/apidiff/$(APIDIFF_VERSION)
+
+$(RELEASED)/built-$(RELEASED_COMMIT):
+	@git cat-file -e '$(RELEASED_COMMIT)^{commit}' 2>/dev/null || { \
+		echo 'The tests build the released commit, $(RELEASED_COMMIT), which this checkout lacks.' \
+			'In a shallow clone, run: git fetch --unshallow' >&2; exit 1; }
+	rm -rf $(RELEASED)
+	mkdir -p $(RELEASED)
+	git archive $(RELEASED_COMMIT) | tar -x -C $(RELEASED)
+	$(MAKE) -C $(RELEASED) build VERSION=released
+	touch $@
+
+released-agent: $(RELEASED)/dist/weave-cni.tar
+
+# Its image has a tag of its own, so that a node can hold both.
+$(RELEASED)/dist/weave-cni.tar: $(RELEASED)/built-$(RELEASED_COMMIT)
+	$(MAKE) -C $(RELEASED) agent image VERSION=released MANIFEST_IMAGE=weave-cni.internal/weave-kube:released
+
+# Not a tool in go.mod, where it would raise the versions of modules that the product links.
+.tools/apidiff/$(APIDIFF_VERSION):
+	GOBIN='$(CURDIR)/$(@D)' $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	touch $@
+
 demo: build tools
 	@scripts/need ip iptables ping unshare
 	@scripts/isolate scripts/demo
 
-test: build tools
+test: build tools released
 	@scripts/need ip iptables nft ping unshare gcc git
 	@scripts/fetch-containerd .tools/containerd
 	CGO_ENABLED=1 $(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
@@ -81,7 +108,7 @@ test: build tools
 lab:
 	@integration/lab/kube-lab install
 
-e2e: agent tools image lab
+e2e: agent tools image released-agent lab
 	$(GO) test -tags e2e -count=1 -timeout 30m -run '^Test($(E2E))' ./integration $(TESTFLAGS)
 
 bench-cluster: agent tools lab

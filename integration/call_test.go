@@ -77,7 +77,7 @@ type outcome struct {
 
 // prepare makes a call as a runtime would. With WEAVE_FAILPOINT among env, it is to the build that has them.
 func (n *node) prepare(verb string, c config, p *pod, env ...string) *outcome {
-	dir := pluginDir()
+	dir := n.programs
 	if strings.Contains(strings.Join(env, " "), "WEAVE_FAILPOINT=") {
 		dir = failpointDir()
 	}

@@ -17,7 +17,10 @@ import (
 	"weave-cni/internal/api"
 )
 
-const dualRange = "IPALLOC_RANGE=10.32.0.0/12,fd00:32::/64"
+const (
+	dualRange   = "IPALLOC_RANGE=10.32.0.0/12,fd00:32::/64"
+	agentSocket = dataDir + "/agent.sock"
+)
 
 // A cluster is real agents and a real API server, with bare namespaces for nodes.
 type cluster struct {
@@ -122,7 +125,7 @@ func (m *member) unregister() { m.c.do("DELETE", "/api/v1/nodes/"+m.name, "") }
 
 func (m *member) agentCommand(env ...string) *exec.Cmd {
 	m.write("/run/kubeconfig", kubeconfig(m.apiAddress, m.c.api.agentToken))
-	cmd := m.command(filepath.Join(pluginDir(), "weave-kube"))
+	cmd := m.command(filepath.Join(m.programs, "weave-kube"))
 	cmd.Env = slices.Concat(cmd.Env, []string{"KUBECONFIG=/run/kubeconfig", "HOSTNAME=" + m.name}, m.c.env, env)
 	return cmd
 }
@@ -150,10 +153,12 @@ func (m *member) log() string {
 	return string(log)
 }
 
-// report is empty while no agent answers.
-func (n *node) report() api.Report {
-	n.enter()
-	r, _ := api.Fetch()
+// report is empty while no agent answers. It asks by HTTP, which agents of every release speak.
+func (n *node) report() (r report.Report) {
+	response, _ := n.request("unix", agentSocket, "GET /report")
+	if _, body, _ := strings.Cut(response, "\r\n\r\n"); json.Unmarshal([]byte(body), &r) != nil {
+		return report.Report{}
+	}
 	return r
 }
 

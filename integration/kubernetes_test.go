@@ -237,30 +237,11 @@ func (l *lab) checkRollout(client, server *kubePod) {
 		}
 		return text
 	}
-	before, losses, refusals := devices(), client.pingAll(server.pod), client.dialAll(server.pod)
-	from, to := client.connect(server.pod, server.addrs[0])
-	rolled, streamed := make(chan struct{}), make(chan error, 1)
-	go func() {
-		for {
-			err := stream(from, to, 1<<20)
-			select {
-			case <-rolled:
-			case <-time.After(10 * time.Millisecond):
-				if err == nil {
-					continue
-				}
-			}
-			streamed <- err
-			return
-		}
-	}()
+	before, wantNoLoss := devices(), client.watchTraffic(server.pod)
 	old := l.kubectl("get pod -n kube-system -l name=weave-net -o name")
 	l.kubectl("rollout restart -n kube-system daemonset/weave-net")
 	l.kubectl("rollout status -n kube-system daemonset/weave-net --timeout 3m")
-	close(rolled)
-	client.n.must(<-streamed)
-	equal(l.t, "the lost pings", losses(), 0)
-	equal(l.t, "the new connections that failed", refusals(), 0)
+	wantNoLoss()
 	equal(l.t, "the devices", devices(), before)
 	for name := range strings.FieldsSeq(l.kubectl("get pod -n kube-system -l name=weave-net -o name")) {
 		omits(l.t, old, name)
@@ -282,6 +263,10 @@ func (l *lab) checkReboot(client, server *kubePod) {
 	equal(l.t, "the blocks", blocks(), before)
 
 	l.kubectl("delete pod --all --timeout 2m")
+	l.awaitNoAttachments()
+}
+
+func (l *lab) awaitNoAttachments() {
 	for name, n := range l.nodes {
 		l.eventually(name+" has no port and no lease", func() bool {
 			return n.sh("ip -o link | grep vethwepl || true; find /run/weave -path '*/leases/*' -type f") == ""

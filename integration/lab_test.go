@@ -85,14 +85,30 @@ func (l *lab) deploy(env labels) {
 	} else {
 		var patch []any
 		for name, value := range env {
-			patch = append(patch, map[string]any{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": labels{"name": name, "value": value}})
+			patch = append(patch, setting(containerPath+"/env/-", labels{"name": name, "value": value}))
 		}
-		dir := switchSh(l.t, "d=$(mktemp -d -p %s); cp -R %s/deploy $d; echo $d", scratch, checkout)
-		overlay := map[string]any{"resources": []string{"deploy"}, "patches": []any{map[string]any{"target": labels{"kind": "DaemonSet"}, "patch": toJSON(patch)}}}
-		onSwitch(func() { _ = os.WriteFile(dir+"/kustomization.yaml", []byte(toJSON(overlay)), 0o600) }) // kubectl says if it is missing
-		l.kubectl("apply -k %s", dir)
+		l.applyPatched(checkout, patch...)
 	}
 	l.awaitNodes()
+}
+
+// containerPath leads to the agent's container in the DaemonSet.
+const containerPath = "/spec/template/spec/containers/0"
+
+// setting is one step of a JSON patch.
+func setting(path string, value any) any {
+	return map[string]any{"op": "add", "path": path, "value": value}
+}
+
+// applyPatched applies a source tree's manifest, with a patch to its DaemonSet.
+func (l *lab) applyPatched(tree string, patch ...any) {
+	dir := switchSh(l.t, "d=$(mktemp -d -p %s); cp -R %s/deploy $d; echo $d", scratch, tree)
+	overlay := map[string]any{
+		"resources": []string{"deploy"},
+		"patches":   []any{map[string]any{"target": labels{"kind": "DaemonSet"}, "patch": toJSON(patch)}},
+	}
+	onSwitch(func() { _ = os.WriteFile(dir+"/kustomization.yaml", []byte(toJSON(overlay)), 0o600) }) // kubectl says if it is missing
+	l.kubectl("apply -k %s", dir)
 }
 
 func (l *lab) awaitNodes() {

@@ -22,6 +22,10 @@ var checkout string
 
 func pluginDir() string    { return filepath.Join(scratch, "bin") }
 func failpointDir() string { return filepath.Join(scratch, "failpoints") }
+func releasedDir() string  { return filepath.Join(scratch, "released") }
+
+// releasedTree is the source of the last release, with what make has built in it.
+func releasedTree() string { return filepath.Join(checkout, ".tools/released") }
 
 // Tests move their threads into namespaces; the first thread must stay out, since /proc/self means it.
 func init() { runtime.LockOSThread() }
@@ -41,7 +45,7 @@ func TestMain(m *testing.M) {
 
 // isolate builds the programs, then starts this one again where it cannot reach the host's network.
 func isolate() (int, error) {
-	if output, err := exec.Command("make", "-C", "..", "build", "tools").CombinedOutput(); err != nil {
+	if output, err := exec.Command("make", "-C", "..", "build", "tools", "released").CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("make: %w\n%s", err, output)
 	}
 	cmd := exec.Command("../scripts/isolate", os.Args...)
@@ -65,6 +69,7 @@ func runIsolated(m *testing.M) (status int, err error) {
 	}
 	const setUp = `cp -RP ../.tools/bin ../.tools/failpoints ../examples "$0" && cp -RP ../bin/* "$0/bin" &&
 		cp -P ../bin/weave-net ../bin/weave-ipam ../bin/loopback ../bin/portmap "$0/failpoints" &&
+		cp -RP ../.tools/released/bin "$0/released" &&
 		{ [ ! -d ../.tools/containerd ] || cp -R ../.tools/containerd "$0"; }`
 	if output, err := exec.Command("sh", "-c", setUp, scratch).CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("copy the programs: %w\n%s", err, output)

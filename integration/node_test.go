@@ -33,6 +33,7 @@ type node struct {
 	t        testing.TB
 	net, mnt int
 	env      []string
+	programs string // the directory of the build that calls, the tool and the agent come from
 	pods     atomic.Int64
 	stores   []string // checked for consistency when the test ends
 }
@@ -41,6 +42,7 @@ func newNode(t testing.TB) *node {
 	t.Helper()
 	runtime.LockOSThread()
 	n := &node{t: t, env: []string{"PATH=" + os.Getenv("PATH"), "CNI_PATH=" + pluginDir()}, stores: []string{dataDir}}
+	n.programs = pluginDir()
 	// From the first thread's mounts, not those of a node that this one was in before.
 	home := n.open("/proc/self/ns/mnt")
 	n.must(errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(home, unix.CLONE_NEWNS), unix.Close(home)))

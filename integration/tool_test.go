@@ -61,7 +61,7 @@ type run struct {
 }
 
 func (n *node) weave(args ...string) run {
-	return n.runTool(filepath.Join(pluginDir(), "weave"), nil, args...)
+	return n.runTool(filepath.Join(n.programs, "weave"), nil, args...)
 }
 
 func (n *node) runTool(program string, env []string, args ...string) run {

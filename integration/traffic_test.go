@@ -156,18 +156,25 @@ func (n *node) statistic(link, name string) string {
 	return strings.TrimSpace(string(value))
 }
 
-// fetch returns an HTTP response whole, or "" if nothing listens.
-func (n *node) fetch(request string, port int) string {
-	conn, err := n.self().dial("tcp", "127.0.0.1", port, patience)
+// request returns an HTTP response whole, or "" if nothing listens.
+func (n *node) request(network, address, request string) (string, error) {
+	n.enter()
+	conn, err := net.DialTimeout(network, address, patience)
 	if err != nil {
-		return ""
+		return "", nil //nolint:nilerr // that nothing listens is an answer
 	}
 	defer conn.Close()
-	_, err = io.WriteString(conn, request+" HTTP/1.0\r\n\r\n")
-	n.must(err)
+	deadlineErr := conn.SetDeadline(time.Now().Add(patience))
+	_, writeErr := io.WriteString(conn, request+" HTTP/1.0\r\n\r\n")
 	response, err := io.ReadAll(conn)
+	return string(response), errors.Join(deadlineErr, writeErr, err)
+}
+
+// fetch sends a request to a TCP port of the node.
+func (n *node) fetch(request string, port int) string {
+	response, err := n.request("tcp", fmt.Sprint("127.0.0.1:", port), request)
 	n.must(err)
-	return string(response)
+	return response
 }
 
 func (n *node) metrics() string { return n.fetch("GET /metrics", 6782) }
@@ -236,5 +243,34 @@ func (p *pod) repeat(try func() error) (stop func() (failures int)) {
 	return func() int {
 		close(quit)
 		return <-result
+	}
+}
+
+// watchTraffic keeps a TCP stream, a fast ping and new connections going. The function that it returns
+// stops them, and fails the test if anything was lost.
+func (p *pod) watchTraffic(server *pod) (wantNoLoss func()) {
+	losses, refusals := p.pingAll(server), p.dialAll(server)
+	from, to := p.connect(server, server.addrs[0])
+	quit, streamed := make(chan struct{}), make(chan error, 1)
+	go func() {
+		for {
+			err := stream(from, to, 1<<20)
+			select {
+			case <-quit:
+			case <-time.After(10 * time.Millisecond):
+				if err == nil {
+					continue
+				}
+			}
+			streamed <- err
+			return
+		}
+	}()
+	return func() {
+		p.n.t.Helper()
+		close(quit)
+		p.n.must(<-streamed)
+		equal(p.n.t, "the lost pings", losses(), 0)
+		equal(p.n.t, "the new connections that failed", refusals(), 0)
 	}
 }

@@ -16,7 +16,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the version comes from the tags
+          fetch-depth: 0 # the version comes from the tags, and the tests build the released commit
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
