@@ -154,10 +154,10 @@ func (m *member) log() string {
 }
 
 // report is empty while no agent answers. It asks by HTTP, which agents of every release speak.
-func (n *node) report() (r report.Report) {
+func (n *node) report() (r api.Report) {
 	response, _ := n.request("unix", agentSocket, "GET /report")
 	if _, body, _ := strings.Cut(response, "\r\n\r\n"); json.Unmarshal([]byte(body), &r) != nil {
-		return report.Report{}
+		return api.Report{}
 	}
 	return r
 }
