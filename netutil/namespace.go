@@ -3,8 +3,10 @@
 package netutil
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
 
 	netns "github.com/containernetworking/plugins/pkg/ns"
@@ -17,10 +19,10 @@ var errNotNamespace = errors.New("not a network namespace")
 // A Namespace is a network namespace with one netlink socket into it.
 // It is not safe for concurrent use.
 type Namespace struct {
-	handle  netns.NetNS
-	id      uint64
-	current bool // the caller runs in this namespace, so Do need not enter it
-	socket  *socket
+	handle netns.NetNS
+	id     uint64
+	home   *Namespace // the caller's own namespace, or nil if this is it
+	socket *socket
 }
 
 // Current returns the namespace that the caller runs in.
@@ -29,35 +31,31 @@ func Current() (*Namespace, error) {
 	if unix.Gettid() == unix.Getpid() {
 		path = "/proc/self/ns/net" // the same namespace, with fewer /proc entries for the kernel to create and flush
 	}
-	ns, err := openNamespace(path)
+	ns, err := openNamespace(path, nil)
 	if err != nil {
 		return nil, fmt.Errorf("open this process's network namespace (is /proc mounted?): %w", err)
 	}
-	ns.current = true
 	return ns, nil
 }
 
-// Open returns the namespace at path.
-func (ns *Namespace) Open(path string) (*Namespace, error) { return openNamespace(path) }
+// Open returns the namespace at path. The receiver must be the caller's own namespace, and stay open for as long.
+func (ns *Namespace) Open(path string) (*Namespace, error) { return openNamespace(path, ns) }
 
-func openNamespace(path string) (*Namespace, error) {
-	// Stat comes first because callers test the errno, which GetNS does not wrap.
+func openNamespace(path string, home *Namespace) (*Namespace, error) {
 	var stat unix.Stat_t
-	if err := unix.Stat(path, &stat); err != nil {
-		return nil, err
-	}
 	handle, err := netns.GetNS(path)
 	if _, ok := errors.AsType[netns.NSPathNotNSErr](err); ok {
 		return nil, errNotNamespace
 	} else if err != nil {
-		return nil, err
+		errno := unix.Stat(path, &stat) // callers test the errno, which GetNS does not always wrap
+		return nil, cmp.Or(errno, err)
 	}
 	// GetNS accepts a namespace of any type, and any file in /proc.
 	fd := int(handle.Fd())
 	if kind, _ := unix.IoctlRetInt(fd, unix.NS_GET_NSTYPE); kind != unix.CLONE_NEWNET || unix.Fstat(fd, &stat) != nil {
 		return nil, errors.Join(errNotNamespace, handle.Close())
 	}
-	return &Namespace{handle: handle, id: stat.Ino}, nil
+	return &Namespace{handle: handle, id: stat.Ino, home: home}, nil
 }
 
 // ID is the namespace's inode number, which is unique among the namespaces that exist at one time.
@@ -73,10 +71,22 @@ func (ns *Namespace) Close() {
 
 // Do runs f inside the namespace. Goroutines that f starts are outside it.
 func (ns *Namespace) Do(f func() error) error {
-	if ns.current {
+	if ns.home == nil {
 		return f()
 	}
-	return ns.handle.Do(func(netns.NetNS) error { return f() })
+	// The library's Do starts a goroutine and reopens the caller's namespace twice, which slows ADD measurably.
+	runtime.LockOSThread()
+	if err := ns.handle.Set(); err != nil {
+		runtime.UnlockOSThread()
+		return fmt.Errorf("enter the network namespace (this needs root): %w", err)
+	}
+	err := f()
+	if err := ns.home.handle.Set(); err != nil {
+		// Carrying on would apply the host's changes to the container.
+		panic(fmt.Errorf("return from the network namespace: %w", err))
+	}
+	runtime.UnlockOSThread()
+	return err
 }
 
 // Sysctl reads a setting below /proc/sys/net, such as "ipv4/ip_forward".
