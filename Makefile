@@ -10,8 +10,9 @@ PROGRAMS := ./cmd/weave $(PLUGINS)/main/loopback $(PLUGINS)/meta/portmap
 IMAGE_ARCHES ?= amd64 arm64
 IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
-# The tests and benchmarks that need Kubernetes start with these words.
-E2E := Cluster|Policy|Kubernetes
+# The packages of integration/ that each target runs. To run fewer: make test AREAS=doctor
+test: AREAS ?= recovery doctor compat install plugin storm
+e2e: AREAS ?= cluster policy kubernetes upgrade
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The last release. The tests build it, and hold this tree to all that it stored and offered.
@@ -103,25 +104,26 @@ test: build tools released
 	@scripts/fetch-containerd .tools/containerd
 	CGO_ENABLED=1 $(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
 	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
-	$(GO) test -count=1 -timeout 15m ./integration $(TESTFLAGS)
+	$(GO) test -count=1 -timeout 15m $(AREAS:%=./integration/%) $(TESTFLAGS)
 
 lab:
 	@integration/lab/kube-lab install
 
+# One package at a time: each starts an API server or a lab.
 e2e: agent tools image released-agent lab
-	$(GO) test -tags e2e -count=1 -timeout 30m -run '^Test($(E2E))' ./integration $(TESTFLAGS)
+	$(GO) test -tags e2e -p 1 -count=1 -timeout 30m $(AREAS:%=./integration/%) $(TESTFLAGS)
 
 bench-cluster: agent tools lab
-	$(GO) test -tags e2e -run '^$$' -bench '^Benchmark($(E2E))' -benchtime 1x -timeout 60m ./integration $(TESTFLAGS)
+	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 60m ./integration/benchmarks/cluster $(TESTFLAGS)
 
-bench: build tools
+bench: build tools released
 	@scripts/need ip iptables unshare time
 	$(GO) test -run '^$$' -bench . ./ipam
-	$(GO) test -run '^$$' -bench . -benchtime 1x -timeout 30m ./integration
+	$(GO) test -bench . -benchtime 1x -timeout 30m ./integration/benchmarks/plugin $(TESTFLAGS)
 
 soak: build tools
 	@scripts/need ip iptables unshare
-	$(GO) test -v -count=1 -timeout 0 -run Storm ./integration -storm.calls $(SOAK_CALLS) -storm.seed $(SOAK_SEED)
+	$(GO) test -v -count=1 -timeout 0 ./integration/storm -storm.calls $(SOAK_CALLS) -storm.seed $(SOAK_SEED)
 
 fuzz:
 	@for package in $$($(GO) list ./... | grep -v /integration); do \

@@ -1,0 +1,24 @@
+package harness
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// FreezeAt starts a call, and returns once it has stopped at the step, or ended without reaching it.
+func (n *Node) FreezeAt(step, verb string, c Config, p *Pod) *Call {
+	o := n.Prepare(verb, c, p, "WEAVE_FAILPOINT=freeze:"+step).Start()
+	n.AwaitStop(o.Cmd.Process)
+	return o
+}
+
+func (n *Node) AwaitStop(process *os.Process) {
+	var info unix.Siginfo
+	n.Must(unix.Waitid(unix.P_PID, process.Pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
+}
+
+func (o *Call) Resume() *Call {
+	o.node.Must(o.Cmd.Process.Signal(unix.SIGCONT))
+	return o.Wait()
+}

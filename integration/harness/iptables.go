@@ -1,0 +1,60 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func (n *Node) AddForeignRules(count int) {
+	var rules strings.Builder
+	for i := range count {
+		// In pieces: in a user namespace the kernel takes only small batches.
+		if i%200 == 0 {
+			rules.WriteString("COMMIT\n*filter\n")
+		}
+		fmt.Fprintf(&rules, "-A FORWARD -s 198.18.%d.%d -j DROP\n", i/256, i%256)
+	}
+	n.Write("/run/rules", "*filter\n"+rules.String()+"COMMIT\n")
+	n.Sh("iptables-restore --noflush </run/rules")
+}
+
+func (n *Node) HoldXtablesLock() {
+	n.Write("/run/xtables.lock", "")
+	lock := n.open("/run/xtables.lock")
+	n.T.Cleanup(func() { n.Must(unix.Close(lock)) })
+	n.Must(unix.Flock(lock, unix.LOCK_EX))
+}
+
+// UseLegacyIPTables makes the legacy back end the node's own.
+func (n *Node) UseLegacyIPTables() {
+	n.T.Helper()
+	multi, err := exec.LookPath("xtables-legacy-multi")
+	if _, tryErr := n.Try("iptables-legacy -S"); err != nil || tryErr != nil {
+		Lacks(n.T, "the legacy back end of iptables")
+	}
+	n.Sh(`mkdir /run/legacy; for p in iptables ip6tables; do for s in "" -save -restore; do ln -s %s /run/legacy/$p$s; done; done`, multi)
+	n.Env = append(n.Env, "PATH=/run/legacy:"+os.Getenv("PATH"))
+}
+
+// UsePlainIPTables leaves the node no program that is named after a back end.
+func (n *Node) UsePlainIPTables() {
+	n.Sh(`mkdir /run/plain
+		for p in iptables ip6tables; do for s in "" -restore; do ln -s $(command -v xtables-nft-multi) /run/plain/$p$s; done; done`)
+	n.Env = append(n.Env, "PATH=/run/plain")
+}
+
+func EachBackEnd(t *testing.T, test func(*testing.T, *Node)) { EachBackEndOn(t, NewNode, test) }
+
+func EachBackEndOn(t *testing.T, newNode func(testing.TB) *Node, test func(*testing.T, *Node)) {
+	t.Run("nft", func(t *testing.T) { test(t, newNode(t)) })
+	t.Run("legacy", func(t *testing.T) {
+		n := newNode(t)
+		n.UseLegacyIPTables()
+		test(t, n)
+	})
+}

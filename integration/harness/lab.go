@@ -1,0 +1,197 @@
+//go:build e2e
+
+package harness
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Lab is a real Kubernetes of three nodes, from lab/kube-lab, with the image loaded.
+type Lab struct {
+	T       *testing.T
+	command string
+	Nodes   map[string]*Node
+	Outside *Pod
+}
+
+func NewLab(t *testing.T, env string) *Lab {
+	kubernetesProgram(t, "kubelet")
+	if _, err := trySwitch("", "test -f %s/dist/weave-cni.tar", Checkout); err != nil {
+		Lacks(t, "the image that make e2e builds")
+	}
+	l := &Lab{
+		T: t, Nodes: map[string]*Node{}, command: fmt.Sprintf("%s KUBE_LAB_STATE=%s/lab %s/integration/lab/kube-lab",
+			env, Scratch, Checkout),
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			output, _ := trySwitch("",
+				"%[1]s kubectl get nodes,pods,events -A -o wide; %[1]s kubectl logs -n kube-system -l name=weave-net --prefix --tail 40",
+				l.command)
+			t.Log(output)
+		}
+		l.Run("down")
+	})
+	l.Run("up 3")
+	l.Run("load %s/dist/weave-cni.tar", Checkout)
+	for _, name := range []string{"node1", "node2", "node3"} {
+		l.Nodes[name] = l.Enter(name)
+	}
+	l.Outside = l.Enter("outside").Self()
+	return l
+}
+
+func (l *Lab) Run(format string, args ...any) string {
+	l.T.Helper()
+	return SwitchSh(l.T, "%s %s", l.command, fmt.Sprintf(format, args...))
+}
+
+func (l *Lab) Kubectl(format string, args ...any) string {
+	l.T.Helper()
+	return l.Run("kubectl "+format, args...)
+}
+
+func (l *Lab) Apply(manifests ...string) {
+	l.T.Helper()
+	if output, err := trySwitch(strings.Join(manifests, "\n"), "%s kubectl apply -f -", l.command); err != nil {
+		l.T.Fatalf("%v: %s", err, output)
+	}
+}
+
+// Enter gives a lab's node the methods of a bare one.
+func (l *Lab) Enter(name string) *Node {
+	n, pid := &Node{T: l.T, Env: []string{"PATH=/usr/sbin:/usr/bin"}}, l.Run("pid %s", name)
+	onSwitch(func() { n.Net, n.mnt = n.open("/proc/"+pid+"/ns/net"), n.open("/proc/"+pid+"/ns/mnt") })
+	l.T.Cleanup(func() { _, _ = unix.Close(n.Net), unix.Close(n.mnt) })
+	return n
+}
+
+func (l *Lab) Eventually(what string, holds func() bool) {
+	l.T.Helper()
+	for deadline := time.Now().Add(2 * Timeout); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			l.T.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// Deploy applies the shipped manifest. Variables go in by a kustomization, as a user would add them.
+func (l *Lab) Deploy(env Labels) {
+	if len(env) == 0 {
+		l.Kubectl("apply -f %s/deploy/weave-net.yaml", Checkout)
+	} else {
+		var patch []any
+		for name, value := range env {
+			patch = append(patch, JsonPatch(ContainerPath+"/env/-", Labels{"name": name, "value": value}))
+		}
+		l.ApplyPatched(Checkout, patch...)
+	}
+	l.AwaitNodes()
+}
+
+// ContainerPath leads to the agent's container in the DaemonSet.
+const ContainerPath = "/spec/template/spec/containers/0"
+
+// JsonPatch is one step of a JSON patch.
+func JsonPatch(path string, value any) any {
+	return map[string]any{"op": "add", "path": path, "value": value}
+}
+
+// ApplyPatched applies a source tree's manifest, with a patch to its DaemonSet.
+func (l *Lab) ApplyPatched(tree string, patch ...any) {
+	dir := SwitchSh(l.T, "d=$(mktemp -d -p %s); cp -R %s/deploy $d; echo $d", Scratch, tree)
+	overlay := map[string]any{
+		"resources": []string{"deploy"},
+		"patches":   []any{map[string]any{"target": Labels{"kind": "DaemonSet"}, "patch": ToJSON(patch)}},
+	}
+	onSwitch(func() { _ = os.WriteFile(dir+"/kustomization.yaml", []byte(ToJSON(overlay)), 0o600) }) // kubectl says if it is missing
+	l.Kubectl("apply -k %s", dir)
+}
+
+func (l *Lab) AwaitNodes() {
+	l.Kubectl("wait node --all --for condition=Ready --timeout 2m")
+	l.Kubectl("wait node --all --for condition=NetworkUnavailable=False --timeout 2m")
+}
+
+// Weave runs the operator's tool as Weave Net's users do.
+func (l *Lab) Weave(nodeName, args string) (string, error) {
+	agent := l.Kubectl("get pod -n kube-system -l name=weave-net --field-selector spec.nodeName=%s -o name", nodeName)
+	return trySwitch("", "%s kubectl exec -n kube-system %s -c weave -- /home/weave/weave --local %s", l.command, agent, args)
+}
+
+func (l *Lab) AwaitWeave(nodeName, args string, words ...string) {
+	l.T.Helper()
+	var output string
+	defer func() {
+		if l.T.Failed() {
+			l.T.Log(output)
+		}
+	}()
+	l.Eventually(fmt.Sprintf("weave %s on %s says %q", args, nodeName, words), func() bool {
+		output, _ = l.Weave(nodeName, args)
+		return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(output, word) })
+	})
+}
+
+// StartPods has the kubelets run the pods. The tests then open their sockets in the pods' namespaces.
+func (l *Lab) StartPods(pods ...*KubePod) {
+	var manifests []string
+	for _, p := range pods {
+		manifests = append(manifests, p.manifest())
+	}
+	l.Apply(manifests...)
+	for _, p := range pods {
+		l.Find(p)
+	}
+}
+
+func (l *Lab) Find(p *KubePod) {
+	n := l.Nodes[p.NodeName]
+	l.Eventually(p.String()+" runs", func() bool {
+		var addrs []netip.Addr
+		for text := range strings.FieldsSeq(l.Kubectl("get pod -n %s %s -o 'jsonpath={.status.podIPs[*].ip}'", p.Namespace, p.Name)) {
+			addrs = append(addrs, netip.MustParseAddr(text))
+		}
+		if len(addrs) == 0 {
+			return false
+		}
+		sandbox := n.Sh(
+			`for ns in $(ls /run/netns); do nsenter --net=/run/netns/$ns ip -o address | grep -q ' %s/' && echo $ns; done; true`, addrs[0])
+		p.Pod = &Pod{Node: n, Name: sandbox, Addrs: addrs}
+		return sandbox != ""
+	})
+}
+
+// Expose makes a UDP Service for port 53 of the pods with a role, and returns its addresses.
+func (l *Lab) Expose(namespace, name, role, more string) []string {
+	l.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": %q, "name": %q},
+		"spec": {"selector": {"role": %q}, "ipFamilyPolicy": "PreferDualStack", %s}}`, namespace, name, role, more))
+	return strings.Fields(l.Kubectl("get service -n %s %s -o 'jsonpath={.spec.clusterIPs[*]}'", namespace, name))
+}
+
+// AwaitPort waits for kube-proxy, and returns the source that the server sees.
+func (p *Pod) AwaitPort(server *Pod, dst string) (source string) {
+	p.Node.T.Helper()
+	p.Node.Eventually("a packet reaches "+dst, func() bool {
+		addr, err := p.Exchange(server, 53, dst, 100*time.Millisecond)
+		source = addr.String()
+		return err == nil
+	})
+	return source
+}
+
+func (l *Lab) AwaitNoAttachments() {
+	for name, n := range l.Nodes {
+		l.Eventually(name+" has no host veth and no lease", func() bool {
+			return n.Sh("ip -o link | grep vethwepl || true; find /run/weave -path '*/leases/*' -type f") == ""
+		})
+	}
+}
