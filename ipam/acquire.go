@@ -15,7 +15,7 @@ type Request struct {
 	Avoid []netip.Addr // never chosen, though the store may think them free
 }
 
-// Validate reports what no state of the store could make possible.
+// Validate fails for a request that could never succeed, whatever the store holds.
 func (req Request) Validate() error {
 	ranges := slices.Concat(req.Pools...)
 	if len(ranges) == 0 || len(ranges) > MaxRanges || slices.ContainsFunc(req.Pools, func(p Pool) bool { return len(p) == 0 }) {
@@ -48,7 +48,7 @@ func (req Request) wanted(pool Pool) netip.Addr {
 	return netip.Addr{}
 }
 
-func (req Request) metBy(addrs []netip.Addr) bool {
+func (req Request) satisfiedBy(addrs []netip.Addr) bool {
 	return slices.EqualFunc(req.Pools, addrs, func(pool Pool, addr netip.Addr) bool {
 		want := req.wanted(pool)
 		return pool.contains(addr) && (!want.IsValid() || want == addr)
@@ -56,30 +56,30 @@ func (req Request) metBy(addrs []netip.Addr) bool {
 }
 
 // Acquire takes a lease, or returns the one that the same holder already has.
-// When addresses are short, it reclaims before it gives up.
+// If it finds no free address, it reclaims dead leases and tries once more.
 func (s *Store) Acquire(req Request) (lease Lease, err error) {
 	defer s.catchFault(&err)()
 	if err := req.Validate(); err != nil {
 		return Lease{}, err
 	}
-	lease, err = s.settle(req.Holder, func(r *record) error { return s.reserve(r, req, false) })
+	lease, err = s.ensureLease(req.Holder, func(r *record) error { return s.reserve(r, req, false) })
 	if isShortage(err) {
 		if err := s.reclaim(); err != nil {
 			return Lease{}, err
 		}
-		lease, err = s.settle(req.Holder, func(r *record) error { return s.reserve(r, req, true) })
+		lease, err = s.ensureLease(req.Holder, func(r *record) error { return s.reserve(r, req, true) })
 	}
-	if err == nil && !req.metBy(lease.Addrs) {
+	if err == nil && !req.satisfiedBy(lease.Addrs) {
 		return Lease{}, fmt.Errorf("%s is %w with %v, which is not what is asked for now; delete it first",
 			req.Attachment, ErrInUse, lease.Addrs)
 	}
 	if err == nil && req.Link != (Link{}) && offsetOf(lease.Addrs[0])%reclaimEvery == reclaimEvery-1 {
-		_ = s.reclaim() // this caller has what it came for
+		_ = s.reclaim() // housekeeping: its failure must not fail this lease
 	}
 	return lease, err
 }
 
-// reclaimEvery bounds the dead leases in a range that is too large ever to run short.
+// reclaimEvery bounds the dead leases in a range that is too large ever to fill up.
 const reclaimEvery = 1024
 
 // isShortage reports whether dead leases could be the cause of err.
@@ -87,9 +87,9 @@ func isShortage(err error) bool {
 	return errors.Is(err, ErrFull) || errors.Is(err, ErrInUse) || outOfSpace(err)
 }
 
-// settle makes sure that the holder has a committed lease. If it has no record,
+// ensureLease makes sure that the holder has a committed lease. If it has no record,
 // reserve fills in a new one.
-func (s *Store) settle(holder Holder, reserve func(*record) error) (lease Lease, err error) {
+func (s *Store) ensureLease(holder Holder, reserve func(*record) error) (lease Lease, err error) {
 	err = s.retry(func() error {
 		lease, err = s.attempt(holder, reserve)
 		return err
@@ -106,7 +106,7 @@ func (s *Store) attempt(holder Holder, reserve func(*record) error) (Lease, erro
 	case r.damage != nil:
 		err = s.discard(r)
 	case r.Link != holder.Link:
-		err = s.displace(r)
+		err = s.replaceOldLink(r)
 	}
 	if err != nil {
 		return Lease{}, err
@@ -124,7 +124,8 @@ func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, er
 			return r, nil
 		}
 	}
-	// What we lacked, or reserved, may have gone to another call for this same attachment.
+	// A concurrent call for the same attachment may have published its record first. Undo
+	// this call's reservations, except for the addresses that the other record names.
 	rival, _ := s.readRecord(r.slot)
 	for _, addr := range r.Addrs {
 		if rival == nil || !slices.Contains(rival.Addrs, addr) {
@@ -137,7 +138,7 @@ func (s *Store) propose(holder Holder, reserve func(*record) error) (*record, er
 	return nil, err
 }
 
-// commit finishes the record's lease, whoever began it: its author may be frozen or dead.
+// commit finishes the record's lease, even if another caller began it: that caller may be frozen or dead.
 func (s *Store) commit(r *record) error {
 	r.Fresh = true
 	for i, addr := range r.Addrs {
@@ -148,14 +149,14 @@ func (s *Store) commit(r *record) error {
 		if !c.commit(offsetOf(addr), r.nonces[i], r.id) {
 			return s.discard(r)
 		}
-		r.Fresh = r.Fresh && r.nonces[i] == neverUsed && c.forgot.Load() == 0
+		r.Fresh = r.Fresh && r.nonces[i] == neverUsed && c.rebuilt.Load() == 0
 	}
 	return nil
 }
 
-// displace makes way for a new link of an attachment. A new link never adopts
-// the old one's lease, which a slow reclaimer may be about to end.
-func (s *Store) displace(r *record) error {
+// replaceOldLink ends the lease of an attachment's earlier link, if that link is gone. A new link
+// never adopts the old one's lease, which a slow reclaimer may be about to end.
+func (s *Store) replaceOldLink(r *record) error {
 	state, err := s.linkState(r)
 	if err != nil {
 		return err
@@ -166,7 +167,7 @@ func (s *Store) displace(r *record) error {
 	return s.discard(r)
 }
 
-// discard ends a record that is of no use, and asks for another attempt.
+// discard ends an unusable record, and returns errRaced so that the caller tries again.
 func (s *Store) discard(r *record) error {
 	if err := s.end(r); err != nil {
 		return err

@@ -31,7 +31,7 @@ func TestAFullRangeSaysHowFullItIs(t *testing.T) {
 	}
 }
 
-func TestAFreedAddressRests(t *testing.T) {
+func TestAFreedAddressIsReusedLast(t *testing.T) {
 	s := open(t, tempDir(t), nil)
 	for i := range 13 {
 		acquire(t, s, request(fmt.Sprint(i), "10.0.0.0/28"))
@@ -78,7 +78,7 @@ func TestAHugeRangeCostsOneChunk(t *testing.T) {
 	}
 }
 
-func TestRequestedAddressesAreGrantedOrExplained(t *testing.T) {
+func TestRequestedAddressesAreLeasedOrExplained(t *testing.T) {
 	s := open(t, tempDir(t), nil)
 	if got := acquire(t, s, request("holder", "10.0.0.0/12", "10.9.9.9")); got != "10.9.9.9" {
 		t.Fatal("got", got)
@@ -174,7 +174,8 @@ func TestPruneKeepsOtherNetworksAndLiveLinks(t *testing.T) {
 	s := open(t, tempDir(t), k)
 	other := request("other", "10.0.0.0/24")
 	other.Network = "other"
-	for _, req := range []Request{request("valid", "10.0.0.0/24"), request("stale", "10.0.0.0/24"), other, k.withLink(request("linked", "10.0.0.0/24"))} {
+	linked := k.withLink(request("linked", "10.0.0.0/24"))
+	for _, req := range []Request{request("valid", "10.0.0.0/24"), request("stale", "10.0.0.0/24"), other, linked} {
 		acquire(t, s, req)
 	}
 	check(t, s.Prune("net", func(a Attachment) bool { return a.ContainerID == "valid" }))

@@ -13,7 +13,7 @@ var cycles = map[string]func(s *Store, req Request) error{
 	"bitmap": func(s *Store, req Request) error {
 		addr, nonce, err := s.reserveAny(req.Pools[0], nil, false)
 		if err == nil {
-			c, id := s.mapped(addr), owner(s.random())&^tagMask|tagLent
+			c, id := s.mapped(addr), owner(s.random())&^tagMask|tagUnlinked
 			c.commit(offsetOf(addr), nonce, id)
 			c.giveBack(offsetOf(addr), id)
 		}

@@ -23,15 +23,15 @@ const (
 type owner uint64
 
 const (
-	tagMask   owner = 0xffff << 48
-	tagLinked owner = 0xa11c << 48 // a lease that ends with its host link
-	tagLent   owner = 0xbee5 << 48 // a lease that only its caller can end
-	pinned    owner = 0xc1a0 << 48 // a gateway, network or broadcast address
-	neverUsed owner = 0
+	tagMask     owner = 0xffff << 48
+	tagLinked   owner = 0xa11c << 48 // a lease that ends with its host link
+	tagUnlinked owner = 0xbee5 << 48 // a lease without a link, which only Release or Prune ends
+	pinned      owner = 0xc1a0 << 48 // a gateway, network or broadcast address
+	neverUsed   owner = 0
 )
 
 func (o owner) linked() bool { return o&tagMask == tagLinked }
-func (o owner) leased() bool { return o.linked() || o&tagMask == tagLent }
+func (o owner) leased() bool { return o.linked() || o&tagMask == tagUnlinked }
 func (o owner) free() bool   { return !o.leased() && o != pinned }
 
 // A bitmap is the shared state of 65,536 addresses. It is safe for concurrent
@@ -41,10 +41,10 @@ func (o owner) free() bool   { return !o.leased() && o != pinned }
 // quickly. An address that is held always has its bit set. A set bit over a free
 // owner word is a reservation, perhaps of a caller that has died.
 type bitmap struct {
-	clock    atomic.Uint64 // the latest nonce
-	surveyed atomic.Uint64 // non-zero once the addresses on live links have been entered
-	forgot   atomic.Uint64 // non-zero if it stands in for a lost one, so that neverUsed proves nothing
-	// Bit n says that the /n which starts in this chunk has its broadcast address, in another, pinned.
+	clock      atomic.Uint64 // the latest nonce
+	reconciled atomic.Uint64 // non-zero once the addresses of existing links have been recorded here
+	rebuilt    atomic.Uint64 // non-zero if this map replaces a lost one, so that a neverUsed address may have been used
+	// Bit n is set once the /n that starts in this chunk has its broadcast address pinned, in another chunk.
 	broadcasts atomic.Uint64
 	// Where each span's search resumes. Only a hint: any value is safe.
 	cursors [cursorSlots]atomic.Uint64
@@ -172,7 +172,7 @@ func (b *bitmap) swapOwner(at uint16, old, next owner) bool {
 	return b.owners[at].CompareAndSwap(uint64(old), uint64(next))
 }
 
-// held yields every owner word that is not free. It is no snapshot.
+// held yields every owner word that is not free. Other callers may change the words meanwhile.
 func (b *bitmap) held() iter.Seq2[uint16, owner] {
 	return func(yield func(uint16, owner) bool) {
 		failpoint.Step("owner.list")

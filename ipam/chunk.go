@@ -19,7 +19,7 @@ const (
 	chunkSize    = int(unsafe.Sizeof(chunkFile{}))
 )
 
-// errDamaged marks a file that holds no format at all, and may be replaced.
+// errDamaged marks a file that is in no known format, and may be replaced.
 var errDamaged = errors.New("damaged")
 
 // chunkFile is the layout of a map file, in the machine's byte order.
@@ -34,7 +34,7 @@ type chunkHeader struct {
 	base    [16]byte // the chunk's first address; IPv4 in its mapped form
 }
 
-// A chunk is the mapped file of an aligned run of 65,536 addresses. Files go by
+// A chunk is the mapped file of an aligned run of 65,536 addresses. Files are named by
 // address, not by network, so networks that overlap share them.
 type chunk struct {
 	*bitmap
@@ -77,7 +77,7 @@ func (s *Store) chunk(addr netip.Addr) (c *chunk, err error) {
 	return c, err
 }
 
-// replaceChunk ends in errRaced if all went well: whoever won, the slot is to be read again.
+// replaceChunk returns errRaced on success too, so that the caller reads the slot again, whichever caller filled it.
 func (s *Store) replaceChunk(base netip.Addr, damaged string) error {
 	if damaged != "" {
 		if err := s.chunkSlot(base).evict(damaged); err != nil {
@@ -103,7 +103,7 @@ func (s *Store) existingChunk(addr netip.Addr) (*chunk, error) {
 	return c, err
 }
 
-// existingChunks returns every chunk that is whole.
+// existingChunks returns every chunk that is not damaged.
 func (s *Store) existingChunks() ([]*chunk, error) {
 	bases, err := s.chunkBases()
 	if err != nil {

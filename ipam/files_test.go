@@ -47,7 +47,7 @@ func TestAVersion1StoreOpensWhole(t *testing.T) {
 	}
 	_, err := s.Acquire(request("new", "10.32.0.0/15", "10.32.0.255"))
 	wantError(t, err, ErrInUse, "another range")
-	// 10.32.0.3 has been used and freed, so it rests.
+	// 10.32.0.3 has been used and freed, so it is reused last.
 	if lease := must(s.Acquire(request("new", "10.32.0.0/24"))); lease.Addrs[0].String() != "10.32.0.5" || !lease.Fresh {
 		t.Fatalf("got %+v", lease)
 	}
@@ -87,7 +87,7 @@ func TestALostMapIsRebuiltFromTheRecords(t *testing.T) {
 	must(s.Lookup(attachment("old")))
 }
 
-func TestAMapCutShortWhileInUseIsAnErrorNotACrash(t *testing.T) {
+func TestAMapTruncatedWhileInUseIsAnErrorNotACrash(t *testing.T) {
 	s := open(t, tempDir(t), nil)
 	acquire(t, s, request("old", "10.0.0.0/24"))
 	check(t, os.Truncate(files(s, "maps")[0], 0))
@@ -96,7 +96,7 @@ func TestAMapCutShortWhileInUseIsAnErrorNotACrash(t *testing.T) {
 	acquire(t, s, request("new", "10.0.0.0/24"))
 }
 
-func TestALentLeaseWithADamagedRecordIsKeptUntilItsRelease(t *testing.T) {
+func TestAnUnlinkedLeaseWithADamagedRecordIsKeptUntilItsRelease(t *testing.T) {
 	s := open(t, tempDir(t), nil)
 	acquire(t, s, request("old", "10.0.0.0/30"))
 	check(t, os.Truncate(files(s, "leases")[0], 20))
@@ -106,7 +106,7 @@ func TestALentLeaseWithADamagedRecordIsKeptUntilItsRelease(t *testing.T) {
 	acquire(t, s, request("new", "10.0.0.0/30"))
 }
 
-func TestVerifyFindsWhatReclaimMends(t *testing.T) {
+func TestVerifyFindsWhatReclaimRepairs(t *testing.T) {
 	addr := netip.MustParseAddr("10.0.0.2")
 	for want, damage := range map[string]func(*Store) error{
 		"bad header":          func(s *Store) error { return os.WriteFile(files(s, "maps")[0], []byte("junk"), 0o600) },
@@ -187,7 +187,7 @@ func FuzzStoreFiles(f *testing.F) {
 			wantError(t, err, nil, "is newer")
 			return
 		}
-		// Junk that spells a pin or a lent lease cannot be told from a real one.
+		// Junk that spells a pin or an unlinked lease cannot be told from a real one.
 		forged := bytes.Contains(junk, []byte{0xc1}) || bytes.Contains(junk, []byte{0xbe})
 		for i := range 3 {
 			lease, err := k.attach(s, request(fmt.Sprint(i), "10.0.0.0/29"))

@@ -37,7 +37,7 @@ func tempDir(t testing.TB) string {
 func open(t testing.TB, dir string, w Witness) *Store {
 	s := must(Open(dir, w))
 	t.Cleanup(func() {
-		check(t, s.Close()) // and so look at the files afresh
+		check(t, s.Close()) // and so look at the files again
 		if problems, err := s.Verify(); len(problems) > 0 || err != nil {
 			t.Errorf("the store is inconsistent: %v %v", problems, err)
 		}
@@ -67,12 +67,12 @@ func acquire(t testing.TB, s *Store, req Request) string {
 
 // A kernel is a Witness whose links a test makes and deletes.
 type kernel struct {
-	alive map[Link]bool
-	borne map[Link]Lease
-	made  int
+	alive   map[Link]bool
+	onLinks map[Link]Lease
+	made    int
 }
 
-func newKernel() *kernel { return &kernel{alive: map[Link]bool{}, borne: map[Link]Lease{}} }
+func newKernel() *kernel { return &kernel{alive: map[Link]bool{}, onLinks: map[Link]Lease{}} }
 
 func (k *kernel) withLink(req Request) Request {
 	k.made++
@@ -88,14 +88,14 @@ func (k *kernel) attach(s *Store, req Request) (Lease, error) {
 	if err != nil {
 		k.remove(req.Link)
 	} else {
-		k.borne[req.Link] = lease
+		k.onLinks[req.Link] = lease
 	}
 	return lease, err
 }
 
 func (k *kernel) remove(link Link) {
 	delete(k.alive, link)
-	delete(k.borne, link)
+	delete(k.onLinks, link)
 }
 
 func (k *kernel) State(link Link) (LinkState, error) {
@@ -112,7 +112,7 @@ func (k *kernel) State(link Link) (LinkState, error) {
 func (k *kernel) Survey() (leases []Lease, _ []Range, _ error) {
 	failpoint.Step("link.list")
 	for index := range k.made {
-		if lease, ok := k.borne[Link{Name: "veth", Index: index + 1, Namespace: 1}]; ok {
+		if lease, ok := k.onLinks[Link{Name: "veth", Index: index + 1, Namespace: 1}]; ok {
 			leases = append(leases, lease)
 		}
 	}

@@ -31,8 +31,8 @@ func (w *world) note(name string, lease Lease, err error) {
 	}
 }
 
-// lend is weave-ipam's ADD, for an address from each range. Its lease is noted under name, if that is not empty.
-func lend(name, container string, ranges ...string) func(*world, *Store) {
+// lease is weave-ipam's ADD, for an address from each range. Its lease is noted under name, if that is not empty.
+func lease(name, container string, ranges ...string) func(*world, *Store) {
 	return func(w *world, s *Store) {
 		req := request(container, ranges[0])
 		for _, more := range ranges[1:] {
@@ -68,7 +68,7 @@ func emptyPools(w *world) { must(0, w.store.Ready(must(ParsePools(tiny+","+secon
 
 func lentToA(w *world) {
 	emptyPools(w)
-	lend("", "a", tiny)(w, w.store)
+	lease("", "a", tiny)(w, w.store)
 }
 
 func deadLeaseOfA(w *world) {
@@ -87,18 +87,21 @@ func holders(count int) func(*world) bool { return func(w *world) bool { return 
 func atMostOne(w *world) bool { return len(w.held) <= 1 }
 
 var scenarios = []scenario{
-	{"two containers want the last address", 3, emptyPools, callers{lend("a", "a", tiny), lend("b", "b", tiny)}, holders(1)},
-	{"two ADDs of one container", 3, emptyPools, callers{lend("1", "a", tiny, second), lend("2", "a", tiny, second)}, func(w *world) bool {
+	{"two containers want the last address", 3, emptyPools, callers{lease("a", "a", tiny), lease("b", "b", tiny)}, holders(1)},
+	{"two ADDs of one container", 3, emptyPools, callers{lease("1", "a", tiny, second), lease("2", "a", tiny, second)}, func(w *world) bool {
 		return len(w.held) == 2 && slices.Equal(w.held["1"].Addrs, w.held["2"].Addrs)
 	}},
-	{"DEL overtakes its ADD", 3, emptyPools, callers{lend("", "a", tiny, second), releaseA}, holders(0)},
-	{"an address changes hands", 4, lentToA, callers{releaseA, lend("b", "b", tiny)}, atMostOne},
-	{"two DELs and an ADD", 2, lentToA, callers{releaseA, releaseA, lend("b", "b", tiny)}, atMostOne},
+	{"DEL overtakes its ADD", 3, emptyPools, callers{lease("", "a", tiny, second), releaseA}, holders(0)},
+	{"an address changes hands", 4, lentToA, callers{releaseA, lease("b", "b", tiny)}, atMostOne},
+	{"two DELs and an ADD", 2, lentToA, callers{releaseA, releaseA, lease("b", "b", tiny)}, atMostOne},
 	{"reclaim against a new ADD of the container", 3, deadLeaseOfA, callers{reclaim, add("a")}, holders(1)},
 	{"a late DEL against a new ADD of the container", 3, deadLeaseOfA, callers{releaseA, add("a")}, holders(1)},
 	{"two ADDs want a dead container's address", 2, deadLeaseOfA, callers{add("a"), add("b")}, holders(1)},
-	{"a lost record is restored beside another ADD", 2, lostRecordOfA, callers{reclaim, lend("b", "b", tiny)}, holders(1)},
-	{"two ranges share a new gateway", 2, func(*world) {}, callers{lend("a", "a", tiny+","+second), lend("b", "b", tiny+","+second)}, holders(2)},
+	{"a lost record is restored beside another ADD", 2, lostRecordOfA, callers{reclaim, lease("b", "b", tiny)}, holders(1)},
+	{
+		"two ranges share a new gateway", 2, func(*world) {},
+		callers{lease("a", "a", tiny+","+second), lease("b", "b", tiny+","+second)}, holders(2),
+	},
 }
 
 func TestInterleavingsKeepThePromises(t *testing.T) {

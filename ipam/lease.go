@@ -47,7 +47,7 @@ type Link struct {
 type Lease struct {
 	Holder
 	Addrs []netip.Addr
-	// Fresh is set by Acquire if no one has held any of Addrs since the boot, so no cache knows them.
+	// Fresh is set by Acquire if none of Addrs has been leased since the boot, so no ARP cache has them.
 	Fresh bool
 }
 
@@ -58,19 +58,19 @@ type LinkState int
 const (
 	LinkUnknown LinkState = iota // it cannot be seen from here
 	LinkAlive
-	LinkGone // for good
+	LinkGone // and cannot come back
 )
 
 // A Witness is the store's view of the kernel, which keeps a second copy of every lease that has a link.
 type Witness interface {
 	// State reports whether the link still exists.
 	State(Link) (LinkState, error)
-	// Survey returns the leases that live links bear, and the ranges those came from.
+	// Survey returns a snapshot of the leases that existing links carry, and the ranges of those leases.
 	Survey() ([]Lease, []Range, error)
 }
 
-// blind is the witness of a store that was given none.
-type blind struct{}
+// noWitness is the witness of a store that was given none.
+type noWitness struct{}
 
-func (blind) State(Link) (LinkState, error)     { return LinkUnknown, nil }
-func (blind) Survey() ([]Lease, []Range, error) { return nil, nil, nil }
+func (noWitness) State(Link) (LinkState, error)     { return LinkUnknown, nil }
+func (noWitness) Survey() ([]Lease, []Range, error) { return nil, nil, nil }

@@ -35,7 +35,10 @@ func TestStoreAgreesWithANaiveModel(t *testing.T) {
 	// They overlap, and straddle both map words and chunks.
 	straddling := must(NewRange(netip.MustParsePrefix("10.0.0.0/15")))
 	straddling.First, straddling.Last = netip.MustParseAddr("10.0.255.230"), netip.MustParseAddr("10.1.0.20")
-	pools := []Pool{must(ParsePools("10.1.0.0/26"))[0], must(ParsePools("10.1.0.16/29,10.1.0.32/29"))[0], {straddling}, must(ParsePools("fd00::/123"))[0]}
+	pools := []Pool{
+		must(ParsePools("10.1.0.0/26"))[0], must(ParsePools("10.1.0.16/29,10.1.0.32/29"))[0], {straddling},
+		must(ParsePools("fd00::/123"))[0],
+	}
 	for seed := range uint64(3) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s, m := open(t, tempDir(t), nil), model{map[Attachment]netip.Addr{}, map[netip.Addr]bool{}}

@@ -26,8 +26,8 @@ func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
 	}
 	claims, err := s.claimsOn(base)
 	for at, ids := range claims {
-		c.forgot.Store(1)
-		if id := settleClaims(ids); !id.free() {
+		c.rebuilt.Store(1)
+		if id := chooseOwner(ids); !id.free() {
 			c.words[at/bitsPerWord].Or(bit(at))
 			c.owners[at].Store(uint64(id))
 		}
@@ -35,7 +35,7 @@ func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
 	return errors.Join(err, c.close())
 }
 
-// claimsOn returns the leases whose records name each address of a chunk, but for the dead.
+// claimsOn returns the leases whose records name each address of a chunk, except those whose link is gone.
 func (s *Store) claimsOn(base netip.Addr) (map[uint16][]owner, error) {
 	claims := map[uint16][]owner{}
 	return claims, s.eachRecord(func(r *record) error {
@@ -52,10 +52,10 @@ func (s *Store) claimsOn(base netip.Addr) (map[uint16][]owner, error) {
 	})
 }
 
-// settleClaims picks an address's owner. Of several records all but one are from
-// killed callers, and only the lost map knew which. Links will tell; if not all
-// have one, the address must stay out of use.
-func settleClaims(ids []owner) owner {
+// chooseOwner picks an address's owner. If several records name the address, all but one are from
+// killed callers, and only the lost map knew which. The address is left free for reclaim to restore
+// from the links, or pinned if a record has no link.
+func chooseOwner(ids []owner) owner {
 	switch {
 	case len(ids) == 1:
 		return ids[0]
@@ -65,7 +65,7 @@ func settleClaims(ids []owner) owner {
 	return neverUsed
 }
 
-// preallocate claims every block after the header now: touching a hole on a full disk is SIGBUS.
+// preallocate allocates every block after the header now: touching a hole on a full disk is SIGBUS.
 func preallocate(file *os.File) error {
 	err := unix.Fallocate(int(file.Fd()), 0, 0, int64(chunkSize))
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINTR) {

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"weave-cni/internal/usertext"
 )
 
 // MaxRanges is the most ranges that one request may draw from.
@@ -71,7 +73,8 @@ func ParsePools(text string) ([]Pool, error) {
 		if i := slices.IndexFunc(all, r.Overlaps); i >= 0 {
 			return nil, fmt.Errorf("%s overlaps %s", r.Subnet, all[i].Subnet)
 		}
-		if all = append(all, r); len(all) > MaxRanges {
+		all = append(all, r)
+		if len(all) > MaxRanges {
 			return nil, fmt.Errorf("more than %d ranges", MaxRanges)
 		}
 		family := slices.IndexFunc(pools, func(p Pool) bool { return p[0].First.Is4() == r.First.Is4() })
@@ -163,11 +166,7 @@ func (p Pool) Find(addr netip.Addr) (Range, bool) {
 
 // String lists the ranges, separated by commas.
 func (p Pool) String() string {
-	names := make([]string, len(p))
-	for i, r := range p {
-		names[i] = r.String()
-	}
-	return strings.Join(names, ",")
+	return usertext.Join(p, ",")
 }
 
 func (p Pool) contains(addr netip.Addr) bool {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"weave-cni/internal/usertext"
 )
 
 func TestRangesAreReadAsMeant(t *testing.T) {
@@ -52,7 +54,7 @@ func FuzzParsePools(f *testing.F) {
 			return
 		}
 		check(t, Request{Pools: pools}.Validate())
-		if again := must(ParsePools(strings.Trim(fmt.Sprint(pools), "[]"))); fmt.Sprint(again) != fmt.Sprint(pools) {
+		if again := must(ParsePools(usertext.Join(pools, " "))); fmt.Sprint(again) != fmt.Sprint(pools) {
 			t.Fatalf("%v reads back as %v", pools, again)
 		}
 	})

@@ -6,7 +6,7 @@ import (
 )
 
 // Reclaim brings the store into line with the kernel: it ends the leases whose
-// link is gone, and restores those that live links bear but the store has lost.
+// link is gone, and restores those that existing links carry but the store has lost.
 func (s *Store) Reclaim() (err error) {
 	defer s.catchFault(&err)()
 	return s.reclaim()
@@ -18,17 +18,17 @@ func (s *Store) reclaim() error {
 	if err != nil {
 		return fmt.Errorf("reclaim dead leases: %w", err)
 	}
-	if s.witness == (blind{}) {
-		clear(unrecorded) // that it sees no links proves nothing
+	if s.witness == (noWitness{}) {
+		clear(unrecorded) // without a witness, an empty snapshot does not prove that the links are gone
 	}
 	if err := s.restoreLost(unrecorded); err != nil {
 		return fmt.Errorf("restore lost leases: %w", err)
 	}
-	return s.mendMaps()
+	return s.repairMaps()
 }
 
-// mendMaps replaces damaged map files, and sets the bits that held addresses have lost.
-func (s *Store) mendMaps() error {
+// repairMaps released damaged map files, and sets the bits that held addresses have lost.
+func (s *Store) repairMaps() error {
 	bases, err := s.chunkBases()
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func (s *Store) mendMaps() error {
 			return err
 		}
 		for at := range c.held() {
-			// A bit set too late is only a reservation that nobody will commit.
+			// If the address is freed meanwhile, the bit is a harmless reservation that nobody commits.
 			for word := c.loadWord(at); word&bit(at) == 0 && !c.loadOwner(at).free(); word = c.loadWord(at) {
 				c.swapWord(at, word, word|bit(at))
 			}
@@ -48,46 +48,41 @@ func (s *Store) mendMaps() error {
 	return nil
 }
 
-type place struct {
-	chunk *chunk
-	at    uint16
-}
-
-// leasedPlaces lists the addresses of each lease id in the maps. Call it before
+// leasedAddrs lists the addresses of each lease id in the maps. Call it before
 // scanning the records: a record outlives its commits, so an id that is listed
 // here and still in place after the scan had no record to be found.
-func (s *Store) leasedPlaces() (map[owner][]place, error) {
-	places := map[owner][]place{}
+func (s *Store) leasedAddrs() (map[owner][]netip.Addr, error) {
+	leased := map[owner][]netip.Addr{}
 	chunks, err := s.existingChunks()
 	for _, c := range chunks {
 		for at, id := range c.held() {
 			if id.leased() {
-				places[id] = append(places[id], place{c, at})
+				leased[id] = append(leased[id], c.addr(at))
 			}
 		}
 	}
-	return places, err
+	return leased, err
 }
 
 // endDead ends the leases whose link is gone. It returns the addresses of those
-// with a link but no record, which only the links can decide.
+// with a link but no record, for restoreLost to compare with the links.
 func (s *Store) endDead() (unrecorded map[netip.Addr]owner, err error) {
-	places, err := s.leasedPlaces()
+	leased, err := s.leasedAddrs()
 	if err != nil {
 		return nil, err
 	}
 	err = s.eachRecord(func(r *record) error {
-		if r.damage != nil && r.id&tagMask != tagLent {
+		if r.damage != nil && r.id&tagMask != tagUnlinked {
 			return r.slot.evict(r.name)
 		}
-		delete(places, r.id)
+		delete(leased, r.id)
 		return s.endIfGone(r)
 	})
 	unrecorded = map[netip.Addr]owner{}
-	for id := range places {
-		for _, p := range places[id] {
+	for id, addrs := range leased {
+		for _, addr := range addrs {
 			if id.linked() {
-				unrecorded[p.chunk.addr(p.at)] = id
+				unrecorded[addr] = id
 			}
 		}
 	}

@@ -32,7 +32,7 @@ func (s *Store) leaseSlot(a Attachment) slot {
 }
 
 func (s *Store) newRecord(holder Holder) *record {
-	id := owner(s.random())&^tagMask | tagLent
+	id := owner(s.random())&^tagMask | tagUnlinked
 	if holder.Link != (Link{}) {
 		id = id&^tagMask | tagLinked
 	}

@@ -35,8 +35,8 @@ func (s *Store) release(r *record) error {
 	return s.end(r)
 }
 
-// linkState must be asked after r was read: the link was made before the record,
-// so only then does its absence prove anything.
+// linkState must be called after r was read. A link is created before its record,
+// so only then does a missing link prove that the lease is dead.
 func (s *Store) linkState(r *record) (LinkState, error) {
 	if r.Link == (Link{}) {
 		return LinkUnknown, nil
@@ -48,15 +48,18 @@ func (s *Store) linkState(r *record) (LinkState, error) {
 	return state, nil
 }
 
-// end gives back a record's addresses, then removes it. Both steps go by the
+// end gives back a record's addresses, then removes it. Both steps match on the
 // lease's id, so ending it late or twice cannot touch a newer lease.
 func (s *Store) end(r *record) error {
-	if r.damage != nil && r.id.leased() {
-		if err := s.giveBackEverywhere(r.id); err != nil {
+	addrs := r.Addrs
+	if r.damage != nil && r.id.leased() { // only the maps know its addresses
+		leased, err := s.leasedAddrs()
+		if err != nil {
 			return err
 		}
+		addrs = leased[r.id]
 	}
-	for _, addr := range r.Addrs {
+	for _, addr := range addrs {
 		c, err := s.existingChunk(addr)
 		if err != nil {
 			return err
@@ -69,16 +72,4 @@ func (s *Store) end(r *record) error {
 		return fmt.Errorf("remove the lease record: %w", err)
 	}
 	return nil
-}
-
-func (s *Store) giveBackEverywhere(id owner) error {
-	chunks, err := s.existingChunks()
-	for _, c := range chunks {
-		for at, holder := range c.held() {
-			if holder == id {
-				c.giveBack(at, id)
-			}
-		}
-	}
-	return err
 }

@@ -15,7 +15,7 @@ func (s *Store) reserve(r *record, req Request, lastTry bool) error {
 	}
 	for _, pool := range req.Pools {
 		if want := req.wanted(pool); want.IsValid() {
-			if _, err := s.surveyedChunk(want); err != nil {
+			if _, err := s.reconciledChunk(want); err != nil {
 				return err
 			}
 			if err := s.reserveExactly(r, want); err != nil {
@@ -49,8 +49,8 @@ func (s *Store) reserveExactly(r *record, addr netip.Addr) error {
 
 func (s *Store) pinAll(pools []Pool) error {
 	for _, r := range slices.Concat(pools...) {
-		// A live container may hold the gateway without the store's knowing.
-		if _, err := s.surveyedChunk(cmp.Or(r.Gateway, r.First)); err != nil {
+		// A live container may have the gateway's address while its lease is lost.
+		if _, err := s.reconciledChunk(cmp.Or(r.Gateway, r.First)); err != nil {
 			return err
 		}
 		if err := s.pin(r); err != nil {
@@ -61,13 +61,13 @@ func (s *Store) pinAll(pools []Pool) error {
 }
 
 // pin keeps a range's special addresses from every network that shares the store.
-// Only the gateway must be had: the others are pinned once their holder has left.
+// A leased gateway is an error; a leased network or broadcast address is pinned after its release.
 func (s *Store) pin(r Range) error {
 	home, err := s.chunk(r.Subnet.Addr())
 	if err != nil {
 		return err
 	}
-	// Opening a far chunk for its broadcast address is a fortieth of a call, so do it once.
+	// Opening another chunk for the broadcast address adds 2.5% to a call, so do it once and set a mark.
 	var mark uint64
 	if r.Subnet.Addr().Is4() && r.Subnet.Bits() < chunkBits {
 		mark = 1 << r.Subnet.Bits()
@@ -100,7 +100,7 @@ func (s *Store) describe(id owner) string {
 		return "as the gateway, network or broadcast address of another range"
 	}
 	holder := "by another container"
-	_ = s.eachRecord(func(r *record) error { // the vague answer will do if this fails
+	_ = s.eachRecord(func(r *record) error { // on failure, keep the vague answer
 		if r.id == id && r.damage == nil {
 			holder = "by " + r.String()
 		}

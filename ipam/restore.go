@@ -5,8 +5,8 @@ import (
 	"net/netip"
 )
 
-// restoreLost enters the leases that live links bear. Each takes over the
-// unrecorded lease on its addresses, so that they are never free meanwhile.
+// restoreLost records the leases that existing links carry. Each takes over the
+// unrecorded lease on its addresses, so that the addresses are never free meanwhile.
 // The unrecorded addresses that are left over belong to links that have gone.
 func (s *Store) restoreLost(unrecorded map[netip.Addr]owner) error {
 	leases, ranges, err := s.witness.Survey()
@@ -14,7 +14,7 @@ func (s *Store) restoreLost(unrecorded map[netip.Addr]owner) error {
 		return err
 	}
 	for _, lease := range leases {
-		// An address that is in use by now is for its holder's guard, and for Verify, to find.
+		// Skip an address that is leased to another by now: the kernel refuses that duplicate, and Verify reports it.
 		if err := s.restore(lease, unrecorded); err != nil && !errors.Is(err, ErrInUse) {
 			return err
 		}
@@ -42,12 +42,12 @@ func (s *Store) restore(lease Lease, unrecorded map[netip.Addr]owner) error {
 		if err != nil {
 			return err
 		}
-		c.forgot.Store(1)
+		c.rebuilt.Store(1)
 	}
-	if _, err := s.settle(lease.Holder, func(r *record) error { return s.takeOver(r, lease.Addrs, unrecorded) }); err != nil {
+	if _, err := s.ensureLease(lease.Holder, func(r *record) error { return s.takeOver(r, lease.Addrs, unrecorded) }); err != nil {
 		return err
 	}
-	// The link may have been deleted since the survey, by a caller that found no lease to end.
+	// The link may have been deleted since the snapshot, by a caller that found no lease to end.
 	r, err := s.readRecord(s.leaseSlot(lease.Attachment))
 	if r == nil {
 		return err
@@ -60,11 +60,13 @@ func (s *Store) takeOver(r *record, addrs []netip.Addr, unrecorded map[netip.Add
 	adopted := false
 	for _, addr := range addrs {
 		id, orphaned := unrecorded[addr]
-		if orphaned = orphaned && s.mapped(addr).loadOwner(offsetOf(addr)) == id; orphaned && (!adopted || id == r.id) {
+		orphaned = orphaned && s.mapped(addr).loadOwner(offsetOf(addr)) == id
+		if orphaned && (!adopted || id == r.id) {
 			adopted, r.id, r.name = true, id, id.fileName()
 			r.Addrs, r.nonces = append(r.Addrs, addr), append(r.nonces, neverUsed)
 			continue
-		} else if orphaned {
+		}
+		if orphaned {
 			s.mapped(addr).giveBack(offsetOf(addr), id)
 		}
 		if err := s.reserveExactly(r, addr); err != nil {

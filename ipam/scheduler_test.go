@@ -196,8 +196,8 @@ func (e *explorer) newWorld() *world {
 	clear(w.chunk.cursors[:])
 	w.chunk.words[0].Store(0)
 	w.chunk.clock.Store(0)
-	w.chunk.forgot.Store(0)
-	w.chunk.surveyed.Store(1)
+	w.chunk.rebuilt.Store(0)
+	w.chunk.reconciled.Store(1)
 	e.setUp(w)
 	w.listRecords()
 	return w
@@ -235,7 +235,7 @@ func (w *world) describe(step string) string {
 	case "owner":
 		return fmt.Sprint(w.chunk.owners[:watched])
 	case "link":
-		return fmt.Sprint(w.alive, len(w.borne), w.made)
+		return fmt.Sprint(w.alive, len(w.onLinks), w.made)
 	}
 	return strings.Join(w.records, " ")
 }
@@ -287,7 +287,7 @@ func (e *explorer) finish(w *world) {
 		panic(problems)
 	}
 	clear(w.alive)
-	clear(w.borne)
+	clear(w.onLinks)
 	for _, container := range []string{"a", "b", "c"} {
 		must(0, w.store.Release(attachment(container)))
 	}

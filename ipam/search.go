@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// restWindow is how many free addresses a search compares to find the one that
-// has rested longest. So none is reused before 63 others, if that many are free.
-const restWindow = 64
+// reuseWindow is how many free addresses a search compares to find the one that
+// has been free longest. So none is reused before 63 others, if that many are free.
+const reuseWindow = 64
 
 // A span is the part of a range that lies in one chunk.
 type span struct{ first, last netip.Addr }
@@ -58,13 +58,13 @@ func (s *Store) reserveAny(pool Pool, avoid []netip.Addr, contest bool) (netip.A
 	}
 }
 
-// search returns the best rested of the next free addresses. Unless thorough, it
+// search returns the longest-free of the next free addresses. Unless thorough, it
 // skips those that are reserved, which lets it pass 32 held addresses in one read.
 func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate, error) {
 	var best candidate
 	seen := 0
 	for span := range pool.spans() {
-		c, err := s.surveyedChunk(span.first)
+		c, err := s.reconciledChunk(span.first)
 		if err != nil {
 			return best, err
 		}
@@ -76,7 +76,8 @@ func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate,
 			if seen == 0 || nonce < best.nonce {
 				best = candidate{span, c, at, nonce}
 			}
-			if seen++; nonce == neverUsed || seen == restWindow {
+			seen++
+			if nonce == neverUsed || seen == reuseWindow {
 				return best, nil
 			}
 		}
@@ -87,16 +88,16 @@ func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate,
 	return best, nil
 }
 
-// surveyedChunk returns a chunk that is fit to allocate from. A new one may stand
-// in for one that was lost, so the addresses on live links are entered first.
-func (s *Store) surveyedChunk(addr netip.Addr) (*chunk, error) {
+// reconciledChunk returns a chunk that is safe to allocate from. A new chunk may replace
+// a lost one, so the addresses of existing links are recorded in it first.
+func (s *Store) reconciledChunk(addr netip.Addr) (*chunk, error) {
 	c, err := s.chunk(addr)
-	if err != nil || c.surveyed.Load() != 0 {
+	if err != nil || c.reconciled.Load() != 0 {
 		return c, err
 	}
 	if err := s.reclaim(); err != nil {
 		return nil, err
 	}
-	c.surveyed.Store(1)
+	c.reconciled.Store(1)
 	return c, nil
 }

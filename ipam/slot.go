@@ -44,7 +44,7 @@ func (s slot) occupant() (string, error) {
 	return "", err
 }
 
-// publish has write fill a new file out of sight, then moves it into the slot.
+// publish has write fill a new file in a draft directory, then moves it into the slot.
 // It returns errRaced if the slot is taken.
 func (s slot) publish(name string, write func(*os.File) error) error {
 	draft := slot(filepath.Join(filepath.Dir(string(s)), draftPrefix+uniqueName()))
@@ -56,7 +56,7 @@ func (s slot) publish(name string, write func(*os.File) error) error {
 		}
 		err = &fs.PathError{Op: "publish", Path: string(s), Err: err}
 	}
-	_ = draft.evict(name) // a draft that stays is removed by its age
+	_ = draft.evict(name) // if this fails, removeDrafts deletes the draft later
 	if errors.Is(err, unix.ENOTDIR) {
 		_ = unix.Unlink(string(s)) // a plain file sits where the slot should be
 	}
@@ -121,10 +121,10 @@ func removeDrafts(dir string, age time.Duration) {
 		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < age {
 			continue
 		}
-		// Take it away whole first: its author may only be frozen, and must not publish it empty.
-		doomed := filepath.Join(dir, draftPrefix+uniqueName())
-		if unix.Rename(filepath.Join(dir, entry.Name()), doomed) == nil {
-			_ = os.RemoveAll(doomed)
+		// Rename the draft first: its author may only be frozen, and must not publish a half-deleted draft.
+		trash := filepath.Join(dir, draftPrefix+uniqueName())
+		if unix.Rename(filepath.Join(dir, entry.Name()), trash) == nil {
+			_ = os.RemoveAll(trash)
 		}
 	}
 }

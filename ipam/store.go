@@ -26,7 +26,7 @@ const (
 
 // A Store is one caller's handle on the leases in a directory. It is not safe
 // for concurrent use, but any number of goroutines and processes may each open
-// their own. Keep it for one task: it goes on using a map that has been replaced.
+// their own. Open it for one task only: it does not notice that a map file has been replaced.
 type Store struct {
 	dataDir string
 	dir     string // this boot's part of dataDir
@@ -43,7 +43,7 @@ func Open(dataDir string, witness Witness) (*Store, error) {
 		return nil, fmt.Errorf("read the boot id (is /proc mounted?): %w", err)
 	}
 	if witness == nil {
-		witness = blind{}
+		witness = noWitness{}
 	}
 	s := &Store{
 		dataDir: dataDir,
@@ -97,7 +97,7 @@ func (s *Store) retry(step func() error) error {
 	return fmt.Errorf("the state in %q keeps changing; stop whatever is deleting it", s.dataDir)
 }
 
-// publish fills a slot, first making the store's directories or room, if either is what it lacks.
+// publish fills a slot. If the store's directories are missing or the disk is full, it creates them or deletes old drafts, and retries.
 func (s *Store) publish(at slot, name string, write func(*os.File) error) error {
 	err := at.publish(name, write)
 	switch {
@@ -130,7 +130,7 @@ func (s *Store) removeEarlierBoots() {
 		id, isBoot := strings.CutPrefix(entry.Name(), bootPrefix)
 		dir := filepath.Join(s.dataDir, entry.Name())
 		if _, err := os.Stat(filepath.Join(dir, "maps")); isBoot && len(id) == bootIDLen && dir != s.dir && err == nil {
-			_ = os.RemoveAll(dir) // only space is at stake
+			_ = os.RemoveAll(dir) // a failure only wastes space
 		}
 	}
 }

@@ -7,18 +7,19 @@ import (
 	"slices"
 )
 
-// Verify returns what is wrong with the store, and changes nothing. What killed
-// or running callers leave is not wrong, so it may run beside them. It checks that:
+// Verify returns what is wrong with the store, and changes nothing. It may run beside
+// other callers: unfinished work, even of a killed caller, is not a problem. It checks that:
 //
-//   - every file is whole;
+//   - no file is damaged;
 //   - every held address has its bit set;
 //   - every leased address is named by its lease's record;
-//   - every address that a live link bears is leased to that link.
+//   - every address that an existing link carries is leased to that link.
 func (s *Store) Verify() (problems []error, err error) {
 	defer s.catchFault(&err)()
 	for _, check := range []func() ([]error, error){s.verifyMaps, s.verifyRecords, s.verifyLinks} {
 		found, err := check()
-		if problems = append(problems, found...); err != nil {
+		problems = append(problems, found...)
+		if err != nil {
 			return problems, err
 		}
 	}
@@ -49,7 +50,7 @@ func (s *Store) verifyMaps() (problems []error, err error) {
 }
 
 func (s *Store) verifyRecords() (problems []error, err error) {
-	unrecorded, err := s.leasedPlaces()
+	unrecorded, err := s.leasedAddrs()
 	if err != nil {
 		return nil, err
 	}
@@ -57,16 +58,16 @@ func (s *Store) verifyRecords() (problems []error, err error) {
 		if r.damage != nil {
 			problems = append(problems, r.damage)
 		}
-		unrecorded[r.id] = slices.DeleteFunc(unrecorded[r.id], func(p place) bool {
-			return r.damage != nil || slices.Contains(r.Addrs, p.chunk.addr(p.at))
+		unrecorded[r.id] = slices.DeleteFunc(unrecorded[r.id], func(addr netip.Addr) bool {
+			return r.damage != nil || slices.Contains(r.Addrs, addr)
 		})
 		return nil
 	})
 	var addrs []netip.Addr
-	for id, places := range unrecorded {
-		for _, p := range places {
-			if p.chunk.loadOwner(p.at) == id {
-				addrs = append(addrs, p.chunk.addr(p.at))
+	for id, leased := range unrecorded {
+		for _, addr := range leased {
+			if s.mapped(addr).loadOwner(offsetOf(addr)) == id {
+				addrs = append(addrs, addr)
 			}
 		}
 	}
@@ -78,11 +79,11 @@ func (s *Store) verifyRecords() (problems []error, err error) {
 }
 
 func (s *Store) verifyLinks() (problems []error, err error) {
-	borne, _, err := s.witness.Survey()
+	onLinks, _, err := s.witness.Survey()
 	if err != nil {
 		return nil, err
 	}
-	for _, want := range borne {
+	for _, want := range onLinks {
 		got, err := s.lookup(want.Attachment)
 		if err != nil && !errors.Is(err, ErrNoLease) {
 			return problems, err
@@ -93,7 +94,7 @@ func (s *Store) verifyLinks() (problems []error, err error) {
 		if state, err := s.witness.State(want.Link); err != nil {
 			return problems, err
 		} else if state == LinkAlive {
-			problems = append(problems, fmt.Errorf("link %q bears %v, but has no lease for it", want.Link.Name, want.Addrs))
+			problems = append(problems, fmt.Errorf("link %q has %v, but has no lease for it", want.Link.Name, want.Addrs))
 		}
 	}
 	return problems, nil

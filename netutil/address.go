@@ -23,13 +23,13 @@ func (ns *Namespace) Addresses(link Link) ([]netip.Prefix, error) {
 	return addrs, wrap(err, "list the addresses of %q", link.Name)
 }
 
-// PeerAddresses lists those of a veth's other end, if that is in another namespace.
+// PeerAddresses lists the addresses of a veth's peer, if the peer is in another namespace.
 func (ns *Namespace) PeerAddresses(link Link) ([]netip.Prefix, error) {
 	if !link.peerElsewhere || link.peerNamespace < 0 {
 		return nil, nil
 	}
 	addrs, err := ns.addresses(link.Peer, uint32Attr(unix.IFA_TARGET_NETNSID, link.peerNamespace))
-	if errors.Is(err, ErrNoLink) || errors.Is(err, unix.EINVAL) { // it, or its namespace, has just gone
+	if errors.Is(err, ErrNoLink) || errors.Is(err, unix.EINVAL) { // the peer or its namespace has just been deleted
 		return nil, nil
 	}
 	return addrs, wrap(err, "list the addresses behind %q", link.Name)
@@ -38,7 +38,7 @@ func (ns *Namespace) PeerAddresses(link Link) ([]netip.Prefix, error) {
 func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error) {
 	header := nl.NewIfAddrmsg(unix.AF_UNSPEC)
 	header.Index = uint32(index)
-	return untilComplete(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
+	return retryDump(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
 		return ns.query(unix.RTM_GETADDR, unix.NLM_F_DUMP, func(payload []byte) error {
 			reply, attrs := nl.DeserializeIfAddrmsg(payload), payload[unix.SizeofIfAddrmsg:]
 			value := attribute(attrs, unix.IFA_LOCAL)
@@ -54,7 +54,7 @@ func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error)
 }
 
 // AddAddress gives a link an address, without duplicate address detection, and with a route
-// to its subnet if that is onLink. The error wraps [io/fs.ErrExist] if it has it already.
+// to its subnet if that is onLink. The error wraps [io/fs.ErrExist] if the link has the address already.
 func (ns *Namespace) AddAddress(link Link, address netip.Prefix, onLink bool) error {
 	parts := addressParts(link, address)
 	if !onLink {
@@ -71,13 +71,13 @@ func (ns *Namespace) AddAddress(link Link, address netip.Prefix, onLink bool) er
 	return wrap(err, "give %q the address %s", link.Name, address)
 }
 
-// DeleteAddress takes an address from a link, and succeeds if it is gone already.
+// DeleteAddress removes an address from a link, and succeeds if it is gone already.
 func (ns *Namespace) DeleteAddress(link Link, address netip.Prefix) error {
 	err := ns.change(unix.RTM_DELADDR, 0, addressParts(link, address)...)
 	if errors.Is(err, unix.EADDRNOTAVAIL) {
 		return nil
 	}
-	return wrap(err, "take the address %s from %q", address, link.Name)
+	return wrap(err, "remove the address %s from %q", address, link.Name)
 }
 
 func addressParts(link Link, address netip.Prefix) []part {
@@ -91,15 +91,16 @@ func addressParts(link Link, address netip.Prefix) []part {
 }
 
 // IsLocal reports whether packets for addr are delivered to this namespace.
-// For a new IPv6 address that comes a moment after AddAddress returns.
+// For a new IPv6 address that becomes true a moment after AddAddress returns.
 func (ns *Namespace) IsLocal(addr netip.Addr) bool { return ns.Holder(addr) != 0 }
 
 // Holder returns the index of the link that has addr, or 0.
 func (ns *Namespace) Holder(addr netip.Addr) (index int) {
 	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family(addr)), Dst_len: uint8(addr.BitLen()), Flags: unix.RTM_F_FIB_MATCH}}
-	// An address with no route at all is an error, and has no holder either.
+	// Ignore the error: the lookup fails for an address without a route, which no link has.
 	_ = ns.query(unix.RTM_GETROUTE, 0, func(payload []byte) error {
-		if link := attribute(payload[unix.SizeofRtMsg:], unix.RTA_OIF); len(link) == 4 && nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL {
+		link := attribute(payload[unix.SizeofRtMsg:], unix.RTA_OIF)
+		if len(link) == 4 && nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL {
 			index = int(binary.NativeEndian.Uint32(link))
 		}
 		return nil

@@ -21,11 +21,11 @@ func (ns *Namespace) AddBridge(name string, mac net.HardwareAddr, mtu int) error
 	return wrap(err, "create the bridge %q", name)
 }
 
-// BridgeID returns the MAC in a bridge's ID: a port's, or one that it was given. With neither, it is nil.
+// BridgeID returns the MAC in a bridge's ID: that of a bridge port, or one that was set on the bridge. With neither, it is nil.
 func (ns *Namespace) BridgeID(bridge Link) (mac net.HardwareAddr, err error) {
 	err = ns.query(unix.RTM_GETLINK, 0, func(payload []byte) error {
 		const priorityBytes = 2
-		id := attribute(attribute(attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO), unix.IFLA_INFO_DATA), unix.IFLA_BR_BRIDGE_ID)
+		id := attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO, unix.IFLA_INFO_DATA, unix.IFLA_BR_BRIDGE_ID)
 		if len(bytes.TrimRight(id, "\x00")) > priorityBytes {
 			mac = id[priorityBytes:]
 		}
@@ -42,12 +42,8 @@ func (ns *Namespace) JoinBridge(port, bridge Link, hairpin bool) error {
 		err = fmt.Errorf("it has %d ports, the kernel's limit; delete some containers, or use a second bridge: %w", MaxBridgePorts, err)
 	}
 	if err == nil {
-		mode := byte(0)
-		if hairpin {
-			mode = 1
-		}
 		err = ns.change(unix.RTM_NEWLINK, 0, upHeader(port.Index),
-			nested(unix.IFLA_LINKINFO, nested(unix.IFLA_INFO_SLAVE_DATA, nl.NewRtAttr(unix.IFLA_BRPORT_MODE, []byte{mode}))))
+			nested(unix.IFLA_LINKINFO, nested(unix.IFLA_INFO_SLAVE_DATA, nl.NewRtAttr(unix.IFLA_BRPORT_MODE, boolByte(hairpin)))))
 	}
 	return wrap(err, "add %q to the bridge %q", port.Name, bridge.Name)
 }
@@ -61,21 +57,21 @@ func (ns *Namespace) FilterBridged(bridge Link) error {
 	return wrap(err, "have the firewall see the traffic of %q", bridge.Name)
 }
 
-// KeepUnicastOff has a port's bridge send it multicast and broadcast alone.
+// KeepUnicastOff turns off learning and unicast flooding on a bridge port, so that it gets only multicast and broadcast.
 func (ns *Namespace) KeepUnicastOff(port Link) error {
 	err := ns.setOptions(port, unix.IFLA_INFO_SLAVE_DATA, map[int]byte{
 		unix.IFLA_BRPORT_LEARNING: 0, unix.IFLA_BRPORT_UNICAST_FLOOD: 0, unix.IFLA_BRPORT_MODE: 0,
 		unix.IFLA_BRPORT_MCAST_FLOOD: 1, unix.IFLA_BRPORT_BCAST_FLOOD: 1,
 	})
-	return wrap(err, "keep unicast off %q", port.Name)
+	return wrap(err, "turn off unicast flooding on %q", port.Name)
 }
 
 // setOptions changes those of a bridge's or a port's options that differ. It reads them
-// first, since even a change to the same value is announced to every listener.
+// first, because the kernel sends a netlink event even when a value does not change.
 func (ns *Namespace) setOptions(link Link, section int, want map[int]byte) error {
 	var changes []part
 	err := ns.query(unix.RTM_GETLINK, 0, func(payload []byte) error {
-		have := attribute(attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO), uint16(section))
+		have := attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINKINFO, uint16(section))
 		for option, value := range want {
 			if now := attribute(have, uint16(option)); len(now) > 0 && now[0] != value {
 				changes = append(changes, nl.NewRtAttr(option, []byte{value}))

@@ -20,7 +20,7 @@ const (
 var ErrNoIPTables = errors.New("is not installed")
 
 // A Chain is an iptables chain of ours, and the one jump to it from a built-in chain.
-// Its rules are recognised by their comments, so other rules need another Name.
+// Its rules are recognised by their comments, so a chain whose rules change needs a new Name.
 type Chain struct {
 	IPv6   bool
 	Table  string
@@ -56,21 +56,19 @@ func (c Chain) spec(r Rule) []string {
 	return append([]string{"-m", "comment", "--comment", c.marker(r)}, r.Args...)
 }
 
-// holdsRules reports whether the listed rules, in any encoding, are exactly the chain's.
-func (c Chain) holdsRules(listed []string) bool {
+// matchesRules reports whether the listed rules, in any encoding, are exactly the chain's.
+func (c Chain) matchesRules(listed []string) bool {
 	return slices.EqualFunc(listed, c.Rules, func(text string, r Rule) bool { return strings.Contains(text, c.marker(r)) })
 }
 
 // Available fails if the programs that would repair the chain are not installed.
 func (c Chain) Available() error {
-	_, err := c.path()
+	_, err := findProgram(c.program())
 	if err == nil {
 		_, err = findProgram(c.program() + "-restore")
 	}
 	return err
 }
-
-func (c Chain) path() (string, error) { return findProgram(c.program()) }
 
 func findProgram(name string) (string, error) {
 	if os.Getenv("PATH") != "" {
@@ -88,20 +86,20 @@ func findProgram(name string) (string, error) {
 }
 
 func (c Chain) iptables() (*iptables.IPTables, error) {
-	path, err := c.path()
+	path, err := findProgram(c.program())
 	if err != nil {
 		return nil, err
 	}
 	return iptables.New(iptables.Path(path), iptables.Timeout(xtablesWaitSeconds))
 }
 
-// Check asks iptables what is wrong with the chain. [MissingChains] is the quick way to learn that nothing is.
+// Check asks iptables what is wrong with the chain. [MissingChains] is much faster, but gives no reason.
 func (c Chain) Check() error {
 	ipt, err := c.iptables()
 	if err != nil {
 		return err
 	}
-	if !c.holdsRules(c.list(ipt)) {
+	if !c.matchesRules(c.list(ipt)) {
 		return fmt.Errorf("%s has lost its rules", c)
 	}
 	parent, err := c.listParent(ipt)
@@ -119,22 +117,13 @@ func (c Chain) Remove() error {
 	}
 	defer lockFirewall(func() bool { return false })()
 	parent, err := c.listParent(ipt)
-	if err == nil {
-		err = c.deleteJumps(ipt, c.countJumps(parent))
+	for jumps := c.countJumps(parent); jumps > 0 && err == nil; jumps-- {
+		err = ipt.DeleteIfExists(c.Table, c.Parent, c.spec(c.jump())...)
 	}
 	if err == nil {
 		err = ipt.ClearAndDeleteChain(c.Table, c.Name)
 	}
 	return wrap(err, "remove %s", c)
-}
-
-func (c Chain) deleteJumps(ipt *iptables.IPTables, count int) error {
-	for range count {
-		if err := ipt.DeleteIfExists(c.Table, c.Parent, c.spec(c.jump())...); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // list returns no rules for a chain that cannot be listed: versions of iptables

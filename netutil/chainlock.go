@@ -9,16 +9,16 @@ import (
 )
 
 const (
-	lockTiers    = 3
-	lockPatience = 2 * time.Second
+	lockTiers   = 3
+	lockTimeout = 2 * time.Second
 )
 
-// lockFirewall makes repairs take turns, because check-then-insert races. It
-// returns early, without the lock, once done reports that another did the work.
+// lockFirewall serialises firewall repairs, because check-then-insert races. It returns
+// early, without the lock, once done reports that another caller did the work.
 //
 // The lock is an abstract socket: it belongs to the network namespace, like the
-// rules, needs no disk, and dies with its holder. Those who tire of a frozen
-// holder queue at the next tier, and after the last they go ahead anyway.
+// rules, needs no disk, and is released when its holder dies. If the holder is frozen,
+// waiters time out and queue for the next tier's lock. After the last tier they proceed unlocked.
 func lockFirewall(done func() bool) (unlock func()) {
 	fd, err := unixSocket()
 	if err != nil {
@@ -27,12 +27,13 @@ func lockFirewall(done func() bool) (unlock func()) {
 	unlock = func() { _ = unix.Close(fd) }
 	for tier := range lockTiers {
 		name := &unix.SockaddrUnix{Name: "@weave-cni/firewall/" + strconv.Itoa(tier)}
-		for deadline := time.Now().Add(lockPatience); time.Now().Before(deadline); {
+		for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); {
 			if err := unix.Bind(fd, name); !errors.Is(err, unix.EADDRINUSE) {
-				_ = unix.Listen(fd, unix.SOMAXCONN) // without it, waiters poll
+				_ = unix.Listen(fd, unix.SOMAXCONN) // if this fails, waiters poll
 				return unlock
 			}
-			if awaitUnlock(name, deadline); done() {
+			awaitUnlock(name, deadline)
+			if done() {
 				return unlock
 			}
 		}
@@ -40,7 +41,7 @@ func lockFirewall(done func() bool) (unlock func()) {
 	return unlock
 }
 
-// awaitUnlock sleeps until the holder hangs up, so that a crowd of waiters takes no CPU from it.
+// awaitUnlock sleeps until the holder closes its socket, so that waiters take no CPU from the holder.
 func awaitUnlock(name *unix.SockaddrUnix, deadline time.Time) {
 	fd, err := unixSocket()
 	if err == nil {
@@ -51,7 +52,7 @@ func awaitUnlock(name *unix.SockaddrUnix, deadline time.Time) {
 		time.Sleep(10 * time.Millisecond)
 		return
 	}
-	// Whatever ends the wait, the caller looks again.
+	// Whatever ends the wait, the caller tries again.
 	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, max(1, int(time.Until(deadline).Milliseconds())))
 }
 

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MissingChains returns the chains that are not seen to be whole and jumped to.
+// MissingChains returns the chains that lack a rule or the jump from their parent, or cannot be read.
 // It asks the kernel, on either back end unless the chain names one: it runs no program and takes no lock.
 func MissingChains(chains []Chain) []Chain {
 	missing := slices.Clone(chains)
@@ -21,7 +21,7 @@ func MissingChains(chains []Chain) []Chain {
 		s.close()
 	}
 	tables := legacyTables{}
-	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && tables.hold(c) })
+	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && tables.contain(c) })
 }
 
 // inNFTables reads only our own chain, so its cost does not grow with other programs' rules.
@@ -31,7 +31,7 @@ func (c Chain) inNFTables(s *socket) bool {
 	if c.IPv6 {
 		header.NfgenFamily = unix.NFPROTO_IPV6
 	}
-	uses := 0 // its rules, and the jumps to it
+	uses := 0 // the kernel counts the chain's rules and the jumps to it
 	err := s.exchange(subsystem|unix.NFT_MSG_GETCHAIN, 0, func(payload []byte) error {
 		if value := attribute(payload[nl.SizeofNfgenmsg:], unix.NFTA_CHAIN_USE); len(value) == 4 {
 			uses = int(binary.BigEndian.Uint32(value))
@@ -42,15 +42,15 @@ func (c Chain) inNFTables(s *socket) bool {
 		return false
 	}
 	var rules []string
-	// An interrupted dump needs no care: it is judged by what it holds.
+	// Ignore errors: an incomplete dump only makes the chain count as missing.
 	_ = s.exchange(subsystem|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, func(payload []byte) error {
 		rules = append(rules, string(payload))
 		return nil
 	}, header, stringAttr(unix.NFTA_RULE_TABLE, c.Table), stringAttr(unix.NFTA_RULE_CHAIN, c.Name))
-	return c.holdsRules(rules)
+	return c.matchesRules(rules)
 }
 
-// legacyTables keeps those that have been read: the kernel gives a table only whole, and it may be megabytes.
+// legacyTables caches the tables of the legacy back end: the kernel returns a table only whole, and it may be megabytes.
 type legacyTables map[legacyTableName][]byte
 
 type legacyTableName struct {
@@ -58,7 +58,7 @@ type legacyTableName struct {
 	table string
 }
 
-func (tables legacyTables) hold(c Chain) bool {
+func (tables legacyTables) contain(c Chain) bool {
 	name := legacyTableName{c.IPv6, c.Table}
 	if tables[name] == nil {
 		tables[name] = c.readLegacyTable()
@@ -107,7 +107,7 @@ func (c Chain) readLegacyTable() []byte {
 	return entries
 }
 
-// legacyTableLoaded matters because asking for a table that is not would load it.
+// legacyTableLoaded reports whether the table is loaded. Check first: asking the kernel for a table loads its module.
 func (c Chain) legacyTableLoaded() bool {
 	names := "/proc/thread-self/net/ip_tables_names"
 	if c.IPv6 {

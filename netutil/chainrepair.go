@@ -8,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/coreos/go-iptables/iptables"
-
 	"weave-cni/internal/failpoint"
 )
 
@@ -18,8 +16,8 @@ const (
 	maxFailedListings = 4
 )
 
-// RepairChains puts in place those of the chains that are not. Callers take
-// turns, but none waits long for one that is stuck.
+// RepairChains creates or repairs the chains that are missing. Callers take turns,
+// with a timeout in case one is stuck.
 func RepairChains(chains []Chain) error {
 	repaired := func() bool { return len(MissingChains(chains)) == 0 }
 	defer lockFirewall(repaired)()
@@ -31,8 +29,8 @@ func RepairChains(chains []Chain) error {
 	return nil
 }
 
-// repair looks again after every change, since a caller that gave up on the lock may have made it
-// too. Each change is one transaction that leaves the chain working, so neither undoes the other's.
+// repair lists the chain again after every change, since a caller that timed out on the lock may be repairing
+// it too. Each change is one transaction that leaves the chain working, so neither caller undoes the other's.
 func (c Chain) repair() error {
 	ipt, err := c.iptables()
 	if err != nil {
@@ -40,49 +38,53 @@ func (c Chain) repair() error {
 	}
 	failedListings := 0
 	for range maxRepairPasses {
-		var commands []string
-		switch commands, err = c.repairs(ipt); {
+		rules := c.list(ipt)
+		var parent []string
+		parent, err = c.listParent(ipt)
+		commands := c.repairCommands(rules, parent)
+		switch {
 		case err != nil: // another program may have kept the xtables lock
-			if failedListings++; failedListings == maxFailedListings {
+			failedListings++
+			if failedListings == maxFailedListings {
 				return err
 			}
 		case len(commands) == 0:
 			return nil
 		default:
 			failpoint.Step("firewall.edit")
-			err = editTable(c.program(), c.Table, commands) // it may fail only because the other got there first
+			err = editTable(c.program(), c.Table, commands) // this may fail only because another caller was first
 		}
 	}
 	return cmp.Or(err, errors.New("another program keeps changing it; try again"))
 }
 
-// repairs returns the commands that leave the chain with its rules and exactly one jump.
-func (c Chain) repairs(ipt *iptables.IPTables) (commands []string, err error) {
-	if !c.holdsRules(c.list(ipt)) {
+// repairCommands returns the commands that leave the chain with its rules and exactly one jump,
+// given the rules that the chain and its parent have now.
+func (c Chain) repairCommands(rules, parent []string) (commands []string) {
+	if !c.matchesRules(rules) {
 		commands = append(commands, ":"+c.Name+" - [0:0]") // creates it, or empties it
 		for _, r := range c.Rules {
-			commands = append(commands, c.command("-A "+c.Name, r))
+			commands = append(commands, c.restoreLine("-A "+c.Name, r))
 		}
 	}
-	parent, err := c.listParent(ipt)
 	jumps := c.countJumps(parent)
-	if err != nil || jumps == 1 {
-		return commands, err
+	if jumps == 1 {
+		return commands
 	}
-	// All of them, so that two callers who each spare one cannot leave none.
+	// Delete every jump and add one: two callers that each kept a different jump could leave none.
 	for range jumps {
-		commands = append(commands, c.command("-D "+c.Parent, c.jump()))
+		commands = append(commands, c.restoreLine("-D "+c.Parent, c.jump()))
 	}
-	// As late as it can still be reached, so that the host's own rules and kube-proxy's are heard first.
+	// Put the jump last, or just before a catch-all reject, so that the host's rules and kube-proxy's match first.
 	place := "-A " + c.Parent
-	if end := slices.IndexFunc(slices.DeleteFunc(parent, c.isJump), refusesEverything); end >= 0 {
+	if end := slices.IndexFunc(slices.DeleteFunc(parent, c.isJump), isCatchAllReject); end >= 0 {
 		place = "-I " + c.Parent + " " + strconv.Itoa(end+1)
 	}
-	return append(commands, c.command(place, c.jump())), nil
+	return append(commands, c.restoreLine(place, c.jump()))
 }
 
-// command words a rule for iptables-restore.
-func (c Chain) command(verb string, r Rule) string {
+// restoreLine formats a rule for iptables-restore.
+func (c Chain) restoreLine(verb string, r Rule) string {
 	words := []string{verb}
 	for _, arg := range c.spec(r) {
 		if strings.ContainsAny(arg, " \t\n\"") {
@@ -93,8 +95,8 @@ func (c Chain) command(verb string, r Rule) string {
 	return strings.Join(words, " ")
 }
 
-// refusesEverything recognises the catch-all that ends many hosts' chains, as iptables -S prints it.
-func refusesEverything(rule string) bool {
+// isCatchAllReject recognises the catch-all that ends many hosts' chains, as iptables -S prints it.
+func isCatchAllReject(rule string) bool {
 	matches, target, _ := strings.Cut(rule, " -j ")
 	fields := strings.Fields(matches) // "-A", the chain, and any matches
 	unconditional := len(fields) == 2 || (strings.Count(matches, " -m ") == 1 && slices.Equal(fields[2:4], []string{"-m", "comment"}))

@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ForgetFlows deletes the tracked connections that have an end, before or after NAT, for which stale is true.
+// ForgetFlows flushes the conntrack entries that have an address, before or after NAT, for which stale is true.
+// It streams the table, which vishvananda/netlink would read into memory whole.
 func ForgetFlows(stale func(netip.Addr) bool) error {
 	const subsystem = unix.NFNL_SUBSYS_CTNETLINK << 8
 	s, err := dial(unix.NETLINK_NETFILTER)
@@ -16,29 +17,30 @@ func ForgetFlows(stale func(netip.Addr) bool) error {
 		return err
 	}
 	defer s.close()
-	var doomed [][]part
+	var deletions [][]part
 	err = s.exchange(subsystem|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP, func(payload []byte) error {
 		attrs := payload[nl.SizeofNfgenmsg:]
 		original := attribute(attrs, nl.CTA_TUPLE_ORIG)
-		if !hasEnd(original, stale) && !hasEnd(attribute(attrs, nl.CTA_TUPLE_REPLY), stale) {
+		if !tupleMatches(original, stale) && !tupleMatches(attribute(attrs, nl.CTA_TUPLE_REPLY), stale) {
 			return nil
 		}
 		flow := []part{&nl.Nfgenmsg{NfgenFamily: payload[0]}, nl.NewRtAttr(nl.CTA_TUPLE_ORIG|unix.NLA_F_NESTED, original)}
 		if zone := attribute(attrs, nl.CTA_ZONE); zone != nil {
 			flow = append(flow, nl.NewRtAttr(nl.CTA_ZONE, zone))
 		}
-		doomed = append(doomed, flow)
+		deletions = append(deletions, flow)
 		return nil
 	}, &nl.Nfgenmsg{})
-	for _, flow := range doomed {
-		if failure := s.exchange(subsystem|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, ignore, flow...); !errors.Is(failure, unix.ENOENT) && err == nil {
-			err = failure
+	for _, flow := range deletions {
+		deleteErr := s.exchange(subsystem|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK, ignore, flow...)
+		if err == nil && !errors.Is(deleteErr, unix.ENOENT) { // ENOENT: the entry has expired since the dump
+			err = deleteErr
 		}
 	}
-	return wrap(err, "forget tracked connections")
+	return wrap(err, "flush conntrack entries")
 }
 
-func hasEnd(tuple []byte, match func(netip.Addr) bool) bool {
+func tupleMatches(tuple []byte, match func(netip.Addr) bool) bool {
 	ends, _ := nl.ParseRouteAttr(attribute(tuple, nl.CTA_TUPLE_IP))
 	for _, end := range ends {
 		if addr, ok := netip.AddrFromSlice(end.Value); ok && match(addr) {

@@ -90,10 +90,10 @@ func (ns *Namespace) LinkAt(index int) (Link, error) {
 	return link, wrap(err, "look up link %d", index)
 }
 
-// Links lists the links. While links come and go it is no snapshot: only Link
-// and LinkAt can prove that one is gone.
+// Links lists the links. The list can miss a link while others are being added or deleted,
+// so only Link and LinkAt can prove that a link is gone.
 func (ns *Namespace) Links() ([]Link, error) {
-	links, err := untilComplete(func(l Link) int { return l.Index }, func(found func(Link)) error {
+	links, err := retryDump(func(l Link) int { return l.Index }, func(found func(Link)) error {
 		return ns.query(unix.RTM_GETLINK, unix.NLM_F_DUMP, func(payload []byte) error {
 			link, err := parseLink(payload)
 			found(link)
@@ -143,7 +143,7 @@ func (ns *Namespace) SetAlias(link Link, alias string) error {
 	return wrap(ns.setLink(link, nl.NewRtAttr(unix.IFLA_IFALIAS, []byte(alias))), "label %q", link.Name)
 }
 
-// AddAltName gives a link a further name, which the kernel keeps unique and frees
+// AddAltName gives a link an alternative name, which the kernel keeps unique and frees
 // with the link. The error wraps [io/fs.ErrExist] if the name is taken, and
 // [errors.ErrUnsupported] before Linux 5.5.
 func (ns *Namespace) AddAltName(link Link, name string) error {
@@ -166,8 +166,8 @@ func (ns *Namespace) SuppressLinkLocal(link Link) error {
 
 // Announce makes a running link send a gratuitous ARP for each IPv4 address and,
 // with ipv6, a neighbour advertisement for each IPv6 one.
-// The kernel sends them on being told of a "new" MAC: a packet socket would do
-// as well, but closing one takes milliseconds.
+// It sets the link's MAC to its current value, which makes the kernel send them.
+// A packet socket would work too, but closing one takes milliseconds.
 func (ns *Namespace) Announce(link Link, ipv6 bool) error {
 	const arpNotify = 22 // IPV4_DEVCONF_ARP_NOTIFY
 	err := ns.setLink(link, nested(unix.IFLA_AF_SPEC, nested(unix.AF_INET, nested(unix.IFLA_INET_CONF, uint32Attr(arpNotify, 1)))))

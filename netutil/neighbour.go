@@ -16,7 +16,7 @@ type Neighbour struct {
 	Link int
 	MAC  [6]byte
 	// Forwarding makes it a tunnel's forwarding entry: frames for MAC go to the host at Addr.
-	// The zero MAC stands for all frames without an entry, and may have many.
+	// The zero MAC is the flood entry, for frames that match no other. It may have many destinations.
 	Forwarding bool
 }
 
@@ -28,7 +28,7 @@ func (n Neighbour) parts() []part {
 	return []part{header, nl.NewRtAttr(unix.NDA_DST, n.Addr.AsSlice()), nl.NewRtAttr(unix.NDA_LLADDR, n.MAC[:])}
 }
 
-// SetNeighbour adds an entry, in the place of any that it contradicts.
+// SetNeighbour adds an entry, replacing any that conflicts with it.
 func (ns *Namespace) SetNeighbour(n Neighbour) error {
 	flags := unix.NLM_F_REPLACE
 	if n.Forwarding && n.MAC == [6]byte{} {
@@ -48,7 +48,7 @@ func (ns *Namespace) DeleteNeighbour(n Neighbour) error {
 
 // Neighbours lists a link's permanent entries of both kinds.
 func (ns *Namespace) Neighbours(link Link) ([]Neighbour, error) {
-	neighbours, err := untilComplete(func(n Neighbour) Neighbour { return n }, func(found func(Neighbour)) error {
+	neighbours, err := retryDump(func(n Neighbour) Neighbour { return n }, func(found func(Neighbour)) error {
 		visit := func(payload []byte) error {
 			if n, permanent := parseNeighbour(payload); permanent && n.Link == link.Index {
 				found(n)

@@ -31,7 +31,9 @@ type ForwardChain struct {
 
 // ForwardChains lists the forward chains, including those of iptables' nft back end. A kernel without nf_tables has none.
 func ForwardChains() (chains []ForwardChain) {
-	names := map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}
+	names := map[nftables.TableFamily]string{
+		nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6",
+	}
 	all, _ := new(nftables.Conn).ListChains()
 	for _, c := range all {
 		if family := c.Table.Family; names[family] != "" && c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookForward {

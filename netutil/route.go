@@ -22,9 +22,9 @@ type Route struct {
 	Scope   int
 	MTU     int
 	AdvMSS  int
-	// Protocol says whose route it is.
+	// Protocol says which program added the route, as in ip route's proto.
 	Protocol int
-	// Refuses is set for a blackhole, unreachable or prohibit route, which has no Link. AddRoute makes the second.
+	// Refuses is set for a blackhole, unreachable or prohibit route, which has no Link. AddRoute adds it as unreachable.
 	Refuses bool
 }
 
@@ -45,7 +45,7 @@ func (r Route) String() string {
 }
 
 // AddRoute adds a route, behind any others to the same destination.
-// The error wraps [io/fs.ErrExist] if that very route is there already.
+// The error wraps [io/fs.ErrExist] if the same route is there already.
 func (ns *Namespace) AddRoute(r Route) error {
 	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, r.parts()...), "add the route %s", r)
 }
@@ -86,13 +86,13 @@ func (r Route) parts() []part {
 	return parts
 }
 
-// HasDefaultRoute reports whether the main table has one. For a small table it is far quicker than Routes.
+// HasDefaultRoute reports whether the main table has a default route. For a small table it is far quicker than Routes.
 func (ns *Namespace) HasDefaultRoute(ipv6 bool) (found bool) {
 	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: unix.AF_INET}}
 	if ipv6 {
 		header.Family = unix.AF_INET6
 	}
-	// A socket that fails here will fail, and say why, when the route is added.
+	// Ignore the error: the caller goes on to add a route, which reports it.
 	_ = ns.query(unix.RTM_GETROUTE, unix.NLM_F_DUMP, func(payload []byte) error {
 		r := nl.DeserializeRtMsg(payload)
 		found = found || (r.Dst_len == 0 && r.Table == unix.RT_TABLE_MAIN && r.Type == unix.RTN_UNICAST)
@@ -108,11 +108,11 @@ func nonZero(kind, value int) []part {
 	return []part{uint32Attr(kind, value)}
 }
 
-// Routes lists the unicast and refusing routes of all tables that keep accepts, one for each
+// Routes lists the unicast and refusing routes of all tables for which keep is true, one for each
 // next hop. It fills in all but MTU and AdvMSS.
 func (ns *Namespace) Routes(keep func(Route) bool) ([]Route, error) {
 	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
-	routes, err := untilComplete(func(r Route) Route { return r }, func(found func(Route)) error {
+	routes, err := retryDump(func(r Route) Route { return r }, func(found func(Route)) error {
 		return ns.Do(func() error {
 			return netlink.RouteListFilteredIter(netlink.FAMILY_ALL, everyTable, netlink.RT_FILTER_TABLE,
 				func(route netlink.Route) bool {

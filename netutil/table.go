@@ -14,7 +14,7 @@ type Table struct {
 	Name    string
 	Lines   []string // as iptables -S prints them
 
-	plain bool // the host has no program that is named after the back end
+	unsuffixed bool // use "iptables": the host has no "iptables-nft" or "iptables-legacy"
 }
 
 // Tables reads the filter, nat and mangle tables of both families, on each back end whose program is installed.
@@ -23,10 +23,11 @@ func Tables() (tables []Table, err error) {
 		for _, ipv6 := range []bool{false, true} {
 			for _, name := range []string{"filter", "nat", "mangle"} {
 				table := Table{IPv6: ipv6, BackEnd: backEnd, Name: name}
-				if readErr := table.read(); readErr == nil && len(table.Lines) > 0 {
+				readErr := table.read()
+				if readErr == nil && len(table.Lines) > 0 {
 					tables = append(tables, table)
 				} else if readErr != nil && !ipv6 && name != "mangle" && backEnd == HostBackEnd() {
-					err = readErr // a kernel may well lack the others
+					err = readErr // a kernel may lack the other tables
 				}
 			}
 		}
@@ -34,14 +35,15 @@ func Tables() (tables []Table, err error) {
 	return tables, err
 }
 
-// read finds out by trying which name works: in a container, a program that is there may only lead to the host's.
+// read tries the back end's own program, then the unsuffixed one. In a container either may be
+// a wrapper for the host's, so only running it shows whether it works.
 func (t *Table) read() error {
 	if t.BackEnd == "legacy" && !t.Chain("", "").legacyTableLoaded() {
 		return nil
 	}
 	err := t.list()
-	if err != nil && plainBackEnd(t.IPv6) == t.BackEnd {
-		t.plain = true
+	if err != nil && defaultBackEnd(t.IPv6) == t.BackEnd {
+		t.unsuffixed = true
 		return t.list()
 	}
 	return err
@@ -60,11 +62,11 @@ func (t *Table) list() error {
 	return nil
 }
 
-// Edit applies commands, in the words of iptables -S, all or none.
+// Edit applies commands, in the syntax of iptables -S, in one transaction.
 func (t Table) Edit(commands []string) error { return editTable(t.Program(), t.Name, commands) }
 
 func editTable(program, table string, commands []string) error {
-	// A host that was switched by hand may have its two plain programs on different back ends.
+	// On a host that was switched by hand, iptables and iptables-restore may use different back ends.
 	if !strings.Contains(program, "-") {
 		if backEnd := backEndOf(program); backEnd != backEndOf(program+"-restore") {
 			program += "-" + backEnd
@@ -88,7 +90,7 @@ func (t Table) Program() string { return t.Chain("", "").program() }
 // Chain returns a chain of the table, without its rules.
 func (t Table) Chain(parent, name string) Chain {
 	c := Chain{IPv6: t.IPv6, Table: t.Name, Parent: parent, Name: name}
-	if !t.plain {
+	if !t.unsuffixed {
 		c.BackEnd = t.BackEnd
 	}
 	return c
@@ -112,7 +114,7 @@ func (t Table) Shadow(c Chain) string {
 		case !strings.HasPrefix(line, "-A "+c.Parent+" "):
 		case c.isJump(line):
 			return shadow
-		case shadow == "" && refusesEverything(line):
+		case shadow == "" && isCatchAllReject(line):
 			shadow = line
 		}
 	}
@@ -120,9 +122,9 @@ func (t Table) Shadow(c Chain) string {
 }
 
 // HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
-func HostBackEnd() string { return plainBackEnd(false) }
+func HostBackEnd() string { return defaultBackEnd(false) }
 
-func plainBackEnd(ipv6 bool) string { return backEndOf(Chain{IPv6: ipv6}.program()) }
+func defaultBackEnd(ipv6 bool) string { return backEndOf(Chain{IPv6: ipv6}.program()) }
 
 func backEndOf(program string) string {
 	path, err := findProgram(program)

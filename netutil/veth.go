@@ -29,7 +29,7 @@ func (ns *Namespace) AddVeth(v Veth) (link, peer Link, err error) {
 	if err != nil {
 		return link, peer, wrap(err, "create the veth pair %q and %q", v.Name, v.PeerName)
 	}
-	// By now the names could belong to a later pair. The random MAC could not.
+	// Check the random MAC: by now the name could belong to a pair that was created later.
 	peer, err = v.PeerIn.Link(v.PeerName)
 	if err == nil && !bytes.Equal(peer.MAC, peerMAC) {
 		err = ErrNoLink

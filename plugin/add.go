@@ -16,20 +16,20 @@ import (
 	"weave-cni/netutil"
 )
 
-// maxDuplicates bounds the fresh starts of an ADD to which the kernel refuses its address.
-const maxDuplicates = 16
+// maxAddressConflicts limits how often an ADD starts again because another pod turns out to have its address.
+const maxAddressConflicts = 16
 
 // An addition is one ADD of weave-net.
 type addition struct {
 	*call
 	netConfig
 	allocator allocator
-	wishes    wishes
-	previous  result
-	avoid     []netip.Addr // offered by the store, but live
+	requested requested
+	previous  result       // from prevResult
+	avoid     []netip.Addr // the store offered these, but a running pod has them
 
 	bridge     netutil.Link
-	port       node.HostVeth
+	veth       node.HostVeth
 	pod        node.Pod
 	leased     bool
 	allocation allocation
@@ -49,26 +49,27 @@ func netAdd(c *call) (err error) {
 		return err
 	}
 	for {
-		duplicates := len(a.avoid)
-		if err = a.attach(); err == nil {
+		conflicts := len(a.avoid)
+		err := a.attach()
+		if err == nil {
 			return nil
 		}
 		if undoErr := a.undo(); undoErr != nil {
 			return fmt.Errorf("%w; and cleaning up failed, so run DEL: %w", err, undoErr)
 		}
-		if len(a.avoid) == duplicates || len(a.avoid) > maxDuplicates {
+		if len(a.avoid) == conflicts || len(a.avoid) > maxAddressConflicts {
 			return err
 		}
 	}
 }
 
-// attach does all that can fail for this pod's own reasons before it touches what
-// pods share, so that undo has only the link and the lease to take back.
+// attach runs the steps that can fail for this pod alone before those that change what
+// all pods share. So undo has only to delete the veth and release the lease.
 func (a *addition) attach() error {
 	for _, step := range []func() error{
-		a.createLink, // before the lease, so that a lease without a link is dead
+		a.createVeth, // before the lease, so that a lease without a veth is known to be dead
 		a.takeLease,
-		a.assessNode,
+		a.adoptGateways,
 		a.guardAddresses,
 		a.configurePod,
 		a.addRoutes,
@@ -87,26 +88,26 @@ func (a *addition) parse() (err error) {
 	if a.netConfig, err = parseNetConfig(a.document, a.network); err != nil {
 		return err
 	}
-	if a.wishes, err = parseWishes(a.document, a.getenv("CNI_ARGS")); err != nil {
+	if a.requested, err = parseRequested(a.document, a.getenv("CNI_ARGS")); err != nil {
 		return err
 	}
 	a.previous = parseResult(a.document.get("prevResult").object())
 	if a.allocator, err = a.call.allocator(a.Bridge); err != nil {
 		return err
 	}
-	if err := a.allocator.configure(a.wishes); err != nil {
+	if err := a.allocator.configure(a.requested); err != nil {
 		return err
 	}
-	return a.allocator.describeNode(&a.Segment)
+	return a.allocator.fillSegment(&a.Segment)
 }
 
-// plan looks at the node. It changes nothing.
+// plan works out the MTU and what the node lacks. It changes nothing.
 func (a *addition) plan() (err error) {
 	if a.bridge, err = a.node.FindBridge(a.Bridge); err != nil {
 		return err
 	}
-	if a.wishes.mac != nil && bytes.Equal(a.wishes.mac, a.bridge.MAC) {
-		return fmt.Errorf("MAC %s is %w by the bridge %q", a.wishes.mac, ipam.ErrInUse, a.Bridge)
+	if a.requested.mac != nil && bytes.Equal(a.requested.mac, a.bridge.MAC) {
+		return fmt.Errorf("MAC %s is %w by the bridge %q", a.requested.mac, ipam.ErrInUse, a.Bridge)
 	}
 	if a.mtu == 0 {
 		if a.mtu, err = a.node.DefaultMTU(a.bridge); err != nil {
@@ -118,47 +119,50 @@ func (a *addition) plan() (err error) {
 }
 
 func (a *addition) label() node.Label {
-	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName, Store: a.allocator.tag()}
-	label.Gateways = a.allocation.gateways()
+	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName}
+	label.Store, label.Gateways = a.allocator.storeTag(), a.allocation.gateways()
 	return label
 }
 
-func (a *addition) createLink() (err error) {
-	if a.port, a.pod.Interface, err = a.node.CreateHostVeth(a.attachment, a.pod.Namespace, a.mtu); err != nil {
+func (a *addition) createVeth() (err error) {
+	if a.veth, a.pod.Interface, err = a.node.CreateHostVeth(a.attachment, a.pod.Namespace, a.mtu); err != nil {
 		return err
 	}
-	if err := a.node.SetLabel(&a.port, a.label()); err != nil {
+	if err := a.node.SetLabel(&a.veth, a.label()); err != nil {
 		return err
 	}
-	if a.wishes.mac != nil {
-		a.pod.Interface.MAC = a.wishes.mac
+	if a.requested.mac == nil {
+		return a.node.GuardMAC(a.veth, a.pod.Interface.MAC)
 	}
-	if err := a.node.GuardMAC(a.port, a.pod.Interface.MAC); err != nil || a.wishes.mac == nil {
+	if err := a.node.GuardMAC(a.veth, a.requested.mac); err != nil {
 		return err
 	}
-	return a.pod.SetMAC(a.pod.Interface, a.wishes.mac)
+	a.pod.Interface.MAC = a.requested.mac
+	return a.pod.SetMAC(a.pod.Interface, a.requested.mac)
 }
 
 func (a *addition) takeLease() (err error) {
 	if a.allocator.delegated() && !a.IsGateway && a.bridge.Up {
-		// The bridge leads to someone else's network, which the plugin may ask (dhcp does).
-		if err := errors.Join(a.pod.SetUp(a.pod.Interface), a.node.Connect(a.port, a.pod, a.bridge)); err != nil {
+		// Connect early: the bridge leads to an outside network, which an IPAM plugin such as dhcp must reach.
+		if err := errors.Join(a.pod.SetUp(a.pod.Interface), a.node.Connect(a.veth, a.pod, a.bridge)); err != nil {
 			return err
 		}
 	}
-	a.allocation, err = a.allocator.acquire(a.node.LeaseLink(a.port), a.avoid)
-	a.leased = len(a.allocation.addresses) > 0 || a.allocator.delegated() // a plugin that fails is owed a DEL
+	a.allocation, err = a.allocator.acquire(a.node.LeaseLink(a.veth), a.avoid)
+	a.leased = len(a.allocation.addresses) > 0 || a.allocator.delegated() // CNI requires a DEL even after a failed ADD
 	return err
 }
 
-// assessNode catches up with the gateways, if only the allocator's answer could tell them.
-func (a *addition) assessNode() (err error) {
+// adoptGateways assesses the node again with the gateways of another IPAM plugin, which only its result reveals.
+func (a *addition) adoptGateways() (err error) {
 	if len(a.Gateways) > 0 {
 		return nil
 	}
-	for i := range a.allocation.addresses {
-		if err := a.allocation.addresses[i].settleGateway(a.IsGateway); err != nil {
-			return err
+	if a.IsGateway {
+		for i := range a.allocation.addresses {
+			if err := a.allocation.addresses[i].ensureGateway(); err != nil {
+				return err
+			}
 		}
 	}
 	a.Gateways = a.allocation.gateways()
@@ -166,12 +170,12 @@ func (a *addition) assessNode() (err error) {
 	return err
 }
 
-// settleGateway makes sure that there is a gateway for the bridge to be, if it is to be one.
-func (a *address) settleGateway(onBridge bool) error {
-	if onBridge && !a.gateway.IsValid() {
+// ensureGateway checks that the bridge can hold the gateway, which defaults to the subnet's first address.
+func (a *address) ensureGateway() error {
+	if !a.gateway.IsValid() {
 		a.gateway = a.prefix.Masked().Addr().Next()
 	}
-	if onBridge && (!a.prefix.Contains(a.gateway) || a.gateway == a.prefix.Addr()) {
+	if !a.prefix.Contains(a.gateway) || a.gateway == a.prefix.Addr() {
 		return errorf(types.ErrInvalidNetworkConfig,
 			`isGateway true: the bridge cannot be the gateway %s of the address %s; name another gateway, or set "isGateway": false`,
 			a.gateway, a.prefix)
@@ -180,12 +184,12 @@ func (a *address) settleGateway(onBridge bool) error {
 }
 
 func (a *addition) guardAddresses() error {
-	if err := a.node.SetLabel(&a.port, a.label()); err != nil { // now with its gateways
+	if err := a.node.SetLabel(&a.veth, a.label()); err != nil { // the label now includes the gateways
 		return err
 	}
 	for _, addr := range a.allocation.addrs() {
-		err := a.node.GuardAddress(a.port, addr)
-		if !a.allocator.delegated() && errors.Is(err, ipam.ErrInUse) && !slices.Contains(a.wishes.addrs, addr) {
+		err := a.node.GuardAddress(a.veth, addr)
+		if !a.allocator.delegated() && errors.Is(err, ipam.ErrInUse) && !slices.Contains(a.requested.addrs, addr) {
 			a.avoid = append(a.avoid, addr)
 		}
 		if err != nil {
@@ -197,7 +201,7 @@ func (a *addition) guardAddresses() error {
 
 func (a *addition) configurePod() error { return a.pod.Configure(a.allocation.prefixes(), a.Segment) }
 
-// addRoutes leaves in the allocation the routes that the pod really got.
+// addRoutes adds the pod's routes, and keeps in the allocation only those that it added.
 func (a *addition) addRoutes() error {
 	for _, address := range a.allocation.addresses {
 		for _, r := range address.blockRoutes() {
@@ -227,15 +231,15 @@ func (a *addition) prepareNode() (err error) {
 	return err
 }
 
-func (a *addition) connect() (err error) {
-	if err := a.node.Connect(a.port, a.pod, a.bridge); err != nil {
+func (a *addition) connect() error {
+	if err := a.node.Connect(a.veth, a.pod, a.bridge); err != nil {
 		return err
 	}
-	if err := a.node.Activate(a.port, a.pod, a.bridge, a.allocation.addrs()); err != nil {
+	if err := a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.addrs()); err != nil {
 		return err
 	}
 	if a.allocation.fresh && a.IsGateway {
-		return nil // no neighbour can have an older MAC for them, and a broadcast costs time for every port
+		return nil // skip the gratuitous ARP: no neighbour has cached these addresses, and flooding a large bridge is slow
 	}
 	return a.pod.Announce(a.pod.Interface, slices.ContainsFunc(a.allocation.addrs(), netip.Addr.Is6))
 }
@@ -245,13 +249,14 @@ func (a *addition) printResult() error {
 		a.allocation.dns = a.dns
 	}
 	failpoint.Step("result")
-	return a.print(a.previous.extend(a.allocation, a.netns, a.bridge, a.port.Link, a.pod.Interface).inVersion(a.cniVersion))
+	r := a.previous.extend(a.allocation, a.netns, a.bridge, a.veth.Link, a.pod.Interface)
+	return a.print(r.inVersion(a.cniVersion))
 }
 
-// undo removes the link, and only then frees its addresses.
+// undo deletes the veth, and only then releases its addresses.
 func (a *addition) undo() error {
-	if a.port.Index != 0 {
-		if err := a.node.RemoveHostVeth(a.port); err != nil {
+	if a.veth.Index != 0 {
+		if err := a.node.RemoveHostVeth(a.veth); err != nil {
 			return err
 		}
 	}
@@ -260,6 +265,6 @@ func (a *addition) undo() error {
 			warn(fmt.Errorf("release the addresses of a failed ADD: %w", err))
 		}
 	}
-	a.port, a.allocation, a.leased = node.HostVeth{}, allocation{}, false
+	a.veth, a.allocation, a.leased = node.HostVeth{}, allocation{}, false
 	return nil
 }

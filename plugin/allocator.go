@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -19,16 +18,16 @@ import (
 // An allocator is where weave-net's addresses come from: a [builtin] or a [delegate].
 type allocator interface {
 	// configure reads the keys that ADD and STATUS need.
-	configure(wishes) error
-	// describeNode fills in the gateways, if they are known before an address is.
-	describeNode(*node.Segment) error
+	configure(requested) error
+	// fillSegment sets the segment's gateways, if they are known before an address is allocated.
+	fillSegment(*node.Segment) error
 	delegated() bool
-	// tag is for [node.Label.Store].
-	tag() string
+	// storeTag returns the value for [node.Label.Store].
+	storeTag() string
 	acquire(link ipam.Link, avoid []netip.Addr) (allocation, error)
 	release() error
 	check(addrs []netip.Addr) error
-	collect(valid map[ipam.Attachment]bool) error
+	collectGarbage(valid map[ipam.Attachment]bool) error
 	ready() error
 }
 
@@ -49,55 +48,60 @@ type builtin struct {
 	routes  []route
 	dns     types.DNS
 
-	shares    grant.Grant // if any pool is a cluster's
-	ungranted error       // why no lease may be taken yet
+	shares   grant.Grant // set if any pool is in a cluster's range
+	grantErr error       // set while the node has no block to allocate from
 }
 
 func (c *call) builtin(bridge string) (*builtin, error) {
 	return &builtin{call: c, dataDir: parseDataDir(c.document), bridge: bridge}, c.document.err()
 }
 
-func (b *builtin) configure(w wishes) (err error) {
+func (b *builtin) configure(req requested) (err error) {
 	section := b.document.get("ipam").object()
 	b.routes, b.dns = parseRoutes(section.get("routes")), readResolvConf(section.get("resolvConf"))
-	b.request.Holder = ipam.Holder{Attachment: b.attachment, Pod: w.pod, PodUID: w.podUID, Sandbox: usertext.Printable(b.netns, maxNetnsLength)}
+	b.request.Holder = ipam.Holder{
+		Attachment: b.attachment, Pod: req.pod, PodUID: req.podUID, Sandbox: usertext.Printable(b.netns, maxNetnsLength),
+	}
 	if b.request.Pools, b.stored, err = b.parsePools(); err != nil {
 		return err
 	}
-	if err := b.keepToGrant(); err != nil {
+	if err := b.narrowToGrant(); err != nil {
 		return err
 	}
-	for i, addr := range w.addrs {
+	for i, addr := range req.addrs {
 		b.request.Want = append(b.request.Want, addr)
 		if err := b.request.Validate(); err != nil {
-			return fmt.Errorf("%s: %w", w.sources[i], err)
+			return fmt.Errorf("%s: %w", req.sources[i], err)
 		}
 	}
 	return checkFamilies(b.cniVersion, b.request.Pools)
 }
 
-func (b *builtin) delegated() bool { return false }
-func (b *builtin) tag() string     { return node.StoreTag(b.dataDir) }
+func (b *builtin) delegated() bool  { return false }
+func (b *builtin) storeTag() string { return node.StoreTag(b.dataDir) }
 
 func (b *builtin) withStore(use func(*ipam.Store) error) error {
 	store, err := b.node.OpenStore(b.dataDir, b.bridge)
 	if err != nil {
 		return errorf(types.ErrIOFailure, "ipam.dataDir: %w", err)
 	}
-	return use(store) // the exit that is about to come unmaps it for less than Close would
+	return use(store) // no Close: the process is about to exit, which unmaps the store faster
 }
 
 func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error) {
-	g := allocation{routes: b.routes, dns: b.dns}
-	if err := cmp.Or(b.ungranted, b.refuseAvoided()); err != nil {
-		return g, err
+	alloc := allocation{routes: b.routes, dns: b.dns}
+	if b.grantErr != nil {
+		return alloc, b.grantErr
+	}
+	if err := b.refuseForeignAddresses(); err != nil {
+		return alloc, err
 	}
 	b.request.Link, b.request.Avoid = link, avoid
 	for _, share := range b.shares {
 		b.request.Avoid = slices.Concat(b.request.Avoid, share.Avoid)
 	}
 	err := b.withStore(func(store *ipam.Store) error {
-		if len(avoid) > 0 { // the store has just offered a live address, so it has lost leases
+		if len(avoid) > 0 { // the store offered a running pod's address, so restore its lost leases first
 			if err := store.Reclaim(); err != nil {
 				return err
 			}
@@ -106,14 +110,14 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error
 		if err != nil {
 			return b.explainFullBlocks(store, err)
 		}
-		g.fresh = lease.Fresh
+		alloc.fresh = lease.Fresh
 		for i, addr := range lease.Addrs {
 			r, _ := b.request.Pools[i].Find(addr)
-			g.addresses = append(g.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1, b.shares.Block(addr)})
+			alloc.addresses = append(alloc.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1, b.shares.Block(addr)})
 		}
-		return b.confirmGrant(g.addresses)
+		return b.confirmGrant(alloc.addresses)
 	})
-	return g, err
+	return alloc, err
 }
 
 func (b *builtin) release() error {
@@ -123,7 +127,7 @@ func (b *builtin) release() error {
 func (b *builtin) check(addrs []netip.Addr) error {
 	return b.withStore(func(store *ipam.Store) error {
 		lease, err := store.Lookup(b.attachment)
-		if errors.Is(err, ipam.ErrNoLease) { // if it was lost, its link still bears it
+		if errors.Is(err, ipam.ErrNoLease) { // a lost lease can be restored from its host veth
 			if err = store.Reclaim(); err == nil {
 				lease, err = store.Lookup(b.attachment)
 			}
@@ -137,19 +141,19 @@ func (b *builtin) check(addrs []netip.Addr) error {
 	})
 }
 
-func (b *builtin) collect(valid map[ipam.Attachment]bool) error {
+func (b *builtin) collectGarbage(valid map[ipam.Attachment]bool) error {
 	return b.withStore(func(store *ipam.Store) error {
 		return store.Prune(b.network, func(a ipam.Attachment) bool { return valid[a] })
 	})
 }
 
 func (b *builtin) ready() error {
-	if b.ungranted != nil {
-		return b.ungranted
+	if b.grantErr != nil {
+		return b.grantErr
 	}
-	// A cluster's node may get more blocks, and one that is not ready has its healthy pods evicted.
 	err := b.withStore(func(store *ipam.Store) error { return store.Ready(b.request.Pools) })
 	if b.shares != nil && errors.Is(err, ipam.ErrFull) {
+		// Report ready: the node may get another block, and Kubernetes evicts the pods of a node that is not ready.
 		return nil
 	}
 	return err

@@ -53,7 +53,7 @@ func (c *call) readEnvironment() error {
 		return badVariable("CNI_CONTAINERID %.64q %s", id, validNameMessage)
 	case ifName == "":
 		return badVariable("CNI_IFNAME is not set")
-	case c.command == "DEL": // it follows an ADD that was refused below, and must not leave that pod stuck
+	case c.command == "DEL": // skip the checks below: DEL must succeed after an ADD that failed them
 	case len(id) > maxNameLength:
 		return badVariable("CNI_CONTAINERID %.64q... is longer than the limit of %d characters", id, maxNameLength)
 	case !validIfName(ifName):
@@ -72,7 +72,7 @@ func badVariable(format string, args ...any) error {
 	return errorf(types.ErrInvalidEnvironmentVariables, format, args...)
 }
 
-// validName is the specification's rule for networks and containers.
+// validName is the specification's rule for network names and container IDs.
 func validName(name string) bool {
 	alphanumeric := func(r rune) bool { return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' }
 	return name != "" && alphanumeric(rune(name[0])) &&
@@ -81,10 +81,10 @@ func validName(name string) bool {
 
 func validIfName(name string) bool {
 	switch name {
-	case "", ".", "..", "all", "default": // the kernel keeps these for itself
+	case "", ".", "..", "all", "default": // the kernel reserves these names
 		return false
 	}
-	// It would also expand %d.
+	// The kernel accepts "%", but would expand "%d" to a number.
 	return len(name) <= maxIfNameLength &&
 		!strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == '/' || r == ':' || r == '%' })
 }

@@ -10,7 +10,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// netCheck names everything that is wrong. It does not compare MACs, MTUs or
+// netCheck reports everything that is wrong. It does not compare MACs, MTUs or
 // routing tables, which later plugins in the chain are free to change.
 func netCheck(c *call) error {
 	sandbox, err := c.openSandbox()
@@ -22,7 +22,7 @@ func netCheck(c *call) error {
 	if err != nil {
 		return err
 	}
-	want := c.expected()
+	want := c.expectedAllocation()
 	allocator, err := c.allocator(conf.Bridge)
 	if err != nil {
 		return err
@@ -32,24 +32,24 @@ func netCheck(c *call) error {
 		return err
 	}
 	conf.Gateways = want.gateways()
-	port, portErr := c.checkPort(bridge)
-	return checkFailed(c, errors.Join(
-		portErr,
-		checkPod(sandbox, c.attachment.IfName, port, want),
+	veth, vethErr := c.checkHostVeth(bridge)
+	return checkError(c, errors.Join(
+		vethErr,
+		checkPod(sandbox, c.attachment.IfName, veth, want),
 		c.node.Check(conf.Segment, bridge),
 		allocator.check(want.addrs()),
 	))
 }
 
-func checkFailed(c *call, faults error) error {
-	if faults == nil {
+func checkError(c *call, problems error) error {
+	if problems == nil {
 		return nil
 	}
-	return errorf(codeCheckFailed, "%s is not as ADD left it: %w", c.attachment, faults)
+	return errorf(codeCheckFailed, "%s is not as ADD left it: %w", c.attachment, problems)
 }
 
-// expected returns this interface's part of prevResult.
-func (c *call) expected() (want allocation) {
+// expectedAllocation returns this interface's part of prevResult.
+func (c *call) expectedAllocation() (want allocation) {
 	key := c.document.get("prevResult")
 	previous := parseResult(key.object())
 	index := slices.IndexFunc(previous.interfaces, func(i resultInterface) bool {
@@ -64,7 +64,7 @@ func (c *call) expected() (want allocation) {
 		key.invalid("CHECK needs the result of ADD, with the addresses of %q", c.attachment.IfName)
 	}
 	for _, r := range previous.routes {
-		// A result does not say which interface a route is for, but its gateway does.
+		// A result does not say which interface a route is for, so tell by the route's gateway.
 		ours := !r.Gateway.IsValid() || slices.ContainsFunc(want.addresses, func(a address) bool {
 			return a.gateway == r.Gateway || a.prefix.Contains(r.Gateway)
 		})
@@ -75,44 +75,44 @@ func (c *call) expected() (want allocation) {
 	return want
 }
 
-func (c *call) checkPort(bridge netutil.Link) (node.HostVeth, error) {
-	port, err := c.node.FindHostVeth(c.attachment)
+func (c *call) checkHostVeth(bridge netutil.Link) (node.HostVeth, error) {
+	veth, err := c.node.FindHostVeth(c.attachment)
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
 		err = fmt.Errorf("its host link is missing (%w)", err)
 	case err != nil:
-	case !port.Up:
-		err = fmt.Errorf("its host link %q is down", port.Name)
-	case port.Master == 0 || port.Master != bridge.Index:
-		err = fmt.Errorf("its host link %q is not on the bridge %q", port.Name, bridge.Name)
+	case !veth.Up:
+		err = fmt.Errorf("its host link %q is down", veth.Name)
+	case veth.Master == 0 || veth.Master != bridge.Index:
+		err = fmt.Errorf("its host link %q is not on the bridge %q", veth.Name, bridge.Name)
 	}
-	return port, err
+	return veth, err
 }
 
-func checkPod(sandbox *netutil.Namespace, ifName string, port node.HostVeth, want allocation) error {
+func checkPod(sandbox *netutil.Namespace, ifName string, veth node.HostVeth, want allocation) error {
 	link, err := sandbox.Link(ifName)
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
 		return fmt.Errorf("the container's interface %q is missing", ifName)
 	case err != nil:
 		return err
-	case port.Index != 0 && (link.Kind != "veth" || link.Peer != port.Index || port.Peer != link.Index):
-		return fmt.Errorf("the container's interface %q is not the peer of %q", ifName, port.Name)
+	case veth.Index != 0 && (link.Kind != "veth" || link.Peer != veth.Index || veth.Peer != link.Index):
+		return fmt.Errorf("the container's interface %q is not the peer of %q", ifName, veth.Name)
 	case !link.Up:
 		return fmt.Errorf("the container's interface %q is down", ifName)
 	}
-	held, addrErr := sandbox.Addresses(link)
+	assigned, addrErr := sandbox.Addresses(link)
 	routes, routeErr := sandbox.Routes(func(r netutil.Route) bool { return !r.Refuses })
 	if err := errors.Join(addrErr, routeErr); err != nil {
 		return err
 	}
-	return errors.Join(missingFromPod(ifName, want, held, routes)...)
+	return errors.Join(missingFromPod(ifName, want, assigned, routes)...)
 }
 
-func missingFromPod(ifName string, want allocation, held []netip.Prefix, routes []netutil.Route) (faults []error) {
+func missingFromPod(ifName string, want allocation, assigned []netip.Prefix, routes []netutil.Route) (problems []error) {
 	for _, a := range want.addresses {
-		if !slices.Contains(held, a.prefix) {
-			faults = append(faults, fmt.Errorf("the container's interface %q lacks the address %s", ifName, a.prefix))
+		if !slices.Contains(assigned, a.prefix) {
+			problems = append(problems, fmt.Errorf("the container's interface %q lacks the address %s", ifName, a.prefix))
 		} else if !a.prefix.IsSingleIP() {
 			want.routes = append(want.routes, route{Route: netutil.Route{Dst: a.prefix.Masked()}})
 		}
@@ -122,8 +122,8 @@ func missingFromPod(ifName string, want allocation, held []netip.Prefix, routes 
 			return has.Dst == r.Dst && (!r.Gateway.IsValid() || has.Gateway == r.Gateway)
 		})
 		if !found {
-			faults = append(faults, fmt.Errorf("the container lacks the route %s", r))
+			problems = append(problems, fmt.Errorf("the container lacks the route %s", r))
 		}
 	}
-	return faults
+	return problems
 }

@@ -16,15 +16,16 @@ import (
 	"weave-cni/netutil"
 )
 
-// errGrantChanged asks for a fresh start.
+// errGrantChanged means that the agent changed the grant during an ADD.
 var errGrantChanged = errorf(types.ErrTryAgainLater, "the node's blocks changed during this call; try again")
 
-// onCurrentGrant repeats an ADD that the agent overtook.
-func onCurrentGrant(add func(*call) error) func(*call) error {
+// withGrantRetries repeats an ADD that fails with errGrantChanged.
+func withGrantRetries(add func(*call) error) func(*call) error {
 	const attempts = 4
 	return func(c *call) (err error) {
 		for range attempts {
-			if err = add(c); !errors.Is(err, errGrantChanged) {
+			err = add(c)
+			if !errors.Is(err, errGrantChanged) {
 				break
 			}
 		}
@@ -32,9 +33,9 @@ func onCurrentGrant(add func(*call) error) func(*call) error {
 	}
 }
 
-// keepToGrant narrows the pools, where they are a cluster's, to the node's blocks.
-// With none to narrow them to it leaves them whole, and sets b.ungranted.
-func (b *builtin) keepToGrant() error {
+// narrowToGrant narrows each pool in the cluster's range to the node's blocks.
+// If the node has no block in a pool, the pool stays as it is and b.grantErr is set.
+func (b *builtin) narrowToGrant() error {
 	if !b.stored.Cluster {
 		return nil
 	}
@@ -51,7 +52,8 @@ func (b *builtin) keepToGrant() error {
 				continue
 			}
 			if b.dataDir != settings.DefaultDataDir {
-				return errorf(types.ErrInvalidNetworkConfig, "ipam.dataDir %q: leases in the cluster's range must be in %s, where the agent sees them; remove the key",
+				return errorf(types.ErrInvalidNetworkConfig,
+					"ipam.dataDir %q: leases in the cluster's range must be in %s, where the agent sees them; remove the key",
 					b.dataDir, settings.DefaultDataDir)
 			}
 			b.shares = shares
@@ -62,7 +64,7 @@ func (b *builtin) keepToGrant() error {
 		if len(narrowed) > 0 {
 			b.request.Pools[i] = narrowed
 		} else {
-			b.ungranted = errorf(types.ErrTryAgainLater, "%w", cmp.Or(loadErr, fmt.Errorf(
+			b.grantErr = errorf(types.ErrTryAgainLater, "%w", cmp.Or(loadErr, fmt.Errorf(
 				"%s belongs to a cluster, and this node holds no grant to it in %s; look at the log of this node's weave-net pod, "+
 					"and if the runtime runs in a container, mount that directory into it", pool, settings.DefaultDataDir)))
 		}
@@ -70,8 +72,8 @@ func (b *builtin) keepToGrant() error {
 	return nil
 }
 
-// refuseAvoided keeps a request from taking what a pod of an earlier network still holds.
-func (b *builtin) refuseAvoided() error {
+// refuseForeignAddresses fails if a requested address belongs to a foreign pod: one that another plugin attached.
+func (b *builtin) refuseForeignAddresses() error {
 	for _, addr := range b.request.Want {
 		if share, _ := b.shares.Find(addr); slices.Contains(share.Avoid, addr) {
 			return fmt.Errorf("address %s is %w by a pod that another plugin attached", addr, ipam.ErrInUse)
@@ -80,8 +82,8 @@ func (b *builtin) refuseAvoided() error {
 	return nil
 }
 
-// confirmGrant comes after the commit. The agent withdraws a block before it looks for
-// leases there, so either it sees this lease and keeps the block, or we see the withdrawal.
+// confirmGrant reads the grant again after the lease is committed. The agent withdraws a block before it looks
+// for leases there, so either the agent sees this lease and keeps the block, or this call sees the withdrawal.
 func (b *builtin) confirmGrant(addresses []address) error {
 	if b.shares == nil {
 		return nil
@@ -97,7 +99,7 @@ func (b *builtin) confirmGrant(addresses []address) error {
 	return nil
 }
 
-// explainFullBlocks replaces the store's advice, which is for a range of the node's own.
+// explainFullBlocks rewords ErrFull for a cluster, where the store's advice to widen the range does not apply.
 func (b *builtin) explainFullBlocks(store *ipam.Store, err error) error {
 	if !errors.Is(err, ipam.ErrFull) {
 		return err
@@ -107,8 +109,8 @@ func (b *builtin) explainFullBlocks(store *ipam.Store, err error) error {
 		switch usage, _ := store.Usage(pool); {
 		case !shared || usage.Size > usage.Used+uint64(len(share.Avoid)): // another pool is the full one
 		case share.Exhausted:
-			return fmt.Errorf("%w: this node's blocks are full, and the cluster's range %s is used up; delete some pods, or use a wider IPALLOC_RANGE",
-				ipam.ErrFull, share.Range())
+			return fmt.Errorf("%w: this node's blocks are full, and the cluster's range %s is used up; "+
+				"delete some pods, or use a wider IPALLOC_RANGE", ipam.ErrFull, share.Range())
 		default:
 			return fmt.Errorf("%w in this node's blocks %v; if its weave-net pod is running and reaches the API, it is claiming another",
 				ipam.ErrFull, share.Blocks)
@@ -117,19 +119,20 @@ func (b *builtin) explainFullBlocks(store *ipam.Store, err error) error {
 	return err
 }
 
-// describeNode fills in what the addresses need of the node.
-func (b *builtin) describeNode(s *node.Segment) error {
+// fillSegment sets the segment's gateways, blocks and iptables back end.
+func (b *builtin) fillSegment(s *node.Segment) error {
 	s.SetPools(b.request.Pools, b.shares)
 	s.BackEnd = b.stored.IPTables
 	if len(s.Blocks) > 0 && (s.Bridge != node.ClusterBridge || !s.IsGateway) {
-		return errorf(types.ErrInvalidNetworkConfig, `bridge %q, isGateway %t: the cluster's range is routed to the bridge %q as its gateway; `+
-			"remove those keys, or name an ipam.subnet outside the range", s.Bridge, s.IsGateway, node.ClusterBridge)
+		return errorf(types.ErrInvalidNetworkConfig,
+			`bridge %q, isGateway %t: the cluster's range is routed to the bridge %q as its gateway; `+
+				"remove those keys, or name an ipam.subnet outside the range", s.Bridge, s.IsGateway, node.ClusterBridge)
 	}
 	return nil
 }
 
-// blockRoutes puts the pod's block on the link, and sends the rest of the range to the
-// gateway. So no pod asks ARP for one on another node.
+// blockRoutes puts the pod's block on the link, and routes the rest of the range through the
+// gateway, so that a pod never sends ARP requests for a pod on another node.
 func (a address) blockRoutes() []netutil.Route {
 	if !a.block.IsValid() {
 		return nil

@@ -37,9 +37,9 @@ func parseHeader(doc object) (header, error) {
 	return h, doc.err()
 }
 
-// A netConfig is weave-net's own keys.
+// A netConfig holds the keys that only weave-net reads.
 type netConfig struct {
-	node.Segment     // without Gateways, which come with the addresses
+	node.Segment     // without Gateways, which the allocator supplies
 	mtu          int // 0 for the default
 	dns          types.DNS
 }
@@ -100,7 +100,7 @@ func parseDataDir(doc object) string {
 	return filepath.Clean(dir)
 }
 
-// parseValidAttachments reads GC's list. With no list, or null, none is valid.
+// parseValidAttachments reads GC's list. If the list is missing or null, no attachment is valid.
 func parseValidAttachments(doc object, network string) (valid map[ipam.Attachment]bool, err error) {
 	const maxAttachments = 1 << 15
 	valid = map[ipam.Attachment]bool{}

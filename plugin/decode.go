@@ -14,18 +14,18 @@ import (
 )
 
 const (
-	maxKeys       = 1024 // in one object
+	maxObjectKeys = 1024 // in one object
 	byteOrderMark = "\ufeff"
 )
 
 // A field is one value of a JSON document, not yet decoded. Its methods return
-// the zero value if it is absent or wrong; the first mistake, with its key and
-// value, is kept for [object.err]. So a parser reads straight through, and never
-// decodes, or trips over, what it does not ask for.
+// the zero value if it is absent or wrong, and keep the document's first error, with
+// its key and value, for [field.err]. So a parser checks for errors once, at its end,
+// and a bad key that it does not ask for cannot fail it.
 type field struct {
-	key     string
-	raw     json.RawMessage // valid JSON, so decoding it cannot fail
-	mistake *error
+	key      string
+	raw      json.RawMessage // valid JSON, so decoding it cannot fail
+	firstErr *error
 }
 
 type object struct {
@@ -38,11 +38,11 @@ func decode(data []byte) (object, error) {
 	if !json.Valid(data) {
 		return object{}, errorf(types.ErrDecodingFailure, "the network configuration is not JSON: %w", usertext.LocateJSONError(data))
 	}
-	root := field{raw: bytes.TrimSpace(data), mistake: new(error)}.object()
+	root := field{raw: bytes.TrimSpace(data), firstErr: new(error)}.object()
 	return root, root.err()
 }
 
-func (f field) err() error { return *f.mistake }
+func (f field) err() error { return *f.firstErr }
 
 func (f field) present() bool { return len(f.raw) > 0 && string(f.raw) != "null" }
 
@@ -52,23 +52,23 @@ func (f field) invalid(format string, args ...any) {
 }
 
 func (f field) fail(code uint, format string, args ...any) {
-	if *f.mistake != nil {
+	if *f.firstErr != nil {
 		return
 	}
-	const shown = 100
+	const maxShown = 100
 	key, value := f.key, "(not set)"
 	if key == "" {
 		key = "the network configuration"
 	}
 	if len(f.raw) > 0 {
-		value = usertext.Printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*shown)])), " "), shown)
+		value = usertext.Printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*maxShown)])), " "), maxShown)
 	}
-	*f.mistake = errorf(code, "%s %s: %w", key, value, fmt.Errorf(format, args...))
+	*f.firstErr = errorf(code, "%s %s: %w", key, value, fmt.Errorf(format, args...))
 }
 
-// is reports whether the field is present and starts like the wanted type.
-func (f field) is(starts, wanted string) bool {
-	if f.present() && !strings.ContainsRune(starts, rune(f.raw[0])) {
+// hasType reports whether the field is present and begins with one of firstBytes. Any other type is an error.
+func (f field) hasType(firstBytes, wanted string) bool {
+	if f.present() && !strings.ContainsRune(firstBytes, rune(f.raw[0])) {
 		f.fail(types.ErrDecodingFailure, "must be %s", wanted)
 		return false
 	}
@@ -77,15 +77,15 @@ func (f field) is(starts, wanted string) bool {
 
 func (f field) object() object {
 	o := object{field: f}
-	if !f.is("{", "an object, in { }") {
+	if !f.hasType("{", "an object, in { }") {
 		return o
 	}
 	// A map would lose the order of keys that differ only in letter case.
 	decoder := json.NewDecoder(bytes.NewReader(f.raw))
 	_, _ = decoder.Token() // the opening brace
 	for decoder.More() {
-		if len(o.members) == maxKeys {
-			f.invalid("has more than the limit of %d keys", maxKeys)
+		if len(o.members) == maxObjectKeys {
+			f.invalid("has more than the limit of %d keys", maxObjectKeys)
 			return object{field: f}
 		}
 		key, _ := decoder.Token()
@@ -98,7 +98,7 @@ func (f field) object() object {
 
 // get ignores letter case and takes the last of a repeated key, as other plugins do.
 func (o object) get(name string) field {
-	f := field{key: strings.TrimPrefix(o.key+"."+name, "."), mistake: o.mistake}
+	f := field{key: strings.TrimPrefix(o.key+"."+name, "."), firstErr: o.firstErr}
 	for _, member := range o.members {
 		if strings.EqualFold(member.key, name) {
 			f.raw = member.raw
@@ -109,7 +109,7 @@ func (o object) get(name string) field {
 
 func (f field) list(limit int) (items []field) {
 	var elements []json.RawMessage
-	if f.is("[", "a list, in [ ]") {
+	if f.hasType("[", "a list, in [ ]") {
 		_ = json.Unmarshal(f.raw, &elements)
 	}
 	if len(elements) > limit {
@@ -117,13 +117,13 @@ func (f field) list(limit int) (items []field) {
 		return nil
 	}
 	for i, element := range elements {
-		items = append(items, field{f.key + "[" + strconv.Itoa(i) + "]", element, f.mistake})
+		items = append(items, field{f.key + "[" + strconv.Itoa(i) + "]", element, f.firstErr})
 	}
 	return items
 }
 
 func (f field) text() (text string) {
-	if f.is(`"`, "a string, in quotes") {
+	if f.hasType(`"`, "a string, in quotes") {
 		_ = json.Unmarshal(f.raw, &text)
 	}
 	return strings.TrimSpace(text)
@@ -136,15 +136,15 @@ func (f field) texts(limit int) (texts []string) {
 	return texts
 }
 
-func (f field) boolean(otherwise bool) bool {
-	if f.is("tf", "true or false, without quotes") {
+func (f field) boolean(fallback bool) bool {
+	if f.hasType("tf", "true or false, without quotes") {
 		return f.raw[0] == 't'
 	}
-	return otherwise
+	return fallback
 }
 
 func (f field) integer(least, most int) int {
-	if !f.is("-0123456789", "a number, without quotes") {
+	if !f.hasType("-0123456789", "a number, without quotes") {
 		return 0
 	}
 	number, err := strconv.ParseFloat(string(f.raw), 64)
@@ -165,7 +165,7 @@ func (f field) addr() netip.Addr {
 	return addr.Unmap()
 }
 
-// prefix is for a field that is required.
+// prefix treats an absent field as an error too.
 func (f field) prefix() netip.Prefix {
 	prefix, err := netip.ParsePrefix(f.text())
 	if err != nil || prefix.Addr().Is4In6() {

@@ -8,11 +8,11 @@ import (
 )
 
 // netDel never looks at CNI_NETNS, which may be empty, gone or someone else's by
-// now: deleting the host's end of the pair takes the pod's with it.
+// now: deleting the host veth deletes the pod's interface too.
 func netDel(c *call) error {
-	port, err := c.node.FindHostVeth(c.attachment)
+	veth, err := c.node.FindHostVeth(c.attachment)
 	if err == nil {
-		err = c.node.RemoveHostVeth(port)
+		err = c.node.RemoveHostVeth(veth)
 	}
 	if err != nil && !errors.Is(err, netutil.ErrNoLink) {
 		return fmt.Errorf("%w; the address stays leased until DEL is run again", err)
@@ -22,8 +22,8 @@ func netDel(c *call) error {
 		err = allocator.release()
 	}
 	if err != nil && !allocator.delegated() {
-		// Without its link the lease is dead and will be reclaimed: no reason to hold up the pod.
-		warn(fmt.Errorf("the link is gone, but its lease could not be ended: %w", err))
+		// Succeed anyway: a lease without its veth is dead, and a later ADD reclaims it.
+		warn(fmt.Errorf("the host veth is deleted, but its lease could not be released: %w", err))
 		return nil
 	}
 	return err
@@ -38,14 +38,14 @@ func netGC(c *call) error {
 	if err != nil {
 		return err
 	}
-	ports, err := c.node.HostVeths()
-	for _, port := range ports {
-		if port.Label.Network == c.network && !valid[port.Label.Attachment()] {
-			err = errors.Join(err, c.node.RemoveHostVeth(port))
+	veths, err := c.node.HostVeths()
+	for _, veth := range veths {
+		if veth.Label.Network == c.network && !valid[veth.Label.Attachment()] {
+			err = errors.Join(err, c.node.RemoveHostVeth(veth))
 		}
 	}
 	if err != nil && allocator.delegated() {
-		return err // it would free the addresses of links that are still up
+		return err // skip the IPAM plugin's GC, which would free the addresses of veths that still exist
 	}
-	return errors.Join(err, allocator.collect(valid))
+	return errors.Join(err, allocator.collectGarbage(valid))
 }

@@ -24,20 +24,20 @@ import (
 // package links OpenTelemetry, whose start-up every pod would pay for.
 type delegate struct {
 	*call
-	name   string
-	wishes wishes
+	name      string
+	requested requested
 }
 
-func (d *delegate) configure(w wishes) error {
-	d.wishes = w
+func (d *delegate) configure(req requested) error {
+	d.requested = req
 	_, err := d.path()
 	return err
 }
 
-func (d *delegate) describeNode(*node.Segment) error { return nil }
+func (d *delegate) fillSegment(*node.Segment) error { return nil }
 
-func (d *delegate) delegated() bool { return true }
-func (d *delegate) tag() string     { return "-" }
+func (d *delegate) delegated() bool  { return true }
+func (d *delegate) storeTag() string { return "-" }
 
 func (d *delegate) acquire(ipam.Link, []netip.Addr) (allocation, error) {
 	output, err := d.run("ADD")
@@ -48,27 +48,28 @@ func (d *delegate) acquire(ipam.Link, []netip.Addr) (allocation, error) {
 	if err != nil {
 		return allocation{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is no result", d.name, output)
 	}
-	g := parseResult(doc).allocation
+	alloc := parseResult(doc).allocation
 	if err := doc.err(); err != nil {
-		return g, fmt.Errorf("the result of IPAM plugin %q: %w", d.name, err)
+		return alloc, fmt.Errorf("the result of IPAM plugin %q: %w", d.name, err)
 	}
-	if len(g.addresses) == 0 {
-		return g, fmt.Errorf("IPAM plugin %q gave no address; check its configuration", d.name)
+	if len(alloc.addresses) == 0 {
+		return alloc, fmt.Errorf("IPAM plugin %q gave no address; check its configuration", d.name)
 	}
-	for i, addr := range d.wishes.addrs {
-		if !slices.Contains(g.addrs(), addr) {
-			return g, fmt.Errorf("%s: address %s %w: IPAM plugin %q gave %v", d.wishes.sources[i], addr, ipam.ErrBadRequest, d.name, g.addrs())
+	for i, addr := range d.requested.addrs {
+		if !slices.Contains(alloc.addrs(), addr) {
+			return alloc, fmt.Errorf("%s: address %s %w: IPAM plugin %q gave %v",
+				d.requested.sources[i], addr, ipam.ErrBadRequest, d.name, alloc.addrs())
 		}
 	}
-	return g, nil
+	return alloc, nil
 }
 
-func (d *delegate) release() error                         { return d.tell("DEL") }
-func (d *delegate) check([]netip.Addr) error               { return d.tell("CHECK") }
-func (d *delegate) collect(map[ipam.Attachment]bool) error { return d.tell("GC") }
-func (d *delegate) ready() error                           { return d.tell("STATUS") }
+func (d *delegate) release() error                                { return d.runVerb("DEL") }
+func (d *delegate) check([]netip.Addr) error                      { return d.runVerb("CHECK") }
+func (d *delegate) collectGarbage(map[ipam.Attachment]bool) error { return d.runVerb("GC") }
+func (d *delegate) ready() error                                  { return d.runVerb("STATUS") }
 
-func (d *delegate) tell(command string) error {
+func (d *delegate) runVerb(command string) error {
 	_, err := d.run(command)
 	return err
 }
@@ -98,19 +99,20 @@ func (d *delegate) run(command string) ([]byte, error) {
 		switch {
 		case err == nil:
 			return output, nil
-		case errors.Is(err, syscall.ETXTBSY) && retries < busyRetries: // it is being upgraded in place
+		case errors.Is(err, syscall.ETXTBSY) && retries < busyRetries: // the plugin is being upgraded in place
 			time.Sleep(busyPause)
 		default:
-			return nil, d.explain(command, output, err)
+			return nil, d.wrapFailure(command, output, err)
 		}
 	}
 }
 
-// explain keeps the plugin's own code and words.
-func (d *delegate) explain(command string, output []byte, err error) error {
+// wrapFailure keeps the IPAM plugin's own error code and message.
+func (d *delegate) wrapFailure(command string, output []byte, err error) error {
 	var reported types.Error
 	if json.Unmarshal(output, &reported) == nil && reported.Code != 0 {
 		return errorf(reported.Code, "IPAM plugin %q: %w", d.name, &reported)
 	}
-	return errorf(types.ErrInternal, "IPAM plugin %q failed at %s: %w, and printed %.200q", d.name, command, err, strings.TrimSpace(string(output)))
+	return errorf(types.ErrInternal, "IPAM plugin %q failed at %s: %w, and printed %.200q",
+		d.name, command, err, strings.TrimSpace(string(output)))
 }

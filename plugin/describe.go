@@ -6,7 +6,7 @@ import (
 	"weave-cni/ipam"
 )
 
-// A Network is what a configuration comes to on this node, with the defaults filled in.
+// A Network is a network configuration with this node's defaults filled in.
 type Network struct {
 	Name                           string
 	Bridge                         string
@@ -23,7 +23,7 @@ func Describe(config []byte, pluginDir string, getenv func(string) string) (Netw
 	if err := c.readConfig(bytes.NewReader(config)); err != nil {
 		return Network{}, err
 	}
-	conf, _ := parseNetConfig(c.document, c.network) // the document keeps its first mistake
+	conf, _ := parseNetConfig(c.document, c.network) // c.document.err reports the error below
 	network := Network{
 		Name: c.network, Bridge: conf.Bridge, MTU: conf.mtu, HairpinMode: conf.Hairpin, IsGateway: conf.IsGateway, IPMasq: conf.Masquerade,
 		Delegate: parseDelegate(c.document),
@@ -31,7 +31,7 @@ func Describe(config []byte, pluginDir string, getenv func(string) string) (Netw
 	if network.Delegate != "" {
 		return network, c.document.err()
 	}
-	b, err := c.configuredBuiltin(wishes{})
+	b, err := c.configuredBuiltin(requested{})
 	network.DataDir, network.Pools = b.dataDir, b.request.Pools
 	return network, err
 }

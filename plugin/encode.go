@@ -7,7 +7,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 )
 
-// A resultJSON is a result as it is printed, in any version. A test holds it to the CNI
+// A resultJSON is a result as it is printed, in any version. A test compares it with the CNI
 // library's output; the library's own encoder would add a tenth to the time of an ADD.
 type resultJSON struct {
 	CNIVersion string            `json:"cniVersion"`
@@ -67,21 +67,21 @@ func (r result) inVersion(cniVersion string) resultJSON {
 		}
 		out.IPs = append(out.IPs, ip)
 	}
-	for _, route := range r.routes {
-		out.Routes = append(out.Routes, routeJSON{route.Dst, route.Gateway, route.MTU, route.AdvMSS, route.Metric, route.Table, route.Scope})
+	for _, rt := range r.routes {
+		out.Routes = append(out.Routes, routeJSON{rt.Dst, rt.Gateway, rt.MTU, rt.AdvMSS, rt.Metric, rt.Table, rt.Scope})
 	}
 	return out
 }
 
-// familyJSON returns the first address of like's family with that family's routes, or nil.
-func (r result) familyJSON(like netip.Addr) *addressJSON {
-	a, ok := r.addressFor(like)
+// familyJSON returns the first address and the routes of the same family as the given address, or nil.
+func (r result) familyJSON(family netip.Addr) *addressJSON {
+	a, ok := r.addressFor(family)
 	if !ok {
 		return nil
 	}
 	ip := &addressJSON{IP: a.prefix, Gateway: a.gateway}
 	for _, route := range r.routes {
-		if route.Dst.Addr().Is4() == like.Is4() {
+		if route.Dst.Addr().Is4() == family.Is4() {
 			ip.Routes = append(ip.Routes, routeJSON{Dst: route.Dst, Gateway: route.Gateway})
 		}
 	}

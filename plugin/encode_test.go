@@ -37,9 +37,12 @@ func TestResultsAreEncodedAsTheLibraryDoes(t *testing.T) {
 	for _, text := range []string{
 		`{"cniVersion": "1.1.0", "ips": [{"address": "fd00::2/64"}]}`,
 		`{"cniVersion": "1.1.0",
-		  "interfaces": [{"name": "br"}, {"name": "eth0", "mac": "02:00:00:00:00:01", "mtu": 1400, "sandbox": "/a \"b\" \\ é", "socketPath": "/s", "pciID": "0:1"}],
-		  "ips": [{"address": "10.0.0.2/24", "gateway": "10.0.0.1", "interface": 0}, {"address": "10.1.0.2/24"}, {"address": "fd00::2/64", "interface": 1}],
-		  "routes": [{"dst": "::/0", "gw": "fd00::1"}, {"dst": "10.9.0.0/16", "mtu": 1, "advmss": 2, "priority": 3, "table": 4, "scope": 253}],
+		  "interfaces": [{"name": "br"}, {"name": "eth0", "mac": "02:00:00:00:00:01", "mtu": 1400,
+		    "sandbox": "/a \"b\" \\ é", "socketPath": "/s", "pciID": "0:1"}],
+		  "ips": [{"address": "10.0.0.2/24", "gateway": "10.0.0.1", "interface": 0}, {"address": "10.1.0.2/24"},
+		    {"address": "fd00::2/64", "interface": 1}],
+		  "routes": [{"dst": "::/0", "gw": "fd00::1"},
+		    {"dst": "10.9.0.0/16", "mtu": 1, "advmss": 2, "priority": 3, "table": 4, "scope": 253}],
 		  "dns": {"nameservers": ["10.0.0.53", "::53"], "domain": "d", "search": ["s"], "options": ["ndots:2"]}}`,
 	} {
 		doc, err := decode([]byte(text))

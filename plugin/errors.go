@@ -54,21 +54,21 @@ func codeOf(err error) uint {
 	return types.ErrInternal
 }
 
-// report prints err the way the specification has it.
+// report prints err in the specification's format.
 func (c *call) report(err error) {
 	message := usertext.Printable(strings.ReplaceAll(err.Error(), "\n", "; "), maxMessageLength)
 	if c.command == "DEL" {
-		// containerd takes these words for success, and would not try again.
+		// containerd treats a DEL error with "not found" in it as success, and would not retry.
 		message = strings.ReplaceAll(message, "not found", "missing")
 	}
-	_ = c.print(struct { // the exit status still tells if this fails
+	_ = c.print(struct { // if this fails, the exit status still reports the failure
 		CNIVersion string `json:"cniVersion"`
 		Code       uint   `json:"code"`
 		Msg        string `json:"msg"`
 	}{usertext.Printable(cmp.Or(c.cniVersion, newestVersion), maxNameLength), codeOf(err), message})
 }
 
-// warn logs what does not fail the call.
+// warn logs an error that does not fail the call.
 func warn(err error) {
 	fmt.Fprintln(os.Stderr, "weave-cni:", usertext.Printable(err.Error(), maxMessageLength))
 }

@@ -36,7 +36,7 @@ func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err er
 		return p.pools, stored, nil
 	}
 	if !hasVariable {
-		variable = cmp.Or(stored.Range, settings.DefaultRange) // both are known to be valid
+		variable = cmp.Or(stored.Range, settings.DefaultRange) // both are valid, so the error below is about the variable
 	}
 	if pools, err = ipam.ParsePools(variable); err != nil {
 		return nil, stored, errorf(types.ErrInvalidNetworkConfig, "%s: %w", rangeVariable, err)
@@ -101,14 +101,15 @@ func parseRange(o object) ipam.Range {
 	return narrow(r, o)
 }
 
+// narrow applies the keys rangeStart, rangeEnd and gateway to a whole subnet.
 func narrow(r ipam.Range, o object) ipam.Range {
 	whole := r
-	inside := func(key string, otherwise netip.Addr) netip.Addr {
+	inside := func(key string, fallback netip.Addr) netip.Addr {
 		addr := o.get(key).addr()
 		if addr.IsValid() && !whole.Subnet.Contains(addr) {
 			o.get(key).invalid("is outside the subnet %s", whole.Subnet)
 		}
-		return cmp.Or(addr, otherwise)
+		return cmp.Or(addr, fallback)
 	}
 	r.First, r.Last, r.Gateway = inside("rangeStart", r.First), inside("rangeEnd", r.Last), inside("gateway", r.Gateway)
 	// The bounds may touch the network and broadcast addresses, which are skipped.
@@ -129,7 +130,7 @@ func narrow(r ipam.Range, o object) ipam.Range {
 	return r
 }
 
-// checkFamilies refuses what a result of an old version has no room for.
+// checkFamilies refuses two pools of one family before version 0.3.0, whose result has room for one address of each.
 func checkFamilies(cniVersion string, pools []ipam.Pool) error {
 	for i, pool := range pools {
 		sameFamily := func(other ipam.Pool) bool { return other[0].First.Is4() == pool[0].First.Is4() }

@@ -11,24 +11,24 @@ import (
 
 const maxResultEntries = 1024
 
-// An address is one that a pod is given.
+// An address is one of a pod's IP addresses.
 type address struct {
 	prefix  netip.Prefix
 	gateway netip.Addr // may be missing
 	// The index of its interface in a result, or -1.
 	iface int
-	block netip.Prefix // the part of prefix that is on the link, if it is a cluster's
+	block netip.Prefix // the part of prefix that is on the link, in a cluster's range
 }
 
-// An allocation is an IPAM plugin's answer.
+// An allocation is the result of IPAM.
 type allocation struct {
 	addresses []address
 	routes    []route
 	dns       types.DNS
-	fresh     bool // the addresses are known to have had no earlier holder here
+	fresh     bool // no pod on this node has had the addresses before
 }
 
-// A result is a whole chain's answer, in no particular version.
+// A result is the result of the plugin chain so far, independent of the CNI version.
 type result struct {
 	interfaces []resultInterface
 	allocation
@@ -43,33 +43,33 @@ type resultInterface struct {
 	PCIID      string `json:"pciID,omitempty"`
 }
 
-// addressFor returns the first address of like's family.
-func (g allocation) addressFor(like netip.Addr) (address, bool) {
-	for _, a := range g.addresses {
-		if a.prefix.Addr().Is4() == like.Is4() {
+// addressFor returns the first address of the same family as the given one.
+func (alloc allocation) addressFor(family netip.Addr) (address, bool) {
+	for _, a := range alloc.addresses {
+		if a.prefix.Addr().Is4() == family.Is4() {
 			return a, true
 		}
 	}
 	return address{}, false
 }
 
-func (g allocation) addrs() (addrs []netip.Addr) {
-	for _, a := range g.addresses {
+func (alloc allocation) addrs() (addrs []netip.Addr) {
+	for _, a := range alloc.addresses {
 		addrs = append(addrs, a.prefix.Addr())
 	}
 	return addrs
 }
 
-func (g allocation) prefixes() (prefixes []netip.Prefix) {
-	for _, a := range g.addresses {
+func (alloc allocation) prefixes() (prefixes []netip.Prefix) {
+	for _, a := range alloc.addresses {
 		prefixes = append(prefixes, a.prefix)
 	}
 	return prefixes
 }
 
-// gateways is in the form of [node.Segment.Gateways].
-func (g allocation) gateways() (gateways []netip.Prefix) {
-	for _, a := range g.addresses {
+// gateways returns the gateways in the form of [node.Segment.Gateways].
+func (alloc allocation) gateways() (gateways []netip.Prefix) {
+	for _, a := range alloc.addresses {
 		gateway := a.prefix.Masked()
 		if a.prefix.Contains(a.gateway) {
 			gateway = netip.PrefixFrom(a.gateway, a.prefix.Bits())
@@ -109,19 +109,19 @@ func parseResult(o object) result {
 }
 
 // extend adds an attachment to the result so far. The last of the links is the pod's.
-func (r result) extend(g allocation, sandbox string, links ...netutil.Link) result {
+func (r result) extend(alloc allocation, sandbox string, links ...netutil.Link) result {
 	for _, link := range links {
 		r.interfaces = append(r.interfaces, resultInterface{Name: link.Name, MAC: link.MAC.String(), MTU: link.MTU})
 	}
 	pod := len(r.interfaces) - 1
 	r.interfaces[pod].Sandbox = sandbox
-	for _, a := range g.addresses {
+	for _, a := range alloc.addresses {
 		a.iface = pod
 		r.addresses = append(r.addresses, a)
 	}
-	r.routes = append(r.routes, g.routes...)
-	if !g.dns.IsEmpty() {
-		r.dns = g.dns
+	r.routes = append(r.routes, alloc.routes...)
+	if !alloc.dns.IsEmpty() {
+		r.dns = alloc.dns
 	}
 	return r
 }

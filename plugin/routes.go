@@ -12,10 +12,10 @@ import (
 
 const maxRoutes = 1024
 
-// A route is one for a pod, as a configuration or a result states it.
+// A route is a pod's route, as a configuration or a result states it.
 type route struct {
 	netutil.Route
-	implied bool // a default route that nobody asked for, which yields to the pod's own
+	implied bool // a default route that is not configured; skipped if the pod has one already
 }
 
 func parseRoutes(list field) []route {
@@ -41,20 +41,20 @@ func parseRoutes(list field) []route {
 
 // planRoutes returns the routes to give a pod. If none are listed, and the
 // configuration has no "routes" key at all, it gets a default route for each family.
-func planRoutes(g allocation, keyPresent bool) []route {
-	routes := slices.Clone(g.routes)
+func planRoutes(alloc allocation, keyPresent bool) []route {
+	routes := slices.Clone(alloc.routes)
 	if len(routes) == 0 && !keyPresent {
 		for _, anywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			if a, _ := g.addressFor(anywhere); a.gateway.IsValid() {
+			if a, _ := alloc.addressFor(anywhere); a.gateway.IsValid() {
 				routes = append(routes, route{Route: netutil.Route{Dst: netip.PrefixFrom(anywhere, 0)}, implied: true})
 			}
 		}
 	}
 	var planned []route
 	for _, r := range routes {
-		a, ok := g.addressFor(r.Dst.Addr())
+		a, ok := alloc.addressFor(r.Dst.Addr())
 		if !ok {
-			continue // so that one file can serve nodes with and without that family
+			continue // the pod has no address of that family; one configuration may serve nodes with and without it
 		}
 		if r.Gateway.IsUnspecified() {
 			r.Gateway = netip.Addr{}

@@ -13,13 +13,13 @@ func netStatus(c *call) error {
 	if err != nil {
 		return err
 	}
-	if err := allocator.configure(wishes{}); err != nil {
+	if err := allocator.configure(requested{}); err != nil {
 		if allocator.delegated() {
-			return unavailable(err) // it may yet be installed
+			return unavailable(err) // the IPAM plugin may be installed later
 		}
 		return err
 	}
-	if err := allocator.describeNode(&conf.Segment); err != nil {
+	if err := allocator.fillSegment(&conf.Segment); err != nil {
 		return err
 	}
 	if err := c.checkNodeReady(conf); err != nil {

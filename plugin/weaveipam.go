@@ -13,24 +13,24 @@ func ipamAdd(c *call) error {
 	if err := c.refuseHost(); err != nil {
 		return err
 	}
-	w, err := parseWishes(c.document, c.getenv("CNI_ARGS"))
+	req, err := parseRequested(c.document, c.getenv("CNI_ARGS"))
 	if err != nil {
 		return err
 	}
-	b, err := c.configuredBuiltin(w)
+	b, err := c.configuredBuiltin(req)
 	if err != nil {
 		return err
 	}
-	g, err := b.acquire(ipam.Link{}, nil)
+	alloc, err := b.acquire(ipam.Link{}, nil)
 	if errors.Is(err, errGrantChanged) {
 		return errors.Join(err, b.release())
 	} else if err != nil {
 		return err
 	}
-	return c.print(result{allocation: g}.inVersion(c.cniVersion))
+	return c.print(result{allocation: alloc}.inVersion(c.cniVersion))
 }
 
-// refuseHost lets any other CNI_NETNS pass, as host-local does: we never enter it.
+// refuseHost fails if CNI_NETNS is the host's namespace. Like host-local it accepts any other value, since it never enters it.
 func (c *call) refuseHost() error {
 	override := c.getenv("CNI_NETNS_OVERRIDE")
 	sandbox, err := c.openSandbox()
@@ -43,10 +43,10 @@ func (c *call) refuseHost() error {
 	return err
 }
 
-func (c *call) configuredBuiltin(w wishes) (*builtin, error) {
+func (c *call) configuredBuiltin(req requested) (*builtin, error) {
 	b, err := c.builtin("")
 	if err == nil {
-		err = b.configure(w)
+		err = b.configure(req)
 	}
 	return b, err
 }
@@ -66,7 +66,7 @@ func ipamCheck(c *call) error {
 	if err != nil {
 		return err
 	}
-	return checkFailed(c, b.check(previous.addrs()))
+	return checkError(c, b.check(previous.addrs()))
 }
 
 func ipamGC(c *call) error {
@@ -78,11 +78,11 @@ func ipamGC(c *call) error {
 	if err != nil {
 		return err
 	}
-	return b.collect(valid)
+	return b.collectGarbage(valid)
 }
 
 func ipamStatus(c *call) error {
-	b, err := c.configuredBuiltin(wishes{})
+	b, err := c.configuredBuiltin(requested{})
 	if err != nil {
 		return err
 	}

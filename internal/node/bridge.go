@@ -19,15 +19,15 @@ import (
 
 const (
 	ethernetMTU = 1500
-	// A bridge follows its ports' MTU until its own has been changed once. So it is
-	// created with this one, which also tells other callers that it is not finished.
-	unfinishedMTU = settings.MinMTU
+	// A bridge follows its ports' MTU until its own has been changed once. So it is created with
+	// this MTU and then given the real one. Other callers can tell by it that setup is incomplete.
+	placeholderMTU = settings.MinMTU
 )
 
 // ErrConflict is returned, wrapped, when a configuration does not suit this node.
 var ErrConflict = errors.New("conflicts with this node")
 
-// An OverlapError is the conflict of a range with a network that the host is on.
+// An OverlapError says that a pod range overlaps a network that the host is on.
 type OverlapError struct{ error }
 
 func (e OverlapError) Unwrap() error { return e.error }
@@ -44,14 +44,14 @@ func (n *Node) FindBridge(name string) (netutil.Link, error) {
 	return link, err
 }
 
-func finished(bridge netutil.Link) bool {
-	return bridge.Index != 0 && (bridge.Up || bridge.MTU != unfinishedMTU)
+func isConfigured(bridge netutil.Link) bool {
+	return bridge.Index != 0 && (bridge.Up || bridge.MTU != placeholderMTU)
 }
 
-// DefaultMTU returns the bridge's MTU. For a new one it is that in the node's
-// settings, or of the default route's link, or 1500.
+// DefaultMTU returns the bridge's MTU. A new bridge gets the MTU in the node's
+// settings, else that of the default route's link, else 1500.
 func (n *Node) DefaultMTU(bridge netutil.Link) (int, error) {
-	if finished(bridge) {
+	if isConfigured(bridge) {
 		return bridge.MTU, nil
 	}
 	if stored, err := settings.Load(settings.Path); err != nil || stored.MTU != 0 {
@@ -72,11 +72,11 @@ func (n *Node) Uplink() (netutil.Link, error) {
 	if len(defaults) == 0 {
 		return netutil.Link{}, err
 	}
-	// The kernel lists them in that very order.
+	// The kernel lists IPv4 first, and the lowest metric first.
 	return n.LinkAt(defaults[0].Link)
 }
 
-// missingGateways returns the segment's gateways that the bridge should have and has not.
+// missingGateways returns the segment's gateways that the bridge should have but lacks.
 func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, error) {
 	if !s.IsGateway {
 		return nil, nil
@@ -84,9 +84,9 @@ func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, 
 	if bridge.Index == 0 {
 		return s.Gateways, nil
 	}
-	held, err := n.Addresses(bridge)
+	assigned, err := n.Addresses(bridge)
 	return slices.DeleteFunc(slices.Clone(s.Gateways), func(gateway netip.Prefix) bool {
-		return slices.ContainsFunc(held, func(h netip.Prefix) bool { return h.Addr() == gateway.Addr() && h.Bits() <= gateway.Bits() })
+		return slices.ContainsFunc(assigned, func(h netip.Prefix) bool { return h.Addr() == gateway.Addr() && h.Bits() <= gateway.Bits() })
 	}), err
 }
 
@@ -95,15 +95,17 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 	for _, gateway := range gateways {
 		subnet := gateway.Masked()
 		covered, err := n.Routes(func(r netutil.Route) bool {
-			return r.Table == unix.RT_TABLE_MAIN && !r.Refuses && !r.Gateway.IsValid() && r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
+			return r.Table == unix.RT_TABLE_MAIN && !r.Refuses && !r.Gateway.IsValid() &&
+				r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
 		})
 		if err != nil {
 			return err
 		}
 		for _, r := range covered {
-			// By name: another caller may have created the bridge just now.
+			// Compare names, not indexes: another caller may have created the bridge just now.
 			if link, err := n.LinkAt(r.Link); err == nil && link.Name != bridge {
-				return OverlapError{fmt.Errorf("range %s %w, which is on %s dev %s; choose a range that is free here, with IPALLOC_RANGE, ipam.subnet or weave install --range",
+				return OverlapError{fmt.Errorf("range %s %w, which is on %s dev %s; "+
+					"choose a range that is free here, with IPALLOC_RANGE, ipam.subnet or weave install --range",
 					subnet, ErrConflict, r.Dst, link.Name)}
 			}
 		}
@@ -111,27 +113,27 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 	return nil
 }
 
-// repairBridge creates or mends the bridge. Every step can be repeated or raced,
-// and it comes up last, so the next caller finishes what a killed one began.
-func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []HostVeth) (netutil.Link, error) {
+// repairBridge creates or repairs the bridge. Every step is safe to repeat or to run concurrently,
+// and the bridge comes up last, so the next caller finishes what a killed one began.
+func (n *Node) repairBridge(name string, mtu int, segments []Segment, veths []HostVeth) (netutil.Link, error) {
 	bridge, err := n.createBridge(name, mtu)
 	if err != nil {
 		return bridge, err
 	}
-	for _, p := range ports {
-		if p.Master != 0 || !p.Up { // one that is down is still being attached
+	for _, veth := range veths {
+		if veth.Master != 0 || !veth.Up { // a veth that is down belongs to an ADD in progress
 			continue
 		}
 		failpoint.Step("bridge.adopt")
-		if err := n.JoinBridge(p.Link, bridge, p.Label.Hairpin); err != nil && !errors.Is(err, netutil.ErrNoLink) {
+		if err := n.JoinBridge(veth.Link, bridge, veth.Label.Hairpin); err != nil && !errors.Is(err, netutil.ErrNoLink) {
 			return bridge, err
 		}
 	}
-	// Backwards, so that the caller's own gateway is the sign that all the others are there.
+	// Add the caller's own gateway last: a later ADD that finds it assumes that all the others are there.
 	for _, s := range slices.Backward(segments) {
 		missing, err := n.missingGateways(bridge, s)
 		for _, gateway := range missing {
-			err = errors.Join(err, n.addGateway(bridge, gateway, !s.shared(gateway)))
+			err = errors.Join(err, n.addGateway(bridge, gateway, !s.inClusterRange(gateway)))
 		}
 		if err != nil {
 			return bridge, err
@@ -151,7 +153,7 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, ports []Ho
 
 func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 	failpoint.Step("bridge.create")
-	if err := n.AddBridge(name, n.bridgeMAC(name), unfinishedMTU); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := n.AddBridge(name, n.bridgeMAC(name), placeholderMTU); err != nil && !errors.Is(err, fs.ErrExist) {
 		return netutil.Link{}, err
 	}
 	bridge, err := n.FindBridge(name)
@@ -161,7 +163,7 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 	if bridge.Index == 0 {
 		return bridge, fmt.Errorf("the bridge %q was deleted as soon as it was created; try again", name)
 	}
-	if !finished(bridge) {
+	if !isConfigured(bridge) {
 		failpoint.Step("bridge.mtu")
 		if err := n.SetMTU(bridge, mtu); err != nil {
 			return bridge, err
@@ -169,24 +171,25 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 		bridge.MTU = mtu
 	}
 	if !n.IsOwnBridge(bridge) {
-		return n.steady(bridge)
+		return n.pinMAC(bridge)
 	}
-	// No pod may become the host's router. Without IPv6 there is nothing to set.
+	// Ignore router advertisements, so that no pod can become the host's router. This fails harmlessly without IPv6.
 	_ = n.SetSysctl("ipv6/conf/"+name+"/accept_ra", "0")
 	return bridge, nil
 }
 
-// steady keeps a bridge that someone else made from following its ports' MAC. Its MTU
-// is its maker's business: pinning one takes two steps, which a race or a kill could split.
-func (n *Node) steady(bridge netutil.Link) (netutil.Link, error) {
+// pinMAC stops a bridge that another program created from following its ports' MAC.
+// It leaves the MTU alone: pinning that takes two steps, which a race or a kill could split.
+func (n *Node) pinMAC(bridge netutil.Link) (netutil.Link, error) {
 	failpoint.Step("bridge.steady")
 	mac, err := n.BridgeID(bridge)
 	if err != nil {
 		return bridge, err
 	}
-	if bridge.MAC = mac; mac == nil {
-		// It has no port, so its MAC is zero or the random one of its birth. Pinned to
-		// the latter, a bridge on Linux 5.10 never receives what is sent to it.
+	bridge.MAC = mac
+	if mac == nil {
+		// A bridge without ports has the zero MAC or its initial random one. Give it a new MAC:
+		// on Linux 5.10, a bridge pinned to its initial MAC never receives what is sent to it.
 		bridge.MAC = n.bridgeMAC("for " + bridge.Name)
 	}
 	return bridge, n.SetMAC(bridge, bridge.MAC)
@@ -197,8 +200,8 @@ func (n *Node) IsOwnBridge(link netutil.Link) bool {
 	return link.Kind == "bridge" && slices.Equal(link.MAC, n.bridgeMAC(link.Name))
 }
 
-// bridgeMAC stays the same if the bridge is made again, so pods' caches stay
-// right, and differs between nodes, even clones.
+// bridgeMAC stays the same if the bridge is recreated, so that pods' ARP caches stay
+// valid. It differs between nodes, even cloned ones.
 func (n *Node) bridgeMAC(name string) net.HardwareAddr {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return append(net.HardwareAddr{0x06}, digest(string(boot), strconv.FormatUint(n.ID(), 10), name)[:5]...)
@@ -221,9 +224,9 @@ func (n *Node) prepareIPv6Gateway(bridge netutil.Link, gateway netip.Prefix) err
 	if err := enableIPv6(n.Namespace, bridge, "accept_dad=0"); err != nil {
 		return err
 	}
-	// A link can have an IPv6 address only once, so a widened range replaces it.
-	held, err := n.Addresses(bridge)
-	for _, h := range held {
+	// A link can have an IPv6 address only once, so delete the gateway of a narrower range first.
+	assigned, err := n.Addresses(bridge)
+	for _, h := range assigned {
 		if h.Addr() == gateway.Addr() && h.Bits() > gateway.Bits() {
 			err = errors.Join(err, n.DeleteAddress(bridge, h))
 		}

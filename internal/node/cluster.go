@@ -11,18 +11,18 @@ import (
 	"weave-cni/netutil"
 )
 
-// What the agent makes on a cluster's node. These names outlive the binary too.
+// The names of what the agent creates on a cluster's node. They must stay the same across releases.
 const (
 	ClusterBridge = "weave"
 	UnicastTunnel = "weave-vxlan"
-	FloodTunnel   = "weave-flood" // a port of the bridge, for multicast and broadcast
+	FloodTunnel   = "weave-flood" // a bridge port, for multicast and broadcast
 	TunnelTable   = "weave-tunnel"
 	PolicyTable   = "weave-policy"
 	// RouteProtocol marks our routes: ip route show proto 87.
 	RouteProtocol = 87
 )
 
-// SetPools fills in the gateways that the pools need, and the blocks of those that are a cluster's.
+// SetPools fills in the gateways that the pools need, and the node's blocks for the pools in a cluster's range.
 func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
 	s.Gateways, s.Blocks = nil, nil
 	for _, r := range slices.Concat(pools...) {
@@ -37,19 +37,19 @@ func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
 	}
 }
 
-// shared reports whether the gateway's subnet is a cluster's range, of which only some blocks are on this link.
-func (s Segment) shared(gateway netip.Prefix) bool {
+// inClusterRange reports whether the gateway's subnet is a cluster's range, of which only some blocks are on this link.
+func (s Segment) inClusterRange(gateway netip.Prefix) bool {
 	return slices.ContainsFunc(s.Blocks, gateway.Overlaps)
 }
 
-// BlockRoute leads to a block of the node's own.
+// BlockRoute returns the route to one of the node's own blocks.
 func BlockRoute(block netip.Prefix, bridge netutil.Link) netutil.Route {
 	r := netutil.OnLinkRoute(block)
 	r.Link, r.Protocol = bridge.Index, RouteProtocol
 	return r
 }
 
-// routeBlocks lets ADD bring a bridge back while the agent is down.
+// routeBlocks adds the routes to the node's blocks, so that ADD can restore the bridge while the agent is down.
 func (n *Node) routeBlocks(bridge netutil.Link, blocks []netip.Prefix) error {
 	for _, block := range blocks {
 		if err := n.AddRoute(BlockRoute(block, bridge)); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -59,19 +59,19 @@ func (n *Node) routeBlocks(bridge netutil.Link, blocks []netip.Prefix) error {
 	return nil
 }
 
-// ForeignPods returns the addresses in the ranges that pods hold behind veths that are not
-// our ports, and the host's end of each. They are what an earlier network has left running.
+// ForeignPods returns the addresses in the ranges that belong to foreign pods, each with its host veth.
+// A foreign pod is one that another plugin attached, and left running.
 func (n *Node) ForeignPods(links []netutil.Link, ranges []netip.Prefix) (map[netip.Addr]netutil.Link, error) {
 	foreign := map[netip.Addr]netutil.Link{}
 	for _, link := range links {
 		if _, ours := parseLabel(link.Alias); ours || link.Kind != "veth" {
 			continue
 		}
-		held, err := n.PeerAddresses(link)
+		assigned, err := n.PeerAddresses(link)
 		if err != nil {
 			return nil, err
 		}
-		for _, h := range held {
+		for _, h := range assigned {
 			if slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(h.Addr()) }) {
 				foreign[h.Addr()] = link
 			}

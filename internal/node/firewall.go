@@ -27,7 +27,7 @@ func (s Segment) families() (ipv6 []bool) {
 	return ipv6
 }
 
-// forwardChains let pass what comes from a link that leads to pods, and the answers.
+// forwardChains accept traffic from a link that leads to pods, and the replies to it.
 func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 	for _, ipv6 := range s.families() {
 		chains = append(chains, netutil.Chain{
@@ -43,8 +43,8 @@ func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 	return chains
 }
 
-// masqueradeChains touch only what leaves the bridge, so pods see each other's
-// addresses, and those of their clients.
+// masqueradeChains match only traffic that leaves the bridge, so pods see the real
+// addresses of each other and of their clients.
 func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 	for _, gateway := range s.Gateways {
 		subnet := gateway.Masked().String()
@@ -76,9 +76,9 @@ func (s Segment) PeerChains(peerLinks []string, toBridge bool) (chains []netutil
 				IPv6: gateway.Addr().Is6(), Table: "nat", Parent: "POSTROUTING",
 				Name: chainName(inboundChainPrefix, link, subnet), BackEnd: s.BackEnd,
 				Rules: []netutil.Rule{
-					// kube-proxy must see its mark to clear it, or the tunnel's own packet is masqueraded too.
+					// Leave marked packets to kube-proxy, which clears the mark. Otherwise the outer VXLAN packet is masqueraded too.
 					{Comment: "left to kube-proxy", Args: []string{"-m", "mark", "--mark", "0x4000/0x4000", "-j", "RETURN"}},
-					// The answer must come back this way.
+					// Masquerade, so that the reply comes back through this node.
 					{Comment: "outside to pods", Args: []string{"!", "-s", subnet, "-d", subnet, "-o", link, "-j", "MASQUERADE"}},
 				},
 			})
@@ -87,17 +87,18 @@ func (s Segment) PeerChains(peerLinks []string, toBridge bool) (chains []netutil
 	return chains
 }
 
-// Outdated reports whether c, from ChainsIn, is an earlier agent's, with other settings than gave wanted.
+// Outdated reports whether c, from ChainsIn, is an inbound chain that an agent with other settings left behind.
 func Outdated(c netutil.Chain, wanted []netutil.Chain) bool {
-	return strings.HasPrefix(c.Name, inboundChainPrefix) && !slices.ContainsFunc(wanted, func(w netutil.Chain) bool { return w.Name == c.Name })
+	isWanted := slices.ContainsFunc(wanted, func(w netutil.Chain) bool { return w.Name == c.Name })
+	return strings.HasPrefix(c.Name, inboundChainPrefix) && !isWanted
 }
 
 func chainName(prefix string, contents ...string) string {
 	return prefix + strings.ToUpper(hex.EncodeToString(digest(contents...)[:6]))
 }
 
-// missingChains returns the chains to repair. A host without iptables has no
-// FORWARD policy to get past, so only masquerade cannot do without it.
+// missingChains returns the chains to repair. A missing iptables is an error only with
+// masquerade: a host without iptables has no FORWARD policy that could drop pods' traffic.
 func (s Segment) missingChains() ([]netutil.Chain, error) {
 	chains := s.forwardChains(s.Bridge)
 	if s.Masquerade {
@@ -130,21 +131,22 @@ func (s Segment) stopMasquerading() error {
 // ChainsIn returns the chains of ours that a table has.
 func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	for _, name := range table.Chains() {
-		for prefix, parent := range map[string]string{forwardChainPrefix: "FORWARD", masqueradeChainPrefix: "POSTROUTING", inboundChainPrefix: "POSTROUTING"} {
-			if strings.HasPrefix(name, prefix) {
-				chains = append(chains, table.Chain(parent, name))
-			}
+		switch {
+		case strings.HasPrefix(name, forwardChainPrefix):
+			chains = append(chains, table.Chain("FORWARD", name))
+		case strings.HasPrefix(name, masqueradeChainPrefix), strings.HasPrefix(name, inboundChainPrefix):
+			chains = append(chains, table.Chain("POSTROUTING", name))
 		}
 	}
 	return chains
 }
 
-// repairFirewall does the first segment last, so that its chains are the sign that all are there.
+// repairFirewall repairs the caller's segment, the first, last: a later ADD that finds its chains assumes that all are there.
 func repairFirewall(segments []Segment) error {
 	var chains []netutil.Chain
 	for i, s := range slices.Backward(segments) {
 		missing, err := s.missingChains()
-		if err != nil && i == 0 { // what older pods cannot have must not hold up this one
+		if err != nil && i == 0 { // an error about older pods' chains must not fail this ADD
 			return err
 		}
 		for _, c := range missing {

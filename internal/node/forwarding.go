@@ -45,8 +45,8 @@ func (n *Node) enableForwarding(s Segment) error {
 	return nil
 }
 
-// keepRouterAdvertisements lets links that accept them go on doing so: with
-// accept_ra at 1, turning forwarding on deletes the routes they have learned.
+// keepRouterAdvertisements raises accept_ra from 1 to 2 on the host's links.
+// At 1, turning forwarding on deletes the routes that a link has learned.
 func (n *Node) keepRouterAdvertisements() error {
 	links, err := n.Links()
 	for _, link := range links {

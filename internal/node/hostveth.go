@@ -16,8 +16,8 @@ import (
 	"weave-cni/netutil"
 )
 
-// teardownPatience bounds, for a whole call, the wait for the kernel to remove the links of dead namespaces.
-const teardownPatience = 2 * time.Second
+// teardownTimeout bounds, for a whole call, the wait for the kernel to remove the links of dead namespaces.
+const teardownTimeout = 2 * time.Second
 
 // A HostVeth is the host's end of a pod's veth pair.
 type HostVeth struct {
@@ -25,11 +25,11 @@ type HostVeth struct {
 	Label Label
 }
 
-// Addrs returns the addresses that the port guards for its pod.
-func (p HostVeth) Addrs() []netip.Addr {
+// Addrs returns the addresses of the veth's pod, from its alternative names.
+func (veth HostVeth) Addrs() []netip.Addr {
 	var addrs []netip.Addr
-	for _, name := range p.AltNames {
-		if addr, ok := guardedAddress(p.Label.Bridge, name); ok {
+	for _, name := range veth.AltNames {
+		if addr, ok := guardedAddress(veth.Label.Bridge, name); ok {
 			addrs = append(addrs, addr)
 		}
 	}
@@ -37,9 +37,9 @@ func (p HostVeth) Addrs() []netip.Addr {
 }
 
 // PodMAC returns the MAC that the pod was given, or nil.
-func (p HostVeth) PodMAC() net.HardwareAddr {
-	for _, name := range p.AltNames {
-		if digits, ok := strings.CutPrefix(name, macGuard(p.Label.Bridge, nil)); ok {
+func (veth HostVeth) PodMAC() net.HardwareAddr {
+	for _, name := range veth.AltNames {
+		if digits, ok := strings.CutPrefix(name, macGuard(veth.Label.Bridge, nil)); ok {
 			mac, _ := hex.DecodeString(digits)
 			return mac
 		}
@@ -47,69 +47,70 @@ func (p HostVeth) PodMAC() net.HardwareAddr {
 	return nil
 }
 
-// LeaseLink names the port in a lease.
-func (n *Node) LeaseLink(p HostVeth) ipam.Link {
-	return ipam.Link{Name: p.Name, Index: p.Index, Namespace: n.ID()}
+// LeaseLink returns how a lease refers to the host veth.
+func (n *Node) LeaseLink(veth HostVeth) ipam.Link {
+	return ipam.Link{Name: veth.Name, Index: veth.Index, Namespace: n.ID()}
 }
 
-// HostVeths lists the labelled ports of all networks.
+// HostVeths lists the labelled host veths of all networks.
 func (n *Node) HostVeths() ([]HostVeth, error) {
 	failpoint.Step("port.list")
 	links, err := n.Links()
 	return HostVethsAmong(links), err
 }
 
-// HostVethsAmong returns the links that are labelled ports.
-func HostVethsAmong(links []netutil.Link) (ports []HostVeth) {
+// HostVethsAmong returns the links that are labelled host veths.
+func HostVethsAmong(links []netutil.Link) (veths []HostVeth) {
 	for _, link := range links {
 		if label, ok := parseLabel(link.Alias); ok && link.Kind == "veth" {
-			ports = append(ports, HostVeth{link, label})
+			veths = append(veths, HostVeth{link, label})
 		}
 	}
-	return ports
+	return veths
 }
 
-// FindHostVeth returns the attachment's port. The error wraps [netutil.ErrNoLink] if
-// there is none, or if another's link has its name.
+// FindHostVeth returns the attachment's host veth. The error wraps [netutil.ErrNoLink] if
+// there is none, or if an unrelated link has its name.
 func (n *Node) FindHostVeth(a ipam.Attachment) (HostVeth, error) {
 	failpoint.Step("port.find")
-	link, err := n.Link(portName(a))
+	link, err := n.Link(hostVethName(a))
 	if err != nil {
 		return HostVeth{}, err
 	}
 	label, _ := parseLabel(link.Alias)
-	if label.Attachment() != a && !bytes.Equal(link.MAC, portMAC(a)) {
+	if label.Attachment() != a && !bytes.Equal(link.MAC, hostVethMAC(a)) {
 		return HostVeth{}, fmt.Errorf("link %q belongs to someone else: %w", link.Name, netutil.ErrNoLink)
 	}
 	return HostVeth{link, label}, nil
 }
 
-// CreateHostVeth makes the attachment's veth pair, down and on no bridge, and returns both ends.
+// CreateHostVeth creates the attachment's veth pair, down and on no bridge, and returns both ends.
 func (n *Node) CreateHostVeth(a ipam.Attachment, sandbox *netutil.Namespace, mtu int) (HostVeth, netutil.Link, error) {
-	veth := netutil.Veth{Name: portName(a), MAC: portMAC(a), MTU: mtu, PeerName: a.IfName, PeerIn: sandbox}
+	veth := netutil.Veth{Name: hostVethName(a), MAC: hostVethMAC(a), MTU: mtu, PeerName: a.IfName, PeerIn: sandbox}
 	failpoint.Step("port.create")
 	link, peer, err := n.AddVeth(veth)
 	if errors.Is(err, fs.ErrExist) {
-		if err = n.explainClash(a, sandbox); err == nil {
+		if err = n.explainNameConflict(a, sandbox); err == nil {
 			link, peer, err = n.AddVeth(veth)
 		}
 	}
 	return HostVeth{Link: link}, peer, err
 }
 
-// explainClash says which name of the pair is taken, or returns nil if it is free again.
-func (n *Node) explainClash(a ipam.Attachment, sandbox *netutil.Namespace) error {
+// explainNameConflict says which name of the pair is taken, or returns nil if both are free by now.
+func (n *Node) explainNameConflict(a ipam.Attachment, sandbox *netutil.Namespace) error {
 	if _, err := sandbox.Link(a.IfName); err == nil {
 		return fmt.Errorf("the name %q is %w in the container; delete that interface first, or choose another CNI_IFNAME",
 			a.IfName, ipam.ErrInUse)
 	}
-	link, err := n.Link(portName(a))
+	link, err := n.Link(hostVethName(a))
 	label, _ := parseLabel(link.Alias)
-	if err == nil && label.ContainerID != a.ContainerID && !bytes.Equal(link.MAC, portMAC(a)) {
-		return fmt.Errorf("the host link name %q is %w by something else; create the container again, with a new ID", link.Name, ipam.ErrInUse)
+	if err == nil && label.ContainerID != a.ContainerID && !bytes.Equal(link.MAC, hostVethMAC(a)) {
+		return fmt.Errorf("the host link name %q is %w by something else; create the container again, with a new ID",
+			link.Name, ipam.ErrInUse)
 	}
 	if err == nil {
-		err = n.awaitRemoval(link) // its earlier namespace may have been deleted this very moment
+		err = n.awaitRemoval(link) // the container's previous namespace may be being torn down
 	}
 	if err == nil {
 		return fmt.Errorf("%s is %w in another network namespace; delete it first", a, ipam.ErrInUse)
@@ -120,8 +121,8 @@ func (n *Node) explainClash(a ipam.Attachment, sandbox *netutil.Namespace) error
 	return err
 }
 
-// outlast is awaitRemoval for a link whose pod's namespace is being torn down, and returns at once for any other.
-func (n *Node) outlast(link netutil.Link) error {
+// awaitRemovalIfDying calls awaitRemoval if the namespace of the link's peer is being torn down.
+func (n *Node) awaitRemovalIfDying(link netutil.Link) error {
 	if !n.PeerDying(link) {
 		return nil
 	}
@@ -131,63 +132,64 @@ func (n *Node) outlast(link netutil.Link) error {
 // awaitRemoval fails with [netutil.ErrNoLink] once the link is gone, and returns nil if it stays.
 func (n *Node) awaitRemoval(link netutil.Link) error {
 	if n.teardownDeadline.IsZero() {
-		n.teardownDeadline = time.Now().Add(teardownPatience)
+		n.teardownDeadline = time.Now().Add(teardownTimeout)
 	}
-	_, err := await(n.teardownDeadline, func() (bool, error) {
+	_, err := poll(n.teardownDeadline, func() (bool, error) {
 		_, err := n.LinkAt(link.Index)
 		return false, err
 	})
 	return err
 }
 
-// SetLabel writes the port's label.
-func (n *Node) SetLabel(p *HostVeth, label Label) error {
+// SetLabel writes the host veth's label.
+func (n *Node) SetLabel(veth *HostVeth, label Label) error {
 	failpoint.Step("port.label")
-	p.Label = label
-	return n.SetAlias(p.Link, label.String())
+	veth.Label = label
+	return n.SetAlias(veth.Link, label.String())
 }
 
-// GuardAddress has the kernel refuse addr to every other port of the bridge, for
+// GuardAddress has the kernel refuse addr to every other host veth of the bridge, for
 // as long as this one exists. The error wraps [ipam.ErrInUse] if another has it.
-func (n *Node) GuardAddress(p HostVeth, addr netip.Addr) error {
-	return n.guard(p, addressGuard(p.Label.Bridge, addr), "address "+addr.String())
+func (n *Node) GuardAddress(veth HostVeth, addr netip.Addr) error {
+	return n.guard(veth, addressGuard(veth.Label.Bridge, addr), "address "+addr.String())
 }
 
 // GuardMAC is like GuardAddress, for the pod's MAC.
-func (n *Node) GuardMAC(p HostVeth, mac net.HardwareAddr) error {
-	return n.guard(p, macGuard(p.Label.Bridge, mac), "MAC "+mac.String())
+func (n *Node) GuardMAC(veth HostVeth, mac net.HardwareAddr) error {
+	return n.guard(veth, macGuard(veth.Label.Bridge, mac), "MAC "+mac.String())
 }
 
-func (n *Node) guard(p HostVeth, name, what string) error {
+func (n *Node) guard(veth HostVeth, name, what string) error {
 	failpoint.Step("port.guard")
-	err := n.AddAltName(p.Link, name)
+	err := n.AddAltName(veth.Link, name)
 	if errors.Is(err, fs.ErrExist) {
 		holder, lookupErr := n.Link(name)
 		if lookupErr == nil {
-			lookupErr = n.outlast(holder)
+			lookupErr = n.awaitRemovalIfDying(holder)
 		}
 		if lookupErr == nil {
-			return fmt.Errorf("%s is %w by %s", what, ipam.ErrInUse, describe(holder))
+			return fmt.Errorf("%s is %w by %s", what, ipam.ErrInUse, describeHolder(holder))
 		}
-		if err = n.AddAltName(p.Link, name); errors.Is(err, fs.ErrExist) {
+		err = n.AddAltName(veth.Link, name) // the holder is gone by now
+		if errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("%s is %w by another container", what, ipam.ErrInUse)
 		}
 	}
 	if errors.Is(err, errors.ErrUnsupported) {
-		return nil // before Linux 5.5 the store is the only guard
+		return nil // Linux has no alternative names before 5.5, so only the store prevents duplicates
 	}
 	return err
 }
 
-func describe(link netutil.Link) string {
+func describeHolder(link netutil.Link) string {
 	if label, ok := parseLabel(link.Alias); ok {
 		return label.Attachment().String()
 	}
 	return fmt.Sprintf("link %q", link.Name)
 }
 
-// RemoveHostVeth deletes the port, and with it the pod's interface and the guards.
-func (n *Node) RemoveHostVeth(p HostVeth) error {
+// RemoveHostVeth deletes the host veth, and with it the pod's interface and the guards.
+func (n *Node) RemoveHostVeth(veth HostVeth) error {
 	failpoint.Step("port.remove")
-	return n.DeleteLink(p.Link)
+	return n.DeleteLink(veth.Link)
 }

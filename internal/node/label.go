@@ -19,29 +19,29 @@ type Segment struct {
 	Hairpin    bool
 	IsGateway  bool
 	Masquerade bool
-	// The gateway of each subnet, with the subnet's prefix length. One with no gateway stands for itself.
+	// The gateway of each subnet, with the subnet's prefix length. For a subnet without a gateway, the subnet itself.
 	Gateways []netip.Prefix
-	// Blocks are the node's parts of those subnets that it shares with a cluster. No label has them.
+	// Blocks are the node's parts of the subnets that are a cluster's range. They are not stored in a label.
 	Blocks  []netip.Prefix
-	BackEnd string // of iptables, as in [netutil.Chain]; no label has it either
+	BackEnd string // the iptables back end, as in [netutil.Chain]; not stored in a label
 }
 
-// A Label is what a port says about itself, in its alias. It is enough to find
-// the port in GC, to restore its lease, and to rebuild its bridge and rules:
+// A Label is the text in a host veth's alias. It is enough to find
+// the veth in GC, to restore its lease, and to rebuild its bridge and rules:
 //
 //	weave-cni/1 NETWORK CONTAINER IFNAME BRIDGE STORE FLAGS GATEWAY...
 type Label struct {
 	Segment
 	ContainerID, IfName string
-	Store               string // the StoreTag of its lease, or "-" if another plugin keeps that
+	Store               string // the StoreTag of its lease, or "-" if another IPAM plugin has the lease
 }
 
-// Attachment returns whose port it is.
+// Attachment returns the attachment that the host veth belongs to.
 func (l Label) Attachment() ipam.Attachment {
 	return ipam.Attachment{Network: l.Network, ContainerID: l.ContainerID, IfName: l.IfName}
 }
 
-// String leaves out the gateways that do not fit; one of each family always does.
+// String returns the stored format. It leaves out the gateways that do not fit; one of each family always does.
 func (l Label) String() string {
 	flags := flag(l.Hairpin, "h") + flag(l.IsGateway, "g") + flag(l.Masquerade, "m")
 	text := strings.Join([]string{labelFormat, l.Network, l.ContainerID, l.IfName, l.Bridge, l.Store, flags}, " ")

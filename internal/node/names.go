@@ -13,9 +13,9 @@ import (
 	"weave-cni/ipam"
 )
 
-// Every name here outlives the binary that made it, so none may change.
+// Running pods keep these names across upgrades, so none may change.
 
-// HostVethPrefix starts the name of every port.
+// HostVethPrefix starts the name of every host veth.
 const HostVethPrefix = "vethwepl"
 
 const (
@@ -46,24 +46,23 @@ func abbreviate(name string, limit int) string {
 	return name[:limit-len(suffix)] + suffix
 }
 
-func portName(a ipam.Attachment) string {
-	// 35 bits, as the seven characters that a name has left. The 1 ahead of them keeps their zeros.
+func hostVethName(a ipam.Attachment) string {
+	// 35 bits fill the seven base-32 characters that are left in a name. The 1 in front preserves leading zeros.
 	hash := binary.BigEndian.Uint64(digest(a.ContainerID, a.IfName)) >> (64 - 35)
 	return HostVethPrefix + strconv.FormatUint(1<<35|hash, 32)[1:]
 }
 
-// portMAC is 40 more bits of the attachment's identity, and unlike a label it is
-// there from the moment of creation. It starts high, because a bridge without a
-// MAC of its own takes its lowest port's.
-func portMAC(a ipam.Attachment) net.HardwareAddr {
+// hostVethMAC holds 40 more bits of the attachment's hash, which identify a veth that has no label yet.
+// It starts with fe because a bridge without a MAC of its own takes the lowest of its ports' MACs.
+func hostVethMAC(a ipam.Attachment) net.HardwareAddr {
 	return append(net.HardwareAddr{0xfe}, digest(a.Network, a.ContainerID, a.IfName)[:5]...)
 }
 
-// StoreTag tells the ports of one data directory from those of another.
+// StoreTag identifies a data directory in a host veth's label.
 func StoreTag(dataDir string) string { return hex.EncodeToString(digest(filepath.Clean(dataDir))[:4]) }
 
-// addressGuard is the alternative name that a port bears for each of its pod's
-// addresses. udev rejects colons in such names.
+// addressGuard is the alternative name that a host veth has for each of its pod's addresses. The kernel
+// keeps link names unique, so no two pods get one address. udev rejects colons in such names.
 func addressGuard(bridge string, addr netip.Addr) string {
 	return bridge + "-" + strings.ReplaceAll(addr.String(), ":", "_")
 }

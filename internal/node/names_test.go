@@ -15,10 +15,11 @@ func TestVersion1NamesNeverChange(t *testing.T) {
 		t.Fatalf("the label reads as %+v", label)
 	}
 	a := label.Attachment()
-	got := fmt.Sprintln(portName(a), portMAC(a), StoreTag("/run/weave/"), addressGuard("weave", label.Gateways[1].Addr()),
-		macGuard("weave", portMAC(a)), label.forwardChains(label.Bridge)[0].Name, label.masqueradeChains()[0].Name,
+	got := fmt.Sprintln(hostVethName(a), hostVethMAC(a), StoreTag("/run/weave/"), addressGuard("weave", label.Gateways[1].Addr()),
+		macGuard("weave", hostVethMAC(a)), label.forwardChains(label.Bridge)[0].Name, label.masqueradeChains()[0].Name,
 		Identify(strings.Repeat("n", 57), "", "").Network)
-	const want = "vethwepls8folhf fe:7c:4d:d6:ba:8f e7f4ebde weave-fd00_32__1 weave-mac-fe7c4dd6ba8f WEAVE-FWD-775E432BB7FF WEAVE-NAT-336A913DCC36 nnnnnnnnnnnnnnnnnnnnnnn~804de3e938085bdf19666277a7a3c1c7\n"
+	const want = "vethwepls8folhf fe:7c:4d:d6:ba:8f e7f4ebde weave-fd00_32__1 weave-mac-fe7c4dd6ba8f " +
+		"WEAVE-FWD-775E432BB7FF WEAVE-NAT-336A913DCC36 nnnnnnnnnnnnnnnnnnnnnnn~804de3e938085bdf19666277a7a3c1c7\n"
 	if got != want {
 		t.Fatalf("the names are\n%swant\n%s", got, want)
 	}
@@ -37,7 +38,7 @@ func TestTheLongestLabelKeepsAGatewayOfEachFamily(t *testing.T) {
 	}
 }
 
-func TestOnlyGuardsOfThePortsBridgeAreAddresses(t *testing.T) {
+func TestOnlyGuardsOfTheVethsBridgeAreAddresses(t *testing.T) {
 	var p HostVeth
 	p.Label.Bridge = "br-1"
 	p.AltNames = []string{"br-1-mac-020000000001", "br-1-10.0.0.2", "10.0.0.3", "other-10.0.0.4", "br-1-fd00__2"}

@@ -1,6 +1,6 @@
-// Package node keeps the host's side of the pod network: the bridge, forwarding
-// and firewall that pods share, and the port that each has on the bridge.
-// Ports carry labels, so the kernel alone can say who holds which address.
+// Package node manages the host's side of the pod network: the bridge, forwarding
+// and firewall that pods share, and each pod's host veth.
+// Host veths carry labels, so the kernel alone can say who holds which address.
 package node
 
 import (
@@ -25,15 +25,15 @@ func Open() (*Node, error) {
 	return &Node{Namespace: ns}, nil
 }
 
-// OpenStore opens the leases in dataDir, with this node as their witness.
-// Addresses on the given bridge count as taken, whoever gave them out.
+// OpenStore opens the leases in dataDir, with this node's veths as their second copy.
+// Addresses on the given bridge count as taken, whichever store leased them.
 func (n *Node) OpenStore(dataDir, bridge string) (*ipam.Store, error) {
 	return ipam.Open(dataDir, witness{node: n, store: StoreTag(dataDir), bridge: bridge})
 }
 
-// await polls until ready or the deadline. It is for work that the kernel has
-// already queued, which mostly is done by the first look.
-func await(deadline time.Time, ready func() (bool, error)) (bool, error) {
+// poll calls ready until it is true or the deadline passes. It is for work that the
+// kernel has already queued, which is usually done by the first call.
+func poll(deadline time.Time, ready func() (bool, error)) (bool, error) {
 	for pause := 50 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
 		if ok, err := ready(); ok || err != nil || time.Now().After(deadline) {
 			return ok, err

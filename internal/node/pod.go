@@ -10,8 +10,8 @@ import (
 	"weave-cni/netutil"
 )
 
-// linkPatience is longer than the second for which the kernel may hold back news of a carrier.
-const linkPatience = 3 * time.Second
+// carrierTimeout is longer than the second by which the kernel may delay a carrier event.
+const carrierTimeout = 3 * time.Second
 
 // A Pod is the container's end of a veth pair.
 type Pod struct {
@@ -19,8 +19,8 @@ type Pod struct {
 	Interface netutil.Link
 }
 
-// Configure brings the pod's interface up with its addresses. If the node is its
-// gateway, it has no use for router advertisements.
+// Configure brings the pod's interface up with its addresses. If the node is the
+// gateway, the pod ignores router advertisements.
 func (p Pod) Configure(addresses []netip.Prefix, s Segment) error {
 	failpoint.Step("pod.configure")
 	var err error
@@ -38,52 +38,52 @@ func (p Pod) Configure(addresses []netip.Prefix, s Segment) error {
 	}
 	for _, address := range addresses {
 		if err == nil {
-			err = p.AddAddress(p.Interface, address, !s.shared(address))
+			err = p.AddAddress(p.Interface, address, !s.inClusterRange(address))
 		}
 	}
 	return err
 }
 
-// Connect puts the port on the bridge, and returns once packets pass.
-func (n *Node) Connect(port HostVeth, pod Pod, bridge netutil.Link) error {
+// Connect puts the host veth on the bridge, and returns once packets pass.
+func (n *Node) Connect(veth HostVeth, pod Pod, bridge netutil.Link) error {
 	failpoint.Step("port.connect")
-	// A port has no use for IPv6 of its own, whose routes would slow every later link.
-	// There may be none to turn off.
-	_ = n.SetSysctl("ipv6/conf/"+port.Name+"/disable_ipv6", "1")
-	if err := n.JoinBridge(port.Link, bridge, port.Label.Hairpin); err != nil {
+	// Disable IPv6 on the host veth: its link-local routes would slow the setup of every later link.
+	// This fails harmlessly without IPv6.
+	_ = n.SetSysctl("ipv6/conf/"+veth.Name+"/disable_ipv6", "1")
+	if err := n.JoinBridge(veth.Link, bridge, veth.Label.Hairpin); err != nil {
 		return err
 	}
-	deadline := time.Now().Add(linkPatience)
-	if err := awaitRunning(n.Namespace, port.Link, deadline); err != nil {
+	deadline := time.Now().Add(carrierTimeout)
+	if err := awaitRunning(n.Namespace, veth.Link, deadline); err != nil {
 		return err
 	}
 	return awaitRunning(pod.Namespace, pod.Interface, deadline)
 }
 
 func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) error {
-	running, err := await(deadline, func() (bool, error) {
+	running, err := poll(deadline, func() (bool, error) {
 		now, err := ns.LinkAt(link.Index)
 		return now.Running, err
 	})
 	if err == nil && !running {
-		return fmt.Errorf("link %q did not come up within %v; try again", link.Name, linkPatience)
+		return fmt.Errorf("link %q did not come up within %v; try again", link.Name, carrierTimeout)
 	}
 	return err
 }
 
 // Activate brings lo up, and waits until the pod and its gateway answer.
-func (n *Node) Activate(port HostVeth, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
+func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
 	failpoint.Step("pod.activate")
 	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
 		return err
 	}
-	deadline := time.Now().Add(linkPatience)
+	deadline := time.Now().Add(carrierTimeout)
 	awaitLocal(pod.Namespace, addrs, deadline)
-	if port.Label.IsGateway {
-		// A bridge that runs STP takes far longer, and is no reason to fail.
+	if veth.Label.IsGateway {
+		// Ignore a timeout: a bridge that runs STP takes far longer to forward.
 		_ = awaitRunning(n.Namespace, bridge, deadline)
 		var gateways []netip.Addr
-		for _, gateway := range port.Label.Gateways {
+		for _, gateway := range veth.Label.Gateways {
 			gateways = append(gateways, gateway.Addr())
 		}
 		awaitLocal(n.Namespace, gateways, deadline)
@@ -95,7 +95,7 @@ func (n *Node) Activate(port HostVeth, pod Pod, bridge netutil.Link, addrs []net
 func awaitLocal(ns *netutil.Namespace, addrs []netip.Addr, deadline time.Time) {
 	for _, addr := range addrs {
 		if addr.Is6() {
-			_, _ = await(deadline, func() (bool, error) { return ns.IsLocal(addr), nil })
+			_, _ = poll(deadline, func() (bool, error) { return ns.IsLocal(addr), nil })
 		}
 	}
 }

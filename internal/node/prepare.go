@@ -42,8 +42,8 @@ func (n *Node) compare(s Segment, bridge netutil.Link) (needs Needs, err error) 
 	return needs, err
 }
 
-// Prepare meets the needs, and returns the bridge. Whatever broke the node for
-// this segment broke it for the pods already there, so it mends theirs too.
+// Prepare sets up what Assess found missing, and returns the bridge. Whatever broke the node for
+// this segment broke it for the running pods too, so Prepare also repairs their segments.
 func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 	s, bridge := needs.segment, needs.bridge
 	if !s.Masquerade {
@@ -55,12 +55,12 @@ func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 	if bridgeReady && len(needs.chains) == 0 && len(needs.forwarding) == 0 {
 		return bridge, nil
 	}
-	ports, err := n.HostVeths()
+	veths, err := n.HostVeths()
 	if err != nil {
 		return bridge, err
 	}
-	ports = slices.DeleteFunc(ports, func(p HostVeth) bool { return p.Label.Bridge != s.Bridge })
-	segments := segmentsInUse(s, ports)
+	veths = slices.DeleteFunc(veths, func(veth HostVeth) bool { return veth.Label.Bridge != s.Bridge })
+	segments := segmentsInUse(s, veths)
 	if err := repairFirewall(segments); err != nil {
 		return bridge, err
 	}
@@ -72,15 +72,15 @@ func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 	if bridgeReady {
 		return bridge, nil
 	}
-	return n.repairBridge(s.Bridge, needs.mtu, segments, ports)
+	return n.repairBridge(s.Bridge, needs.mtu, segments, veths)
 }
 
 // segmentsInUse returns current, then one segment for each other gateway that an attached pod uses.
-func segmentsInUse(current Segment, ports []HostVeth) []Segment {
+func segmentsInUse(current Segment, veths []HostVeth) []Segment {
 	segments := []Segment{current}
-	for _, p := range ports {
-		for _, gateway := range p.Label.Gateways {
-			older := p.Label.Segment
+	for _, veth := range veths {
+		for _, gateway := range veth.Label.Gateways {
+			older := veth.Label.Segment
 			older.Gateways, older.BackEnd = []netip.Prefix{gateway}, current.BackEnd
 			if older.Network == current.Network {
 				older.Masquerade = current.Masquerade
@@ -88,8 +88,8 @@ func segmentsInUse(current Segment, ports []HostVeth) []Segment {
 			known := slices.ContainsFunc(segments, func(s Segment) bool {
 				return s.Network == older.Network && slices.Contains(s.Gateways, gateway)
 			})
-			// An older gateway in a cluster's range may be another node's by now.
-			if p.Up && !known && !current.shared(gateway) {
+			// Skip an older gateway in a cluster's range: it may belong to another node by now.
+			if veth.Up && !known && !current.inClusterRange(gateway) {
 				segments = append(segments, older)
 			}
 		}
@@ -100,26 +100,26 @@ func segmentsInUse(current Segment, ports []HostVeth) []Segment {
 // Check returns everything that the segment lacks on the node, as one error.
 func (n *Node) Check(s Segment, bridge netutil.Link) error {
 	needs, err := n.compare(s, bridge)
-	faults := []error{err}
+	problems := []error{err}
 	switch {
 	case bridge.Index == 0:
-		faults = append(faults, fmt.Errorf("the bridge %q is missing", s.Bridge))
+		problems = append(problems, fmt.Errorf("the bridge %q is missing", s.Bridge))
 		needs.gateways = nil
 	case !bridge.Up:
-		faults = append(faults, fmt.Errorf("the bridge %q is down", s.Bridge))
+		problems = append(problems, fmt.Errorf("the bridge %q is down", s.Bridge))
 	}
 	for _, gateway := range needs.gateways {
-		faults = append(faults, fmt.Errorf("the bridge %q lacks the gateway address %s", s.Bridge, gateway))
+		problems = append(problems, fmt.Errorf("the bridge %q lacks the gateway address %s", s.Bridge, gateway))
 	}
 	for _, key := range needs.forwarding {
-		faults = append(faults, fmt.Errorf("forwarding is off (%s)", sysctlName(key)))
+		problems = append(problems, fmt.Errorf("forwarding is off (%s)", sysctlName(key)))
 	}
 	for _, c := range needs.chains {
 		if err := c.Check(); err != nil {
-			faults = append(faults, fmt.Errorf("firewall: %w", err))
+			problems = append(problems, fmt.Errorf("firewall: %w", err))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(problems...)
 }
 
 // CheckRoom fails if the bridge can take no more ports.

@@ -8,26 +8,26 @@ import (
 	"weave-cni/netutil"
 )
 
-// witness tells a store what the kernel knows of its leases.
+// witness tells a store which leases the host veths in the kernel carry.
 type witness struct {
 	node          *Node
 	store, bridge string
 }
 
-func (w witness) State(anchor ipam.Link) (ipam.LinkState, error) { return w.node.LinkState(anchor) }
+func (w witness) State(leased ipam.Link) (ipam.LinkState, error) { return w.node.LinkState(leased) }
 
 // LinkState reports whether a lease's link exists. It asks for that one link: a dump could miss it.
-func (n *Node) LinkState(anchor ipam.Link) (ipam.LinkState, error) {
-	if anchor.Namespace != n.ID() {
+func (n *Node) LinkState(leased ipam.Link) (ipam.LinkState, error) {
+	if leased.Namespace != n.ID() {
 		return ipam.LinkUnknown, nil
 	}
 	failpoint.Step("port.state")
-	link, err := n.LinkAt(anchor.Index)
+	link, err := n.LinkAt(leased.Index)
 	if err == nil {
-		if _, labelled := parseLabel(link.Alias); link.Name != anchor.Name && !labelled {
-			return ipam.LinkGone, nil // a stranger has its index now
+		if _, labelled := parseLabel(link.Alias); link.Name != leased.Name && !labelled {
+			return ipam.LinkGone, nil // an unrelated link has reused the index
 		}
-		err = n.outlast(link)
+		err = n.awaitRemovalIfDying(link)
 	}
 	switch {
 	case errors.Is(err, netutil.ErrNoLink):
@@ -39,18 +39,19 @@ func (n *Node) LinkState(anchor ipam.Link) (ipam.LinkState, error) {
 }
 
 func (w witness) Survey() (leases []ipam.Lease, ranges []ipam.Range, err error) {
-	ports, err := w.node.HostVeths()
+	veths, err := w.node.HostVeths()
 	seen := map[ipam.Range]bool{}
-	for _, p := range ports {
-		addrs := p.Addrs()
-		if len(addrs) == 0 || (p.Label.Store != w.store && p.Label.Bridge != w.bridge) {
+	for _, veth := range veths {
+		addrs := veth.Addrs()
+		if len(addrs) == 0 || (veth.Label.Store != w.store && veth.Label.Bridge != w.bridge) {
 			continue
 		}
-		holder := ipam.Holder{Attachment: p.Label.Attachment(), Link: w.node.LeaseLink(p)}
+		holder := ipam.Holder{Attachment: veth.Label.Attachment(), Link: w.node.LeaseLink(veth)}
 		leases = append(leases, ipam.Lease{Holder: holder, Addrs: addrs})
-		for _, gateway := range p.Label.Gateways {
+		for _, gateway := range veth.Label.Gateways {
 			r, err := ipam.NewRange(gateway)
-			if r.Gateway = gateway.Addr(); err == nil && !seen[r] {
+			r.Gateway = gateway.Addr()
+			if err == nil && !seen[r] {
 				seen[r] = true
 				ranges = append(ranges, r)
 			}

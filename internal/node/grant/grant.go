@@ -1,5 +1,5 @@
 // Package grant reads and writes the grant: the blocks of a cluster's range that
-// this node may give out. The agent replaces the file whole, and the plugin only reads it.
+// this node may allocate from. The agent replaces the file whole, and the plugin only reads it.
 //
 //	weave-grant 1
 //	gateway 10.32.0.1/12    (with the range's prefix length; it starts a share)
@@ -38,7 +38,7 @@ const (
 type Share struct {
 	Gateway   netip.Prefix // with the range's prefix length
 	Blocks    []netip.Prefix
-	Avoid     []netip.Addr // in the blocks, but held by pods that we did not attach
+	Avoid     []netip.Addr // in the blocks, but held by foreign pods
 	Exhausted bool         // the cluster has no block left to claim
 }
 
@@ -110,7 +110,7 @@ func Load() (Grant, error) {
 	return g, nil
 }
 
-// Save replaces the file, unless it says this already.
+// Save replaces the file, unless it has this content already.
 func (g Grant) Save() error {
 	text := g.String()
 	old, _ := safefile.Read(Path, maxSize)

@@ -40,7 +40,7 @@ type Settings struct {
 	Version int    `json:"version"`
 	Range   string `json:"range,omitempty"` // in the form of IPALLOC_RANGE
 	MTU     int    `json:"mtu,omitempty"`
-	// Cluster says that Range is shared with other nodes, so this one may not help itself to it.
+	// Cluster says that Range is shared with other nodes, so this node may allocate only from its grant.
 	Cluster bool `json:"cluster,omitempty"`
 	// IPTables is the back end for our rules, "nft" or "legacy", if not that of the host's own iptables.
 	IPTables string `json:"iptables,omitempty"`
@@ -48,8 +48,8 @@ type Settings struct {
 	NoHairpin bool `json:"noHairpin,omitempty"`
 }
 
-// MarkerName is a file beside the plugin that says the node has settings which matter.
-// A containerised runtime may see the one and not the other, and must not guess.
+// MarkerName is a file beside the plugin that says that the node's settings differ from the defaults.
+// A runtime in a container may see the plugin but not the settings, and the plugin must then fail, not use the defaults.
 const MarkerName = "weave-cni.settings"
 
 // Encode returns the settings in the stored format.
@@ -70,8 +70,8 @@ func (s Settings) Marker() []byte {
 	return nil
 }
 
-// LoadBeside is Load for a plugin in dir. It fails if the marker there promises
-// settings that are out of sight; a caller that has a range of its own needs only a cluster's.
+// LoadBeside is Load for a plugin in dir. It fails if the marker is there but the settings are missing.
+// Without needRange the caller has a range of its own, and only a cluster's marker counts.
 func LoadBeside(dir string, needRange bool) (Settings, error) {
 	s, err := Load(Path)
 	if err != nil || s.Version != 0 {
@@ -108,7 +108,7 @@ func parse(data []byte) (Settings, error) {
 	if len(data) > maxSize {
 		return s, fmt.Errorf("larger than %d bytes; correct it, or run weave install with the node's --range", maxSize)
 	}
-	// Unmarshal fills in what it can, so a later format still gives its version.
+	// Unmarshal fills in what it can, so the version of a newer format is known even after an error.
 	err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &s)
 	switch {
 	case s.Version > formatVersion:

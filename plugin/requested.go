@@ -12,59 +12,60 @@ import (
 
 const maxPodNameLength = 320
 
-// wishes is what a runtime asks for one container, by any of the three conventions.
-type wishes struct {
+// requested holds the addresses and MAC that a runtime requests for a container, and the pod's identity.
+// They can come from args.cni, runtimeConfig or CNI_ARGS.
+type requested struct {
 	addrs   []netip.Addr
-	sources []string // where each address was asked for
+	sources []string // the key or variable that requested each address
 	mac     net.HardwareAddr
 	pod     string
 	podUID  string
 }
 
-func parseWishes(doc object, cniArgs string) (wishes, error) {
+func parseRequested(doc object, cniArgs string) (requested, error) {
 	args, err := parseArgs(cniArgs)
 	if err != nil {
-		return wishes{}, err
+		return requested{}, err
 	}
-	var w wishes
+	var req requested
 	if name := args["K8S_POD_NAME"]; name != "" {
-		w.pod = usertext.Printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
-		w.podUID = usertext.Printable(args["K8S_POD_UID"], maxPodNameLength)
+		req.pod = usertext.Printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
+		req.podUID = usertext.Printable(args["K8S_POD_UID"], maxPodNameLength)
 	}
-	conventions := []object{doc.get("args").object().get("cni").object(), doc.get("runtimeConfig").object()}
-	for _, o := range conventions {
-		w.read(o)
-	}
+	fromArgs, fromRuntime := doc.get("args").object().get("cni").object(), doc.get("runtimeConfig").object()
+	req.read(fromArgs)
+	req.read(fromRuntime)
 	if doc.err() != nil {
-		return w, doc.err()
+		return req, doc.err()
 	}
-	// CNI_ARGS is the oldest convention, and counts only where the others are silent.
-	if len(w.addrs) == 0 && args["IP"] != "" {
+	// CNI_ARGS is the oldest convention, and counts only if the other two request nothing.
+	if len(req.addrs) == 0 && args["IP"] != "" {
 		for text := range strings.SplitSeq(args["IP"], ",") {
-			if !w.addAddr(text, "IP in CNI_ARGS") || len(w.addrs) > ipam.MaxRanges {
-				return w, badVariable("CNI_ARGS: IP=%.100q must be up to %d IP addresses, separated by commas", args["IP"], ipam.MaxRanges)
+			if !req.addAddr(text, "IP in CNI_ARGS") || len(req.addrs) > ipam.MaxRanges {
+				return req, badVariable("CNI_ARGS: IP=%.100q must be up to %d IP addresses, separated by commas",
+					args["IP"], ipam.MaxRanges)
 			}
 		}
 	}
-	if w.mac == nil && args["MAC"] != "" && !w.setMAC(args["MAC"]) {
-		return w, badVariable("CNI_ARGS: MAC=%.100q %s", args["MAC"], validMACMessage)
+	if req.mac == nil && args["MAC"] != "" && !req.setMAC(args["MAC"]) {
+		return req, badVariable("CNI_ARGS: MAC=%.100q %s", args["MAC"], validMACMessage)
 	}
-	return w, nil
+	return req, nil
 }
 
-func (w *wishes) read(o object) {
+func (req *requested) read(o object) {
 	for _, item := range o.get("ips").list(ipam.MaxRanges) {
-		if !w.addAddr(item.text(), item.key) {
+		if !req.addAddr(item.text(), item.key) {
 			item.invalid("must be an IP address, like 10.32.0.5 or 10.32.0.5/12")
 		}
 	}
-	if mac := o.get("mac"); mac.text() != "" && !w.setMAC(mac.text()) {
+	if mac := o.get("mac"); mac.text() != "" && !req.setMAC(mac.text()) {
 		mac.invalid(validMACMessage)
 	}
 }
 
 // addAddr ignores a prefix length: the range has its own.
-func (w *wishes) addAddr(text, source string) bool {
+func (req *requested) addAddr(text, source string) bool {
 	text = strings.TrimSpace(text)
 	addr, _ := netip.ParseAddr(text)
 	if prefix, err := netip.ParsePrefix(text); err == nil {
@@ -73,21 +74,21 @@ func (w *wishes) addAddr(text, source string) bool {
 	if !addr.IsValid() || addr.Zone() != "" {
 		return false
 	}
-	if addr = addr.Unmap(); !slices.Contains(w.addrs, addr) {
-		w.addrs, w.sources = append(w.addrs, addr), append(w.sources, source)
+	if addr = addr.Unmap(); !slices.Contains(req.addrs, addr) {
+		req.addrs, req.sources = append(req.addrs, addr), append(req.sources, source)
 	}
 	return true
 }
 
 const validMACMessage = "must be a unicast Ethernet address, like 02:42:0a:20:00:05"
 
-func (w *wishes) setMAC(text string) bool {
+func (req *requested) setMAC(text string) bool {
 	const multicast = 0x01
 	mac, err := net.ParseMAC(text)
 	if err != nil || len(mac) != 6 || mac[0]&multicast != 0 || [6]byte(mac) == [6]byte{} {
 		return false
 	}
-	w.mac = mac
+	req.mac = mac
 	return true
 }
 

@@ -23,7 +23,7 @@ const (
 
 const maxConfigSize = 1 << 20
 
-// versions are those of the specification that we speak, oldest first.
+// versions are those of the specification that the plugins support, oldest first.
 var versions = []string{"0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"}
 
 const newestVersion = "1.1.0"
@@ -31,18 +31,18 @@ const newestVersion = "1.1.0"
 // RunNet serves one call to weave-net, from the process's environment and
 // standard streams, and returns the exit status.
 func RunNet() int {
-	return serve(NetName, verbs{"ADD": onCurrentGrant(netAdd), "DEL": netDel, "CHECK": netCheck, "GC": netGC, "STATUS": netStatus})
+	return serve(NetName, verbs{"ADD": withGrantRetries(netAdd), "DEL": netDel, "CHECK": netCheck, "GC": netGC, "STATUS": netStatus})
 }
 
 // RunIPAM is like [RunNet], for weave-ipam.
 func RunIPAM() int {
-	return serve(IPAMName, verbs{"ADD": onCurrentGrant(ipamAdd), "DEL": ipamDel, "CHECK": ipamCheck, "GC": ipamGC, "STATUS": ipamStatus})
+	return serve(IPAMName, verbs{"ADD": withGrantRetries(ipamAdd), "DEL": ipamDel, "CHECK": ipamCheck, "GC": ipamGC, "STATUS": ipamStatus})
 }
 
 type verbs map[string]func(*call) error
 
-// serve stands in for the library's skel, which reads input of any size, refuses
-// the host's namespace only after the damage, and can fail a DEL for a stale one.
+// serve replaces the CNI library's skel, which reads input of any size, refuses the host's
+// namespace only after the handler has changed it, and can fail a DEL whose namespace is gone.
 func serve(name string, handlers verbs) int {
 	c := &call{command: os.Getenv("CNI_COMMAND"), pluginDir: filepath.Dir(os.Args[0]), getenv: os.Getenv, stdout: os.Stdout}
 	var err error
@@ -53,7 +53,7 @@ func serve(name string, handlers verbs) int {
 	case c.command == "VERSION":
 		_, err = fmt.Fprintf(c.stdout, `{"cniVersion":%q,"supportedVersions":["%s"]}`+"\n", newestVersion, strings.Join(versions, `","`))
 	case handler == nil:
-		err = errorf(types.ErrInvalidEnvironmentVariables, "CNI_COMMAND %.64q is not one of ADD, DEL, CHECK, GC, STATUS, VERSION", c.command)
+		err = badVariable("CNI_COMMAND %.64q is not one of ADD, DEL, CHECK, GC, STATUS, VERSION", c.command)
 	default:
 		if err = c.read(os.Stdin); err == nil {
 			err = c.withNode(handler)
@@ -66,8 +66,8 @@ func serve(name string, handlers verbs) int {
 	return 0
 }
 
-// read takes in what every verb needs. The rest of the configuration is left to
-// the verbs that use it, so that a mistake in it cannot block DEL.
+// read parses what every verb needs. The rest of the configuration is left to
+// the verbs that use it, so that an error there cannot block DEL.
 func (c *call) read(stdin io.Reader) error {
 	if err := c.readConfig(stdin); err != nil {
 		return err
@@ -108,7 +108,7 @@ func checkVersion(cniVersion, command string) error {
 	return nil
 }
 
-// before compares two of the supported versions.
+// before reports whether version a is older than version b. Both must be supported.
 func before(a, b string) bool {
 	return slices.Index(versions, a) < slices.Index(versions, b)
 }
