@@ -2,57 +2,73 @@
 package ping
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"os"
+	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/net/icmp"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
 )
 
 const (
-	// Small is a size that any path carries.
+	// Small is a packet size that any path carries.
 	Small = 64
-	pause = 500 * time.Millisecond
+
+	interval       = 500 * time.Millisecond
+	echoHeaderSize = 8
 )
 
-// Until sends packets of a size, IP header included, until one is answered or patience runs out.
-func Until(addr netip.Addr, size int, patience time.Duration) error {
-	domain, protocol := unix.AF_INET6, unix.IPPROTO_ICMPV6
-	// The kernel adds IPv6's checksum, and strips its header.
-	request, reply, skip := make([]byte, size-40), byte(129), 0
-	var to unix.Sockaddr = &unix.SockaddrInet6{Addr: addr.As16()}
-	if request[0] = 128; addr.Is4() {
-		domain, protocol, to = unix.AF_INET, unix.IPPROTO_ICMP, &unix.SockaddrInet4{Addr: addr.As4()}
-		request, reply, skip = make([]byte, size-20), 0, 20
-	}
-	id := uint16(rand.N(0x8000))
-	if binary.BigEndian.PutUint16(request[4:], id); addr.Is4() {
-		request[0] = 8
-		binary.BigEndian.PutUint16(request[2:], ^(8<<8 + id))
-	}
-	fd, err := unix.Socket(domain, unix.SOCK_RAW|unix.SOCK_CLOEXEC, protocol)
+// Until pings addr with packets of the given size, IP header included, until one is answered.
+// It returns [os.ErrDeadlineExceeded] after the timeout; any other error means that it could not send.
+func Until(addr netip.Addr, size int, timeout time.Duration) error {
+	id := rand.N(1 << 16)
+	request := echoRequest(addr, size, id)
+	packet, err := request.Marshal(nil) // the kernel adds ICMPv6's checksum
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	if err := errors.Join(unix.Connect(fd, to), unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, new(unix.NsecToTimeval(int64(pause))))); err != nil {
+	// A connected socket gets only this address's packets, however many peers are pinged at once.
+	conn, err := net.DialIP("ip:"+strconv.Itoa(request.Type.Protocol()), nil, &net.IPAddr{IP: addr.AsSlice()})
+	if err != nil {
 		return err
 	}
-	packet := make([]byte, Small)
-	for deadline, next := time.Now().Add(patience), time.Now(); time.Now().Before(deadline); {
-		if !time.Now().Before(next) {
-			if _, err := unix.Write(fd, request); err != nil {
-				return err
-			}
-			next = time.Now().Add(pause)
+	defer conn.Close()
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); {
+		if _, err := conn.Write(packet); err != nil {
+			return err
 		}
-		if n, _ := unix.Read(fd, packet); n >= skip+8 && packet[skip] == reply && bytes.Equal(packet[skip+4:skip+8], request[4:8]) {
+		if awaitReply(conn, request.Type.Protocol(), id) {
 			return nil
 		}
 	}
 	return os.ErrDeadlineExceeded
+}
+
+func echoRequest(addr netip.Addr, size, id int) icmp.Message {
+	kind, headerSize := icmp.Type(ipv6.ICMPTypeEchoRequest), ipv6.HeaderLen
+	if addr.Is4() {
+		kind, headerSize = ipv4.ICMPTypeEcho, ipv4.HeaderLen
+	}
+	return icmp.Message{Type: kind, Body: &icmp.Echo{ID: id, Data: make([]byte, size-headerSize-echoHeaderSize)}}
+}
+
+// awaitReply reads for one interval. It skips other packets, and the ICMP errors that the kernel reports as failed reads.
+func awaitReply(conn net.PacketConn, protocol, id int) bool {
+	packet := make([]byte, Small) // the headers are enough
+	for err := conn.SetReadDeadline(time.Now().Add(interval)); !errors.Is(err, os.ErrDeadlineExceeded); {
+		var n int
+		n, _, err = conn.ReadFrom(packet)
+		message, _ := icmp.ParseMessage(protocol, packet[:n])
+		if message != nil && (message.Type == ipv4.ICMPTypeEchoReply || message.Type == ipv6.ICMPTypeEchoReply) {
+			if echo, ok := message.Body.(*icmp.Echo); ok && echo.ID == id {
+				return true
+			}
+		}
+	}
+	return false
 }
