@@ -1,7 +1,7 @@
 // Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called
 // under. Under any other name it is the operator's tool.
 //
-// The plugin lives for milliseconds, so the runtime need not watch for changes in CPU limits.
+// The plugin lives for milliseconds, so the Go runtime need not watch for changes in CPU limits.
 //
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
@@ -17,9 +17,9 @@ import (
 	"weave-cni/plugin"
 )
 
-// growStack takes one step to a stack that is large enough, while it is nearly
-// empty: doubling up to that under a deep call chain is 3% of a call. The frame
-// only has to be reserved, so pass false and its pages are never touched.
+// growStack grows the stack once, while it is nearly empty. Letting Go double it
+// repeatedly under a deep call chain costs 3% of a CNI call. The frame only has to
+// be reserved, so pass false and its pages are never touched.
 //
 //go:noinline
 func growStack(touch bool) {

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"flag"
+	"github.com/spf13/cobra"
 
 	"weave-cni/internal/doctor"
 	"weave-cni/internal/inventory"
@@ -13,69 +13,62 @@ type diagnosis struct {
 	Checks  []doctor.Check `json:"checks"`
 }
 
-func doctorCommand() command {
-	return command{"doctor", "Find out why pods cannot start or reach the network", "", `
-It ends by attaching a scratch namespace; apart from that it changes nothing.
-The exit status is 0 if pods can start and reach the network, and 1 if not.
-
-Examples:
-  weave doctor
-  weave doctor --fix
-  weave doctor --json | jq '.checks[].findings[]'
-`, func(flags *flag.FlagSet) func(*invocation) error {
-		fix := flags.Bool("fix", false, "first apply the repairs that are safe")
-		return func(in *invocation) error { return in.doctor(*fix) }
-	}}
+func (t *tool) doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Find out why pods cannot start or reach the network",
+		Long: `The last check attaches a scratch namespace; apart from that the doctor changes nothing.
+The exit status is 0 if pods can start and reach the network, and 1 if not.`,
+		Example: "weave doctor\nweave doctor --fix\nweave doctor --json | jq '.checks[].findings[]'",
+	}
+	fix := cmd.Flags().Bool("fix", false, "first apply the repairs that are safe")
+	cmd.RunE = t.withInventory(func(inv *inventory.Inventory) error { return t.doctor(inv, *fix) })
+	return cmd
 }
 
-func (in *invocation) doctor(fix bool) error {
+func (t *tool) doctor(inv *inventory.Inventory, fix bool) (err error) {
 	d := diagnosis{Fixed: []string{}}
 	if fix {
-		err := in.withInventory(func(inv *inventory.Inventory) error {
-			done, errs := doctor.Repair(doctor.Examine(inv, in.program))
-			d.Fixed = append(d.Fixed, done...)
-			for _, err := range errs {
-				in.complain(err) // and the finding shows again below
-			}
-			return nil
-		})
-		if err != nil {
+		done, errs := doctor.Repair(doctor.Examine(inv, t.program))
+		d.Fixed = append(d.Fixed, done...)
+		for _, err := range errs {
+			t.printError(err) // the checks below report the finding again
+		}
+		if inv, err = inventory.Take(inv.Node, t.Dirs); err != nil {
 			return err
 		}
 	}
-	err := in.withInventory(func(inv *inventory.Inventory) error {
-		d.Checks = doctor.Examine(inv, in.program)
-		d.Checks = append(d.Checks, doctor.Probe(inv, in.program, d.Checks))
-		if d.Healthy = doctor.Healthy(d.Checks); in.json {
-			return in.printJSON(d)
-		}
-		in.printDiagnosis(d)
-		return nil
-	})
-	if err == nil && !d.Healthy {
-		return errReported
+	d.Checks = doctor.Examine(inv, t.program)
+	d.Checks = append(d.Checks, doctor.Probe(inv, t.program, d.Checks))
+	d.Healthy = doctor.Healthy(d.Checks)
+	if err := t.printDiagnosis(d); err != nil || d.Healthy {
+		return err
 	}
-	return err
+	return errReported
 }
 
-func (in *invocation) printDiagnosis(d diagnosis) {
+func (t *tool) printDiagnosis(d diagnosis) error {
+	if t.json {
+		return t.printJSON(d)
+	}
 	for _, change := range d.Fixed {
-		in.say("%-8s %s", "fixed", change)
+		t.printf("%-8s %s", "fixed", change)
 	}
 	for _, check := range d.Checks {
-		in.say("%-8s %-14s %s", check.Status, check.Name, check.Summary)
+		t.printf("%-8s %-14s %s", check.Status, check.Name, check.Summary)
 		for i, f := range check.Findings {
 			if i > 0 {
-				in.say("")
+				t.printf("")
 			}
-			in.say("         symptom: %s", f.Symptom)
-			in.say("         cause:   %s", f.Cause)
-			in.say("         remedy:  %s", f.Remedy)
+			t.printf("         symptom: %s", f.Symptom)
+			t.printf("         cause:   %s", f.Cause)
+			t.printf("         remedy:  %s", f.Remedy)
 		}
 	}
-	if in.say(""); d.Healthy {
-		in.say("Pods can start and reach the network.")
+	if d.Healthy {
+		printLines(t.stdout, "", "Pods can start and reach the network.")
 	} else {
-		in.say("Pods cannot start, or cannot reach the network.")
+		printLines(t.stdout, "", "Pods cannot start, or cannot reach the network.")
 	}
+	return nil
 }

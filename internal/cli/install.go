@@ -3,9 +3,10 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"flag"
 	"os"
 	"strings"
+
+	"github.com/spf13/cobra"
 
 	"weave-cni/internal/doctor"
 	"weave-cni/internal/install"
@@ -13,86 +14,81 @@ import (
 	"weave-cni/ipam"
 )
 
-func installCommand() command {
-	return command{"install", "Install or upgrade the plugin and its configuration", "", `
-It can be run again at any time, also under running pods. An edited configuration is kept.
-
-Examples:
-  weave install
-  weave install --range 10.32.0.0/12,fd00:32::/64 --exclusive
-  weave install --bin-dir /home/kubernetes/bin --conf-dir /etc/kubernetes/cni/net.d
-`, func(flags *flag.FlagSet) func(*invocation) error {
-		var o install.Options
-		flags.Func("range", "the pods' addresses, a `CIDR` or one per family (default IPALLOC_RANGE, else the node's, else 10.32.0.0/12)",
-			func(text string) error {
-				o.Range = text
-				_, err := ipam.ParsePools(text)
-				return err
-			})
-		flags.BoolVar(&o.Exclusive, "exclusive", false, "rename other networks' configurations aside")
-		return func(in *invocation) error {
-			o.Dirs, o.Range = in.Dirs, cmp.Or(o.Range, strings.TrimSpace(os.Getenv("IPALLOC_RANGE")))
-			return in.withInventory(func(inv *inventory.Inventory) error {
-				outcome, err := install.Install(o)
-				if err == nil {
-					outcome.Warnings = append(outcome.Warnings, in.obstacles(inv, o.Range != "")...)
-				}
-				return in.tell(outcome, err)
-			})
-		}
-	}}
+func (t *tool) installCommand() *cobra.Command {
+	var o install.Options
+	cmd := &cobra.Command{
+		Use:   "install",
+		Short: "Install or upgrade the plugin and its configuration",
+		Long:  "It is safe to run again at any time, even while pods are running. An edited configuration is kept.",
+		Example: `weave install
+weave install --range 10.32.0.0/12,fd00:32::/64 --exclusive
+weave install --bin-dir /home/kubernetes/bin --conf-dir /etc/kubernetes/cni/net.d`,
+		RunE: t.withInventory(func(inv *inventory.Inventory) error { return t.install(inv, o) }),
+	}
+	const rangeUsage = "the pods' addresses, a `CIDR` or one per family (default IPALLOC_RANGE, else the node's, else 10.32.0.0/12)"
+	cmd.Flags().Func("range", rangeUsage, func(text string) error {
+		o.Range = text
+		_, err := ipam.ParsePools(text)
+		return err
+	})
+	cmd.Flags().BoolVar(&o.Exclusive, "exclusive", false, "disable other networks' configurations by renaming them")
+	return cmd
 }
 
-// obstacles returns what on this node will keep a fresh install from working as asked.
-func (in *invocation) obstacles(before *inventory.Inventory, rangeGiven bool) (warnings []string) {
-	inv, err := inventory.Take(before.Node, in.Dirs)
+func (t *tool) install(inv *inventory.Inventory, o install.Options) error {
+	o.Dirs, o.Range = t.Dirs, cmp.Or(o.Range, strings.TrimSpace(os.Getenv("IPALLOC_RANGE")))
+	outcome, err := install.Install(o)
+	if err == nil {
+		outcome.Warnings = append(outcome.Warnings, t.installWarnings(inv, o.Range != "")...)
+	}
+	return t.printOutcome(outcome, err)
+}
+
+// installWarnings looks at the node again, for what will keep the new install from working as asked.
+func (t *tool) installWarnings(before *inventory.Inventory, rangeGiven bool) (warnings []string) {
+	inv, err := inventory.Take(before.Node, t.Dirs)
 	if err != nil {
 		return []string{err.Error()}
 	}
-	if rangeGiven && inv.NamesItsRange() {
+	if rangeGiven && inv.ConfigSetsRange() {
 		warnings = append(warnings, "the range has no effect while "+inv.Ours.Path+" names its own")
 	}
-	for _, f := range doctor.Surroundings(inv, in.program) {
+	for _, f := range doctor.CheckRuntimesAndRoutes(inv, t.program) {
 		warnings = append(warnings, f.Cause+"; "+f.Remedy)
 	}
 	return warnings
 }
 
-func uninstallCommand() command {
-	return command{"uninstall", "Remove our files, links and rules", "", `
-It restores what install --exclusive moved, and leaves everything else alone.
-
-Examples:
-  weave uninstall
-  weave uninstall --force
-`, func(flags *flag.FlagSet) func(*invocation) error {
-		force := flags.Bool("force", false, "go ahead while pods are attached, and cut them off")
-		return func(in *invocation) error {
-			return in.withInventory(func(inv *inventory.Inventory) error { return in.tell(install.Uninstall(inv, *force)) })
-		}
-	}}
+func (t *tool) uninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "uninstall",
+		Short:   "Remove our files, links and rules",
+		Long:    "It restores the configurations that install --exclusive renamed, and leaves everything else alone.",
+		Example: "weave uninstall\nweave uninstall --force",
+	}
+	force := cmd.Flags().Bool("force", false, "go ahead while pods are attached, and cut them off")
+	cmd.RunE = t.withInventory(func(inv *inventory.Inventory) error { return t.printOutcome(install.Uninstall(inv, *force)) })
+	return cmd
 }
 
-// tell prints what was done, also if a later step failed.
-func (in *invocation) tell(outcome install.Outcome, err error) error {
-	if in.json {
-		told := struct {
+// printOutcome prints the changes that were made, even if a later step failed, and returns that step's error.
+func (t *tool) printOutcome(outcome install.Outcome, err error) error {
+	if t.json {
+		result := struct {
 			install.Outcome
 			Error string `json:"error,omitempty"`
 		}{Outcome: outcome}
 		if err != nil {
-			told.Error = err.Error()
+			result.Error = err.Error()
 		}
-		return errors.Join(err, in.printJSON(told))
+		return errors.Join(err, t.printJSON(result))
 	}
-	for _, change := range outcome.Changes {
-		in.say("%s", change)
-	}
+	printLines(t.stdout, outcome.Changes...)
 	if err == nil && len(outcome.Changes) == 0 {
-		in.say("nothing to change")
+		t.printf("nothing to change")
 	}
 	for _, warning := range outcome.Warnings {
-		printLine(in.stderr, "warning: "+warning)
+		printLines(t.stderr, "warning: "+warning)
 	}
 	return err
 }

@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"flag"
 	"runtime"
 
+	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/doctor"
@@ -18,25 +18,24 @@ type bugReport struct {
 	Runtimes    []inventory.Runtime    `json:"runtimes"`
 	Attachments []inventory.Attachment `json:"attachments"`
 	Checks      []doctor.Check         `json:"checks"`
-	Errors      []string               `json:"errors"` // why parts of it are incomplete
+	Errors      []string               `json:"errors"` // why parts of the report are incomplete
 }
 
-func reportCommand() command {
-	return command{"report", "Print status, ps and the doctor's checks as JSON, for a bug report", "", `
-It changes nothing, and works on a broken node. It holds pods' names and addresses.
-
-Examples:
-  weave report >weave-report.json
-`, func(*flag.FlagSet) func(*invocation) error {
-		return func(in *invocation) error { return in.withInventory(in.report) }
-	}}
+func (t *tool) reportCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "report",
+		Short:   "Print status, ps and the doctor's checks as JSON, for a bug report",
+		Long:    "It changes nothing, and works on a broken node. The output includes pods' names and addresses.",
+		Example: "weave report >weave-report.json",
+		RunE:    t.withInventory(t.report),
+	}
 }
 
-func (in *invocation) report(inv *inventory.Inventory) error {
-	r := bugReport{Arch: runtime.GOARCH, Runtimes: inv.Runtimes, Checks: doctor.Examine(inv, in.program), Errors: []string{}}
+func (t *tool) report(inv *inventory.Inventory) error {
+	r := bugReport{Arch: runtime.GOARCH, Runtimes: inv.Runtimes, Checks: doctor.Examine(inv, t.program), Errors: []string{}}
 	var errs [3]error
 	var system unix.Utsname
-	r.Status, errs[0] = takeStatus(inv)
+	r.Status, errs[0] = readStatus(inv)
 	r.Attachments, errs[1] = inv.Attachments()
 	errs[2] = unix.Uname(&system)
 	r.Kernel = unix.ByteSliceToString(system.Release[:])
@@ -45,20 +44,20 @@ func (in *invocation) report(inv *inventory.Inventory) error {
 			r.Errors = append(r.Errors, err.Error())
 		}
 	}
-	return in.printJSON(r)
+	return t.printJSON(r)
 }
 
-func versionCommand() command {
-	return command{"version", "Print the version", "", `
-Examples:
-  weave version
-`, func(*flag.FlagSet) func(*invocation) error {
-		return func(in *invocation) error {
-			if in.json {
-				return in.printJSON(map[string]string{"version": version.Version})
+func (t *tool) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "weave version",
+		RunE: func(*cobra.Command, []string) error {
+			if t.json {
+				return t.printJSON(map[string]string{"version": version.Version})
 			}
-			in.say("weave-cni %s", version.Version)
+			t.printf("weave-cni %s", version.Version)
 			return nil
-		}
-	}}
+		},
+	}
 }

@@ -2,8 +2,9 @@ package cli
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
+
+	"github.com/spf13/cobra"
 
 	"weave-cni/internal/api"
 	"weave-cni/internal/install"
@@ -24,44 +25,44 @@ type status struct {
 	Cluster       *api.Report           `json:"cluster,omitempty"` // if the agent is running
 }
 
-func statusCommand() command {
-	return command{"status", "Show the version, the range and how full it is, the bridge and the MTU", "[peers|connections|ipam]", `
-On a cluster's node it shows the agent's state too. The three topics are the agent's alone:
-the other nodes, what probes through the tunnel say of each, and who has how much of the range.
-
-Examples:
-  weave status
-  weave status connections
-  weave status --json | jq '.ranges[0].free'
-`, func(*flag.FlagSet) func(*invocation) error {
-		return func(in *invocation) error {
-			if len(in.operands) > 0 {
-				return in.topic(in.operands[0])
+func (t *tool) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "status [peers|connections|ipam]",
+		Short: "Show the version, the range and how full it is, the bridge and the MTU",
+		Long: `On a cluster's node it shows the agent's state too. The topics need the agent: peers lists the other
+nodes, connections shows whether each answers through the tunnel, and ipam shows each node's share of the range.`,
+		Example:   "weave status\nweave status connections\nweave status --json | jq '.ranges[0].free'",
+		ValidArgs: []string{"peers", "connections", "ipam"},
+		RunE: func(cmd *cobra.Command, operands []string) error {
+			if len(operands) > 0 {
+				return t.topic(operands[0])
 			}
-			return in.withInventory(in.status)
-		}
-	}}
+			return t.withInventory(t.status)(cmd, operands)
+		},
+	}
 }
 
-func (in *invocation) topic(name string) error {
+func (t *tool) topic(name string) error {
 	if _, known := (api.Report{}).Topic(name); !known {
 		return usageError{fmt.Errorf("status has no topic %q, only peers, connections and ipam", name)}
 	}
 	agent, err := api.Fetch()
 	if err != nil {
 		return err
-	} else if in.json {
-		return in.printJSON(agent)
+	} else if t.json {
+		return t.printJSON(agent)
 	}
 	lines, _ := agent.Topic(name)
-	in.sayAll(lines)
+	printLines(t.stdout, lines...)
 	return nil
 }
 
-func takeStatus(inv *inventory.Inventory) (s status, err error) {
+func readStatus(inv *inventory.Inventory) (s status, err error) {
 	n := inv.Network
-	s = status{Version: version.Version, IPAM: cmp.Or(n.Delegate, plugin.IPAMName), Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU}
-	s.Installed = install.InstalledVersion(inv.Bin)
+	s = status{
+		Version: version.Version, Installed: install.InstalledVersion(inv.Bin), IPAM: cmp.Or(n.Delegate, plugin.IPAMName),
+		Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU,
+	}
 	if agent, err := api.Fetch(); err == nil {
 		s.Cluster = &agent
 	}
@@ -89,24 +90,24 @@ func takeStatus(inv *inventory.Inventory) (s status, err error) {
 	return s, err
 }
 
-func (in *invocation) status(inv *inventory.Inventory) error {
-	s, err := takeStatus(inv)
+func (t *tool) status(inv *inventory.Inventory) error {
+	s, err := readStatus(inv)
 	if err != nil {
 		return err
 	}
-	if in.json {
-		return in.printJSON(s)
+	if t.json {
+		return t.printJSON(s)
 	}
-	line := func(label string, value any) { in.say("%15s: %v", label, value) }
+	line := func(label string, value any) { t.printf("%15s: %v", label, value) }
 	if s.Cluster != nil {
 		lines, _ := s.Cluster.Topic("")
-		in.sayAll(append(lines, ""))
+		printLines(t.stdout, append(lines, "")...)
 		line("Service", "plugin")
 	} else {
 		line("Version", s.Version)
 	}
 	line("Installed", cmp.Or(s.Installed, "no"))
-	line("Configuration", cmp.Or(s.Configuration, "none that works in "+in.Conf+"; run weave doctor"))
+	line("Configuration", cmp.Or(s.Configuration, "none that works in "+t.Conf+"; run weave doctor"))
 	line("IPAM", s.IPAM)
 	line("Bridge", s.Bridge+" ("+s.BridgeState+")")
 	if s.Cluster != nil {

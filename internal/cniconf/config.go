@@ -6,17 +6,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 
+	"weave-cni/internal/safefile"
 	"weave-cni/internal/usertext"
 )
 
-// Where runtimes look unless told otherwise.
+// The directories that runtimes use by default.
 const (
 	DefaultBinDir  = "/opt/cni/bin"
 	DefaultConfDir = "/etc/cni/net.d"
@@ -36,20 +35,20 @@ type Config struct {
 	Name        string
 	CNIVersion  string
 	CNIVersions []string
-	Top         Object   // all its keys
-	Plugins     []Object // in a file with one plugin, that is Top
+	Top         Object   // the top-level object
+	Plugins     []Object // for a .conf or .json file, only Top
 }
 
 // An Object is a JSON object, with its keys as they were written.
 type Object map[string]json.RawMessage
 
-// Text returns a key's value, or "" if that is no string.
+// Text returns a key's value, or "" if the value is not a string.
 func (o Object) Text(key string) (text string) {
 	_ = json.Unmarshal(o[key], &text)
 	return text
 }
 
-// Object returns a key's value, or nil if that is no object.
+// Object returns a key's value, or nil if the value is not an object.
 func (o Object) Object(key string) (object Object) {
 	_ = json.Unmarshal(o[key], &object)
 	return object
@@ -67,24 +66,13 @@ func Load(dir string) ([]Config, error) {
 			continue
 		}
 		c := Config{Path: filepath.Join(dir, entry.Name())}
-		if c.Data, c.Err = readFile(c.Path); c.Err == nil {
+		c.Data, c.Err = safefile.Read(c.Path, maxFileSize)
+		if c.Err == nil {
 			c.Err = c.parse()
 		}
 		configs = append(configs, c)
 	}
 	return configs, nil
-}
-
-func readFile(path string) ([]byte, error) {
-	if info, err := os.Stat(path); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-		return nil, errors.New("it is a FIFO") // opening it would block
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxFileSize))
 }
 
 // ErrByteOrderMark is a [Config.Err].
@@ -101,7 +89,7 @@ func (c *Config) parse() error {
 	case json.Unmarshal(c.Data, &c.Top) != nil:
 		return errors.New("it must be an object, in { }")
 	}
-	// Runtimes match these keys exactly.
+	// Runtimes match these keys with their letter case, which a tagged struct would not.
 	for _, key := range []struct {
 		name, kind string
 		into       any
@@ -162,7 +150,7 @@ func (c Config) Programs() []string {
 // Request returns what a runtime sends to one plugin of the chain.
 func (c Config) Request(plugin Object, prevResult []byte) []byte {
 	request := map[string]any{}
-	for key, value := range maps.All(plugin) {
+	for key, value := range plugin {
 		request[key] = value
 	}
 	request["name"], request["cniVersion"] = c.Name, c.CNIVersion
@@ -173,7 +161,8 @@ func (c Config) Request(plugin Object, prevResult []byte) []byte {
 	return data
 }
 
-// FirstWith returns the first sound configuration that has a plugin, or nil, and what a runtime would send that plugin.
+// FirstWith returns the first valid configuration that uses plugin, and the request that a runtime would send the plugin.
+// If there is none, it returns nil and a request that selects the defaults.
 func FirstWith(configs []Config, plugin string) (*Config, []byte) {
 	for i, c := range configs {
 		if at := slices.Index(c.Types(), plugin); at >= 0 && c.Err == nil {

@@ -14,7 +14,7 @@ import (
 	"weave-cni/internal/hostexec"
 )
 
-const pluginPatience = 30 * time.Second
+const pluginTimeout = 30 * time.Second
 
 // Why a plugin cannot be run.
 var (
@@ -32,7 +32,7 @@ func Runnable(path string) error {
 	return RunnableFile(info, err)
 }
 
-// RunnableFile is like Runnable, for the outcome of a stat.
+// RunnableFile is like Runnable, but takes the result of a stat.
 func RunnableFile(info fs.FileInfo, statErr error) error {
 	switch {
 	case statErr != nil:
@@ -45,7 +45,7 @@ func RunnableFile(info fs.FileInfo, statErr error) error {
 
 // Run calls a plugin, and returns its result or its error.
 func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), pluginPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), pluginTimeout)
 	defer cancel()
 	command := func() *exec.Cmd {
 		cmd := exec.CommandContext(ctx, path)
@@ -54,7 +54,7 @@ func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 		return cmd
 	}
 	output, err := command().Output()
-	if errors.Is(err, fs.ErrNotExist) && hostexec.Dir() != "" { // it needs the host's libraries
+	if errors.Is(err, fs.ErrNotExist) && hostexec.Dir() != "" { // a dynamically linked plugin needs the host's libraries
 		output, err = hostexec.Output(command())
 	}
 	var reported struct{ Msg, Details string }
@@ -74,7 +74,7 @@ func Versions(path string) ([]string, error) {
 	}
 	var answer struct{ SupportedVersions []string }
 	if err := json.Unmarshal(output, &answer); err != nil {
-		return nil, fmt.Errorf("%s is no CNI plugin: it answers VERSION with %.100q", path, output)
+		return nil, fmt.Errorf("%s is not a CNI plugin: it answers VERSION with %.100q", path, output)
 	}
 	return answer.SupportedVersions, nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -21,7 +22,7 @@ func (e *exam) changeRange(what string) string {
 	if e.Settings.Cluster {
 		return "kubectl edit -n kube-system daemonset/weave-net   # set IPALLOC_RANGE to " + what
 	}
-	if e.NamesItsRange() {
+	if e.ConfigSetsRange() {
 		return edit(e.Ours.Path) + "   # choose " + what
 	}
 	return e.command("install --range CIDR") + "   # " + what
@@ -34,67 +35,73 @@ func (e *exam) checkRoutes() (string, error) {
 	}
 	for _, gateway := range segment.Gateways {
 		subnet := gateway.Masked()
-		// A /1 is half of a VPN's default route.
 		routes, err := e.Node.Routes(func(r netutil.Route) bool {
+			// Skip default routes, and the two /1 routes that a VPN uses as one.
 			return r.Table == unix.RT_TABLE_MAIN && r.Dst.Bits() > 1 && r.Dst.Overlaps(subnet)
 		})
 		if err != nil {
 			return "", err
 		}
 		for _, r := range routes {
-			if r.Refuses && r.Dst.Bits() > subnet.Bits() { // ours outranks a wider one
-				e.report(Finding{
-					Failure, "no route to host, for some pods", fmt.Sprintf("the range %s overlaps the host's blackhole route %s", subnet, r),
-					"ip route flush exact " + r.Dst.String(), nil,
-				})
-			}
-			link, err := e.Node.LinkAt(r.Link)
-			if err != nil || link.Name == segment.Bridge || r.Protocol == node.RouteProtocol {
-				continue
-			}
-			f := Finding{
-				Failure, "no route to host, for some pods or some of the host's neighbours",
-				fmt.Sprintf("the range %s overlaps the host's route %s dev %s", subnet, r, link.Name), e.changeRange("a range that is free here"), nil,
-			}
-			if r.Dst.Bits() < subnet.Bits() {
-				f.Severity, f.Symptom = Warning, "hosts behind that route are unreachable, if their address is in the range"
-			}
-			e.report(f)
+			link, _ := e.Node.LinkAt(r.Link) // a blackhole route has none
+			e.checkOverlap(subnet, r, link.Name)
 		}
 	}
 	return "the range against the host's routes", nil
+}
+
+// checkOverlap judges a route of the host that overlaps the pods' subnet. The narrower of the two wins.
+func (e *exam) checkOverlap(subnet netip.Prefix, r netutil.Route, link string) {
+	if r.Refuses && r.Dst.Bits() > subnet.Bits() {
+		cause := fmt.Sprintf("the range %s overlaps the host's blackhole route %s", subnet, r)
+		e.fail("no route to host, for some pods", cause, "ip route flush exact "+r.Dst.String())
+	}
+	if link == "" || link == e.Network.Bridge || r.Protocol == node.RouteProtocol {
+		return
+	}
+	cause := fmt.Sprintf("the range %s overlaps the host's route %s dev %s", subnet, r, link)
+	remedy := e.changeRange("a range that is free here")
+	if r.Dst.Bits() < subnet.Bits() {
+		e.warn("hosts behind that route are unreachable, if their address is in the range", cause, remedy)
+	} else {
+		e.fail("no route to host, for some pods or some of the host's neighbours", cause, remedy)
+	}
 }
 
 func (e *exam) checkAddresses() (string, error) {
 	if e.Network.Delegate != "" {
 		return "kept by " + e.Network.Delegate, nil
 	}
-	// The check of leases reports a store that cannot be read.
-	attachments, _ := e.attachments() // first, since it waits for running calls
+	// Errors are left to checkLeases. List the attachments before counting, since listing waits for running ADDs and DELs.
+	attachments, _ := e.attachments()
 	usage, _ := e.Usage()
 	var summary []string
 	for i, pool := range usage {
 		summary = append(summary, fmt.Sprintf("%s: %d used, %d free", pool.Range, pool.Used, pool.Free))
-		// ADD takes back dead leases before it gives up.
-		for _, a := range attachments {
-			for _, addr := range a.Addresses {
-				_, inPool := e.Network.Pools[i].Find(addr)
-				if inPool && pool.Used > 0 && a.DataDir == e.Network.DataDir && a.HostLink != "" && a.State != inventory.Attached {
-					pool.Used, pool.Free = pool.Used-1, pool.Free+1
-				}
-			}
-		}
-		f := Finding{Warning, "soon: no free address in " + pool.Range,
-			fmt.Sprintf("%s is nearly full: %d used, %d free", pool.Range, pool.Used, pool.Free), e.changeRange("a wider range"), nil}
-		if pool.Free == 0 {
-			f.Severity, f.Symptom, f.Cause = Failure, "no free address in "+pool.Range, fmt.Sprintf("%s is full: %d used", pool.Range, pool.Used)
-		}
-		// The cluster's check knows whether more blocks will come.
-		if _, shared := e.Grant.Find(e.Network.Pools[i][0].First); !shared && pool.Free <= pool.Used*(100-nearlyFullPercent)/nearlyFullPercent {
-			e.report(f)
+		// A cluster's range is left to checkCluster, which knows whether the node can get more blocks.
+		if _, shared := e.Grant.Find(e.Network.Pools[i][0].First); !shared {
+			e.checkPool(e.Network.Pools[i], pool, attachments)
 		}
 	}
 	return strings.Join(summary, "; "), nil
+}
+
+// checkPool counts the addresses of dead leases as free, since ADD reclaims them before it gives up.
+func (e *exam) checkPool(pool ipam.Pool, u inventory.PoolUsage, attachments []inventory.Attachment) {
+	for _, a := range attachments {
+		dead := a.DataDir == e.Network.DataDir && a.HostLink != "" && a.State != inventory.Attached
+		for _, addr := range a.Addresses {
+			if _, inPool := pool.Find(addr); dead && inPool && u.Used > 0 {
+				u.Used, u.Free = u.Used-1, u.Free+1
+			}
+		}
+	}
+	remedy := e.changeRange("a wider range")
+	if u.Free == 0 {
+		e.fail("no free address in "+u.Range, fmt.Sprintf("%s is full: %d used", u.Range, u.Used), remedy)
+	} else if u.Free <= u.Used*(100-nearlyFullPercent)/nearlyFullPercent {
+		e.warn("soon: no free address in "+u.Range, fmt.Sprintf("%s is nearly full: %d used, %d free", u.Range, u.Used, u.Free), remedy)
+	}
 }
 
 func (e *exam) checkLeases() (string, error) {
@@ -124,46 +131,42 @@ func restartCommand(pod, otherwise string) string {
 func (e *exam) checkLease(a inventory.Attachment) {
 	who := cmp.Or(a.Pod, a.Container)
 	restart := restartCommand(a.Pod, "the container "+quote(a.Container))
-	switch a.State {
-	case inventory.Attached:
-		if a.Fault != "" { // only a warning: it may be this moment's ADD, or the pod's own doing
-			e.report(Finding{Warning, "Network is unreachable, in one pod", fmt.Sprintf("in %s, %s", who, a.Fault), restart, nil})
-		}
-	case inventory.Detached:
-		e.report(Finding{
-			Failure, fmt.Sprintf("Device %q does not exist", a.Interface),
-			fmt.Sprintf("%s holds %v, but has lost its interface: something deleted %s", who, a.Addresses, a.HostLink), restart, nil,
-		})
-	case inventory.Leaked:
-		f := Finding{
-			Warning, "addresses are in use, with no pod behind them",
-			fmt.Sprintf("leaked lease: %s holds %v, but its namespace is gone", who, a.Addresses), e.command("doctor --fix"),
-			func() ([]string, error) {
-				return did(e.WithStore(a.DataDir, func(store *ipam.Store) error { return store.Release(a.Key()) }), "freed %v, leaked by %s", a.Addresses, who)
-			},
-		}
-		if a.HostLink == "" { // another plugin's: its namespace may only be out of our sight
-			config := fmt.Sprintf(`{"name": %q, "ipam": {"dataDir": %q}}`, a.Network, a.DataDir)
-			f.Remedy, f.repair = fmt.Sprintf("echo %s | CNI_COMMAND=DEL CNI_CONTAINERID=%s CNI_IFNAME=%s %s   # if it is truly gone",
-				quote(config), quote(a.Container), quote(a.Interface), quote(e.Bin+"/weave-ipam")), nil
-		}
-		e.report(f)
+	switch {
+	case a.State == inventory.Attached && a.Fault != "":
+		// Only a warning: an ADD may be running, or the pod may have changed its interface itself.
+		e.warn("Network is unreachable, in one pod", fmt.Sprintf("in %s, %s", who, a.Fault), restart)
+	case a.State == inventory.Detached:
+		cause := fmt.Sprintf("%s holds %v, but has lost its interface: something deleted %s", who, a.Addresses, a.HostLink)
+		e.fail(fmt.Sprintf("Device %q does not exist", a.Interface), cause, restart)
+	case a.State == inventory.Leaked:
+		e.reportLeak(a, who)
 	}
+}
+
+func (e *exam) reportLeak(a inventory.Attachment, who string) {
+	const symptom = "addresses are in use, with no pod behind them"
+	cause := fmt.Sprintf("leaked lease: %s holds %v, but its namespace is gone", who, a.Addresses)
+	if a.HostLink == "" { // lent to another plugin: the namespace may exist where we cannot see it, so --fix keeps the lease
+		config := fmt.Sprintf(`{"name": %q, "ipam": {"dataDir": %q}}`, a.Network, a.DataDir)
+		e.warn(symptom, cause, fmt.Sprintf("echo %s | CNI_COMMAND=DEL CNI_CONTAINERID=%s CNI_IFNAME=%s %s   # if it is truly gone",
+			quote(config), quote(a.Container), quote(a.Interface), quote(e.Bin+"/weave-ipam")))
+		return
+	}
+	e.report(Finding{Warning, symptom, cause, e.command("doctor --fix"), func() ([]string, error) {
+		err := e.WithStore(a.DataDir, func(store *ipam.Store) error { return store.Release(a.Key()) })
+		return repaired(err, "freed %v, leaked by %s", a.Addresses, who)
+	}})
 }
 
 func (e *exam) verify(store *ipam.Store, dir string) error {
 	problems, err := store.Verify()
-	if len(problems) == 0 {
-		return err
+	if len(problems) > 0 {
+		const symptom = "weave status and weave ps disagree with the pods"
+		cause := fmt.Sprintf("the store in %s is inconsistent: %v (problems: %d)", dir, problems[0], len(problems))
+		e.report(Finding{Warning, symptom, cause, e.command("doctor --fix"), func() ([]string, error) {
+			return repaired(e.WithStore(dir, rebuild), "rebuilt the store in %s from the pods' links", dir)
+		}})
 	}
-	e.report(Finding{
-		Warning, "weave status and weave ps disagree with the pods",
-		fmt.Sprintf("the store in %s is inconsistent: %v (problems: %d)", dir, problems[0], len(problems)),
-		e.command("doctor --fix"),
-		func() ([]string, error) {
-			return did(e.WithStore(dir, rebuild), "rebuilt the store in %s from the pods' links", dir)
-		},
-	})
 	return err
 }
 
@@ -173,7 +176,7 @@ func rebuild(store *ipam.Store) error {
 	}
 	problems, err := store.Verify()
 	if len(problems) > 0 {
-		return fmt.Errorf("no link says who holds what here, so it stays until that container's DEL, or a reboot: %w", errors.Join(problems...))
+		return fmt.Errorf("no host veth names the owner, so this stays until the container's DEL or a reboot: %w", errors.Join(problems...))
 	}
 	return err
 }

@@ -24,7 +24,7 @@ func (e *exam) checkConfiguration() (string, error) {
 			broken = broken || first
 			e.reportBroken(c, first)
 		} else if first && e.Ours != nil && !c.IsMultus() {
-			e.reportCompetitor(c)
+			e.reportOtherNetwork(c)
 		}
 	}
 	if e.Ours == nil && !broken {
@@ -35,62 +35,62 @@ func (e *exam) checkConfiguration() (string, error) {
 		if e.Ours != nil && !strings.Contains(err.Error(), settings.Path) {
 			remedy = edit(e.Ours.Path)
 		}
-		e.report(Finding{Failure, `plugin type="weave-net" failed (add): ` + err.Error(), err.Error(), remedyFor(err, remedy), nil})
+		e.fail(addFailed+err.Error(), err.Error(), remedyFor(err, remedy))
 	}
 	if e.Ours == nil {
 		return e.Conf, nil
 	}
 	e.checkVersions(*e.Ours)
 	for _, typo := range misspellings(*e.Ours) {
-		e.report(Finding{
-			Warning, "a setting has no effect",
-			fmt.Sprintf("%s has the key %q, which is ignored; it looks like %q", e.Ours.Path, typo.found, typo.meant), edit(e.Ours.Path), nil,
-		})
+		cause := fmt.Sprintf("%s has the key %q, which is ignored; it looks like %q", e.Ours.Path, typo.found, typo.meant)
+		e.warn("a setting has no effect", cause, edit(e.Ours.Path))
 	}
 	return e.Ours.Path, nil
 }
 
+// reportUnconfigured lets --fix install only into an empty directory: --fix must not switch the node to another network.
 func (e *exam) reportUnconfigured() {
-	f := Finding{
-		Failure, uninitialized, "no configuration in " + e.Conf + " uses " + plugin.NetName, e.command("install"),
-		e.installer(install.Options{Dirs: e.Dirs}),
+	cause := "no configuration in " + e.Conf + " uses " + plugin.NetName
+	switch i := slices.IndexFunc(e.Configs, func(c cniconf.Config) bool { return filepath.Base(c.Path) == install.ConflistName }); {
+	case i >= 0:
+		c := e.Configs[i]
+		cause = fmt.Sprintf("%s has the types %q, and not %q", c.Path, c.Types(), plugin.NetName)
+		e.fail(notInPath(c.Types()[0], e.Bin), cause, edit(c.Path))
+	case len(e.Configs) > 0:
+		e.fail("pods join the network of "+e.Configs[0].Path, cause, e.command("install --exclusive"))
+	default:
+		e.report(Finding{Failure, uninitialized, cause, e.command("install"), installRepair(install.Options{Dirs: e.Dirs})})
 	}
-	for _, c := range e.Configs { // switching the node's network is not for --fix to decide
-		if filepath.Base(c.Path) == install.ConflistName {
-			f.Symptom, f.Cause = notInPath(c.Types()[0], e.Bin), fmt.Sprintf("%s has the types %q, and not %q", c.Path, c.Types(), plugin.NetName)
-			f.Remedy, f.repair = edit(c.Path), nil
-			break
-		}
-		f.Symptom, f.Remedy, f.repair = "pods join the network of "+e.Configs[0].Path, e.command("install --exclusive"), nil
-	}
-	e.report(f)
 }
 
 func (e *exam) reportBroken(c cniconf.Config, first bool) {
-	f := Finding{Warning, "failed to load CNI config list file " + c.Path, fmt.Sprintf("%s does not parse: %v", c.Path, c.Err), edit(c.Path), nil}
-	if first {
-		f.Severity, f.Symptom = Failure, uninitialized
-	}
+	cause, remedy := fmt.Sprintf("%s does not parse: %v", c.Path, c.Err), edit(c.Path)
 	if errors.Is(c.Err, cniconf.ErrByteOrderMark) {
-		f.Remedy = `sed -i '1s/^\xEF\xBB\xBF//' ` + quote(c.Path)
+		remedy = `sed -i '1s/^\xEF\xBB\xBF//' ` + quote(c.Path)
 	} else if len(bytes.TrimSpace(c.Data)) == 0 {
-		f.Remedy = "rm " + quote(c.Path) + " && " + e.command("install")
+		remedy = e.reinstall(c.Path)
 	}
-	e.report(f)
+	if first {
+		e.fail(uninitialized, cause, remedy)
+	} else {
+		e.warn("failed to load CNI config list file "+c.Path, cause, remedy)
+	}
 }
 
-func (e *exam) reportCompetitor(c cniconf.Config) {
+func (e *exam) reinstall(path string) string {
+	return "rm " + quote(path) + " && " + e.command("install")
+}
+
+func (e *exam) reportOtherNetwork(c cniconf.Config) {
 	symptom := fmt.Sprintf("pods join the network %q", c.Name)
 	if slices.Contains(c.Types(), "flannel") {
 		symptom = "open /run/flannel/subnet.env: no such file or directory"
 	}
-	e.report(Finding{
-		Failure, symptom, fmt.Sprintf("%s sorts before %s, and a runtime uses only the first", c.Path, filepath.Base(e.Ours.Path)),
-		e.command("install --exclusive"), nil,
-	})
+	cause := fmt.Sprintf("%s sorts before %s, and a runtime uses only the first", c.Path, filepath.Base(e.Ours.Path))
+	e.fail(symptom, cause, e.command("install --exclusive"))
 }
 
-// checkVersions covers both what an old runtime sends, cniVersion, and what a new one does, the highest on offer.
+// checkVersions checks two versions against each plugin: old runtimes send cniVersion, and new ones the highest of cniVersions.
 func (e *exam) checkVersions(c cniconf.Config) {
 	base := cmp.Or(c.CNIVersion, "0.1.0")
 	highest := slices.Max(append([]string{base}, c.CNIVersions...))
@@ -99,18 +99,16 @@ func (e *exam) checkVersions(c cniconf.Config) {
 		if cniconf.Runnable(path) != nil {
 			continue
 		}
-		speaks, err := cniconf.Versions(path)
+		supported, err := cniconf.Versions(path)
 		if err != nil {
-			e.report(Finding{Failure, fmt.Sprintf("plugin type=%q failed (add)", name), err.Error(), "rm " + quote(path) + " && " + e.command("install"), nil})
+			e.fail(fmt.Sprintf("plugin type=%q failed (add)", name), err.Error(), e.reinstall(path))
 			continue
 		}
 		for _, version := range []string{base, highest} {
-			if !slices.Contains(speaks, version) {
-				e.report(Finding{
-					Failure, fmt.Sprintf("incompatible CNI versions; config is %q, plugin supports %q", version, speaks),
-					fmt.Sprintf("%s asks for cniVersion %s, which %s cannot speak", c.Path, version, path),
-					edit(c.Path) + "   # or upgrade that plugin", nil,
-				})
+			if !slices.Contains(supported, version) {
+				symptom := fmt.Sprintf("incompatible CNI versions; config is %q, plugin supports %q", version, supported)
+				cause := fmt.Sprintf("%s asks for cniVersion %s, which %s cannot speak", c.Path, version, path)
+				e.fail(symptom, cause, edit(c.Path)+"   # or upgrade that plugin")
 			}
 		}
 	}

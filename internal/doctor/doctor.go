@@ -18,11 +18,11 @@ import (
 const (
 	OK      = "ok"
 	Warning = "warning" // pods work, for now
-	Failure = "failure" // they do not
+	Failure = "failure" // pods do not work
 	Skipped = "skipped"
 )
 
-// A Check is the outcome of one look at the node.
+// A Check is the outcome of examining one part of the node.
 type Check struct {
 	Name     string    `json:"name"`
 	Status   string    `json:"status"`
@@ -37,7 +37,7 @@ type Finding struct {
 	Cause    string `json:"cause"`
 	Remedy   string `json:"remedy"` // a command
 
-	repair func() ([]string, error) // if it is safe to do unasked; returns what it did
+	repair func() ([]string, error) // what --fix runs, or nil if no repair is safe; returns its changes
 }
 
 // Healthy reports whether pods can start and reach the network.
@@ -47,9 +47,9 @@ func Healthy(checks []Check) bool {
 
 type exam struct {
 	*inventory.Inventory
-	program  string // how the operator called us
+	program  string // the name that the operator ran this tool by
 	findings []Finding
-	// attachments lists them once for all the checks, since that enters every pod's namespace.
+	// attachments caches the list for all the checks, since making it enters every pod's namespace.
 	attachments func() ([]inventory.Attachment, error)
 }
 
@@ -83,23 +83,24 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 			checks = append(checks, e.run(check.name, check.run))
 		}
 	}
-	if agent, err := api.Fetch(); e.Settings.Cluster || err == nil {
+	agent, err := api.Fetch()
+	if e.Settings.Cluster || err == nil {
 		checks = append(checks, e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil }))
 	}
 	return checks
 }
 
-// Surroundings returns the findings that lie outside what an install writes: in the runtime, and in the host's routes.
-func Surroundings(inv *inventory.Inventory, program string) []Finding {
+// CheckRuntimesAndRoutes finds the problems that an install cannot fix: in the runtimes' settings, and in the host's routes.
+func CheckRuntimesAndRoutes(inv *inventory.Inventory, program string) []Finding {
 	e := newExam(inv, program)
 	return append(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings...)
 }
 
-// Probe attaches a scratch namespace, unless the checks have failed already:
-// its ADD would then repair some of what they found, unasked.
+// Probe attaches a scratch namespace, unless a check has failed:
+// the probe's ADD would then repair the node without being asked to.
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 	if !Healthy(checks) {
-		return skip("probe", "mend the failures above first")
+		return skip("probe", "fix the failures above first")
 	}
 	e := newExam(inv, program)
 	return e.run("probe", e.probe)
@@ -113,7 +114,8 @@ func Repair(checks []Check) (done []string, errs []error) {
 				continue
 			}
 			changes, err := finding.repair()
-			if done = append(done, changes...); err != nil {
+			done = append(done, changes...)
+			if err != nil {
 				errs = append(errs, err)
 			}
 		}
@@ -127,7 +129,7 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 	e.findings = []Finding{}
 	summary, err := check()
 	if err != nil {
-		e.report(Finding{Failure, "this check could not be made", err.Error(), remedyFor(err, e.command("doctor")+"   # once that is mended"), nil})
+		e.fail("this check could not be made", err.Error(), remedyFor(err, e.runAgain()))
 	}
 	status := OK
 	for _, finding := range e.findings {
@@ -138,17 +140,27 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 	return Check{name, status, summary, e.findings}
 }
 
+// report adds a finding to the running check, unless that check has one with the same cause.
 func (e *exam) report(f Finding) {
 	if !slices.ContainsFunc(e.findings, func(old Finding) bool { return old.Cause == f.Cause }) {
 		e.findings = append(e.findings, f)
 	}
 }
 
-// command is how to run this tool again, on the same directories.
-func (e *exam) command(words string) string { return e.commandIn(e.Dirs, words) }
+func (e *exam) fail(symptom, cause, remedy string) {
+	e.report(Finding{Failure, symptom, cause, remedy, nil})
+}
+func (e *exam) warn(symptom, cause, remedy string) {
+	e.report(Finding{Warning, symptom, cause, remedy, nil})
+}
 
-func (e *exam) commandIn(dirs cniconf.Dirs, words string) string {
-	command := quote(e.program) + " " + words
+// command returns a command line for this tool, with the directories that it was given.
+func (e *exam) command(words string) string { return commandLine(e.program, words, e.Dirs) }
+
+func (e *exam) runAgain() string { return e.command("doctor") + "   # once the cause is fixed" }
+
+func commandLine(program, words string, dirs cniconf.Dirs) string {
+	command := quote(program) + " " + words
 	if dirs.Bin != cniconf.DefaultBinDir {
 		command += " --bin-dir " + quote(dirs.Bin)
 	}
@@ -175,8 +187,8 @@ func remedyFor(err error, otherwise string) string {
 
 func edit(path string) string { return "${EDITOR:-vi} " + quote(path) }
 
-// did is the outcome of a repair with one step.
-func did(err error, format string, args ...any) ([]string, error) {
+// repaired returns the outcome of a repair that has one step.
+func repaired(err error, format string, args ...any) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 
 const (
 	unreachable      = "pods time out when they connect"
+	addFailed        = `plugin type="weave-net" failed (add): `
 	nearlyCapPercent = 80
 )
 
@@ -33,17 +34,15 @@ func (e *exam) checkNode() (string, error) {
 	if err == nil {
 		err = e.Node.CheckRoom(bridge)
 	}
-	if err != nil {
-		f := Finding{Failure, `plugin type="weave-net" failed (add): ` + err.Error(), err.Error(), e.command("doctor") + "   # once that is done", nil}
-		if errors.Is(err, netutil.ErrNoIPTables) {
-			f.Remedy = "apt-get install iptables   # or your distribution's equivalent"
-		} else if _, overlap := errors.AsType[node.OverlapError](err); overlap {
-			return segment.Bridge, nil // the check of routes has it
-		}
-		e.report(f)
-		return segment.Bridge, nil
+	switch _, overlap := errors.AsType[node.OverlapError](err); {
+	case err == nil:
+		return e.checkPrepared(segment, bridge)
+	case errors.Is(err, netutil.ErrNoIPTables):
+		e.fail(addFailed+err.Error(), err.Error(), "apt-get install iptables   # or your distribution's equivalent")
+	case !overlap: // checkRoutes reports an overlap
+		e.fail(addFailed+err.Error(), err.Error(), e.runAgain())
 	}
-	return e.checkPrepared(segment, bridge)
+	return segment.Bridge, nil
 }
 
 func (e *exam) mtu(bridge netutil.Link) int {
@@ -54,17 +53,18 @@ func (e *exam) mtu(bridge netutil.Link) int {
 	return mtu
 }
 
+// checkPrepared compares the node with what earlier ADDs have set up.
 func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string, error) {
-	ports, err := e.Node.HostVeths()
-	ports = slices.DeleteFunc(ports, func(p node.HostVeth) bool { return p.Label.Bridge != segment.Bridge || len(p.Addrs()) == 0 })
-	if err != nil || (len(ports) == 0 && !e.Node.IsOwnBridge(bridge)) {
+	veths, err := e.Node.HostVeths()
+	veths = slices.DeleteFunc(veths, func(v node.HostVeth) bool { return v.Label.Bridge != segment.Bridge || len(v.Addrs()) == 0 })
+	if err != nil || (len(veths) == 0 && !e.Node.IsOwnBridge(bridge)) {
 		return "the first pod will set up the bridge, forwarding and rules", err
 	}
-	// Only what some pod has needed: after a change of range, the next ADD brings the rest.
+	// Expect only the gateways that some pod has used. After a change of range, the next ADD adds the new ones.
 	held, err := e.Node.Addresses(bridge)
 	segment.Gateways = slices.DeleteFunc(segment.Gateways, func(gateway netip.Prefix) bool {
 		return (bridge.Index == 0 || !slices.Contains(held, gateway)) &&
-			!slices.ContainsFunc(ports, func(p node.HostVeth) bool { return slices.Contains(p.Label.Gateways, gateway) })
+			!slices.ContainsFunc(veths, func(v node.HostVeth) bool { return slices.Contains(v.Label.Gateways, gateway) })
 	})
 	if bridge.Index != 0 && err != nil {
 		return "", err
@@ -74,19 +74,20 @@ func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string,
 		if err == nil {
 			_, err = e.Node.Prepare(needs)
 		}
-		return did(err, "restored the bridge %s, forwarding and our rules", segment.Bridge)
+		return repaired(err, "restored the bridge %s, forwarding and our rules", segment.Bridge)
 	}
-	for _, p := range ports {
-		if bridge.Index != 0 && p.Up != (p.Master == bridge.Index) { // one that is being attached is neither
-			e.report(Finding{Failure, unreachable, fmt.Sprintf("%s is down, or is not on the bridge %s", p.Name, bridge.Name), e.command("doctor --fix"), func() ([]string, error) {
-				return did(e.Node.JoinBridge(p.Link, bridge, p.Label.Hairpin), "put %s back on the bridge", p.Name)
+	for _, v := range veths {
+		if bridge.Index != 0 && v.Up != (v.Master == bridge.Index) { // during its ADD a host veth is both down and off the bridge
+			cause := fmt.Sprintf("%s is down, or is not on the bridge %s", v.Name, bridge.Name)
+			e.report(Finding{Failure, unreachable, cause, e.command("doctor --fix"), func() ([]string, error) {
+				return repaired(e.Node.JoinBridge(v.Link, bridge, v.Label.Hairpin), "put %s back on the bridge", v.Name)
 			}})
 		}
 	}
 	if faults := e.Node.Check(segment, bridge); faults != nil {
 		for fault := range strings.SplitSeq(faults.Error(), "\n") {
 			e.report(Finding{Failure, unreachable, fault, e.command("doctor --fix"), repair})
-			repair = nil // one mends all
+			repair = nil // one repair fixes every fault
 		}
 	}
 	return "the bridge " + segment.Bridge + ", forwarding and our rules", nil
@@ -96,32 +97,32 @@ func (e *exam) checkMTU() (string, error) {
 	const symptom = "small requests work, and large transfers hang"
 	bridge, err := e.Node.FindBridge(e.Network.Bridge)
 	if err != nil {
-		return "there is no bridge", nil //nolint:nilerr // the node's check reports it
+		return "there is no bridge", nil //nolint:nilerr // checkNode reports the error
 	}
 	mtu := e.mtu(bridge)
 	setBridge := func(to int) string { return fmt.Sprintf("ip link set %s mtu %d", bridge.Name, to) }
 	if bridge.Index != 0 && bridge.MTU != mtu {
-		e.report(Finding{Warning, symptom, fmt.Sprintf("the configuration has mtu %d, but the bridge %s has %d", mtu, bridge.Name, bridge.MTU), setBridge(mtu), nil})
+		cause := fmt.Sprintf("the configuration has mtu %d, but the bridge %s has %d", mtu, bridge.Name, bridge.MTU)
+		e.warn(symptom, cause, setBridge(mtu))
 	}
-	if uplink, _ := e.Node.Uplink(); uplink.Index != 0 && uplink.MTU < mtu && !e.Settings.Cluster { // the tunnel may use another link
+	// In a cluster the tunnel may use another link than the default route's.
+	if uplink, _ := e.Node.Uplink(); uplink.Index != 0 && uplink.MTU < mtu && !e.Settings.Cluster {
 		remedy := setBridge(uplink.MTU) + "   # then restart the pods"
 		if e.Network.MTU != 0 && e.Ours != nil {
 			remedy = edit(e.Ours.Path)
 		}
-		e.report(Finding{Warning, symptom, fmt.Sprintf("pods get MTU %d, but the default route's link %s has %d", mtu, uplink.Name, uplink.MTU), remedy, nil})
+		e.warn(symptom, fmt.Sprintf("pods get MTU %d, but the default route's link %s has %d", mtu, uplink.Name, uplink.MTU), remedy)
 	}
 	pods := map[string]string{}
-	attachments, _ := e.attachments() // only for their names
+	attachments, _ := e.attachments() // only for the pods' names
 	for _, a := range attachments {
 		pods[a.HostLink] = a.Pod
 	}
-	ports, err := e.Node.HostVeths()
-	for _, p := range ports {
-		if p.Master == bridge.Index && bridge.Index != 0 && p.MTU != bridge.MTU {
-			e.report(Finding{
-				Warning, symptom, fmt.Sprintf("%s has MTU %d, but the bridge %s has %d", p.Name, p.MTU, bridge.Name, bridge.MTU),
-				restartCommand(pods[p.Name], "the container "+quote(p.Label.ContainerID)), nil,
-			})
+	veths, err := e.Node.HostVeths()
+	for _, v := range veths {
+		if v.Master == bridge.Index && bridge.Index != 0 && v.MTU != bridge.MTU {
+			cause := fmt.Sprintf("%s has MTU %d, but the bridge %s has %d", v.Name, v.MTU, bridge.Name, bridge.MTU)
+			e.warn(symptom, cause, restartCommand(pods[v.Name], "the container "+quote(v.Label.ContainerID)))
 		}
 	}
 	return strconv.Itoa(mtu), err
@@ -141,17 +142,15 @@ func (e *exam) checkNeighbours() (string, error) {
 		entries := countNeighbours(table.statistics, table.id)
 		summary = fmt.Sprintf("%d of %d entries", entries, limit)
 		if entries*100 >= limit*nearlyCapPercent {
-			e.report(Finding{
-				Warning, "neighbour table overflow, or: No buffer space available",
-				fmt.Sprintf("the %s neighbour table is near its cap: %s", table.family, summary),
-				fmt.Sprintf("sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d", table.family, 4*limit, 8*limit), nil,
-			})
+			const raise = "sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d"
+			cause := fmt.Sprintf("the %s neighbour table is near its cap: %s", table.family, summary)
+			e.warn("neighbour table overflow, or: No buffer space available", cause, fmt.Sprintf(raise, table.family, 4*limit, 8*limit))
 		}
 	}
 	return summary, nil
 }
 
-// countNeighbours prefers the kernel's own count, since the cap is on all namespaces together.
+// countNeighbours prefers the kernel's own count, which like gc_thresh3 covers all namespaces together.
 func countNeighbours(statistics string, family int) int {
 	data, _ := os.ReadFile("/proc/net/stat/" + statistics)
 	_, rows, _ := strings.Cut(string(data), "\n")

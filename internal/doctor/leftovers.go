@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -10,7 +9,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// A predecessor is a network that may have run on the node before, and what it leaves.
+// A predecessor is a network that may have run on the node before, and what it leaves behind.
 type predecessor struct {
 	name                 string
 	links, chains, files string // separated by spaces
@@ -27,27 +26,24 @@ var predecessors = [...]predecessor{
 // checkLeftovers repairs nothing: the other network may still be running.
 func (e *exam) checkLeftovers() (string, error) {
 	links, err := e.Node.Links()
-	tables, _ := netutil.Tables() // the firewall's check reports a failure
+	tables, _ := netutil.Tables() // checkFirewall reports the error
 	for _, p := range predecessors {
-		if found, commands := p.traces(links, tables); len(found) > 0 {
-			e.report(Finding{
-				Warning, "some addresses are unreachable, or masqueraded twice",
-				fmt.Sprintf("%s left behind: %s", p.name, strings.Join(found, ", ")),
-				strings.Join(commands, "; ") + "   # once " + p.name + " is stopped", nil,
-			})
+		if found, commands := p.leftovers(links, tables); len(found) > 0 {
+			remedy := strings.Join(commands, "; ") + "   # once " + p.name + " is stopped"
+			e.warn("some addresses are unreachable, or masqueraded twice", p.name+" left behind: "+strings.Join(found, ", "), remedy)
 		}
 	}
 	drop := "FORWARD -o " + cmp.Or(e.Network.Bridge, "weave") + " -j DROP"
 	for _, t := range tables {
 		if slices.Contains(t.Lines, "-A "+drop) {
-			e.report(Finding{Failure, unreachable, "Weave Net's policy controller left the rule -A " + drop, t.Program() + " -D " + drop, nil})
+			e.fail(unreachable, "Weave Net's policy controller left the rule -A "+drop, t.Program()+" -D "+drop)
 		}
 	}
 	return "of Weave Net or flannel", err
 }
 
-// traces returns what the node has of p, and the commands that remove it.
-func (p predecessor) traces(links []netutil.Link, tables []netutil.Table) (found, commands []string) {
+// leftovers returns the links, chains and files that p has left on the node, and the commands that remove them.
+func (p predecessor) leftovers(links []netutil.Link, tables []netutil.Table) (found, commands []string) {
 	reboot := false
 	for _, link := range links {
 		if slices.Contains(strings.Fields(p.links), link.Name) {

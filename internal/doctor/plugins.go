@@ -19,8 +19,8 @@ func notInPath(name string, dirs ...string) string {
 	return fmt.Sprintf("failed to find plugin %q in path %v", name, dirs)
 }
 
-// needed lists the programs without which no pod starts.
-func (e *exam) needed() []string {
+// requiredPlugins lists the programs without which no pod starts.
+func (e *exam) requiredPlugins() []string {
 	names := []string{plugin.NetName}
 	if e.Ours != nil {
 		names = e.Ours.Programs()
@@ -28,7 +28,7 @@ func (e *exam) needed() []string {
 	return append(names, install.Loopback)
 }
 
-func (e *exam) installer(o install.Options) func() ([]string, error) {
+func installRepair(o install.Options) func() ([]string, error) {
 	return func() ([]string, error) {
 		outcome, err := install.Install(o)
 		return outcome.Changes, err
@@ -37,23 +37,24 @@ func (e *exam) installer(o install.Options) func() ([]string, error) {
 
 func (e *exam) checkPlugins() (string, error) {
 	installable := []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap}
-	for _, name := range append(e.needed(), installable...) {
+	for _, name := range append(e.requiredPlugins(), installable...) {
 		path := filepath.Join(e.Bin, name)
 		err := cniconf.Runnable(path)
 		if err == nil {
 			continue
 		}
-		f := Finding{Failure, notInPath(name, e.Bin), fmt.Sprint(path, " ", err), e.command("install"), e.installer(install.Options{Dirs: e.Dirs, PluginsOnly: true})}
+		repair := installRepair(install.Options{Dirs: e.Dirs, PluginsOnly: true})
+		f := Finding{Failure, notInPath(name, e.Bin), fmt.Sprint(path, " ", err), e.command("install"), repair}
 		switch {
 		case errors.Is(err, cniconf.ErrNotExecutable):
 			f.Symptom, f.Remedy = "fork/exec "+path+": permission denied", "chmod +x "+quote(path)
-			f.repair = func() ([]string, error) { return did(os.Chmod(path, 0o755), "made %s executable", path) }
+			f.repair = func() ([]string, error) { return repaired(os.Chmod(path, 0o755), "made %s executable", path) }
 		case (name == install.Loopback || name == install.Portmap) && cniconf.Runnable(install.Shipped(name)) != nil:
-			f.Remedy, f.repair = "./"+strings.Replace(e.command("install"), quote(e.program), "weave", 1)+"   # in the unpacked release archive", nil
+			f.Remedy, f.repair = commandLine("./weave", "install", e.Dirs)+"   # in the unpacked release archive", nil
 		case !slices.Contains(installable, name):
-			f.Remedy, f.repair = fmt.Sprintf("install -m 755 %s %s   # from wherever that plugin is released", quote(name), quote(e.Bin)), nil
+			f.Remedy, f.repair = "install -m 755 "+quote(name)+" "+quote(e.Bin)+"   # from wherever that plugin is released", nil
 		}
-		if !slices.Contains(e.needed(), name) {
+		if !slices.Contains(e.requiredPlugins(), name) {
 			f.Severity = Warning
 			if name == install.Portmap {
 				f.Symptom = "host ports do not answer"
@@ -61,5 +62,5 @@ func (e *exam) checkPlugins() (string, error) {
 		}
 		e.report(f)
 	}
-	return strings.Join(e.needed(), ", ") + " in " + e.Bin, nil
+	return strings.Join(e.requiredPlugins(), ", ") + " in " + e.Bin, nil
 }

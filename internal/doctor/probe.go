@@ -2,29 +2,27 @@ package doctor
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/cniconf"
 	"weave-cni/internal/ping"
 )
 
-const pingPatience = 3 * time.Second
+const pingTimeout = 3 * time.Second
 
 // probe does what a runtime does for a pod, with the installed plugins.
 func (e *exam) probe() (summary string, err error) {
-	namespace, err := scratchNamespace()
+	namespace, err := ns.TempNetNS() // it has no name, so nothing is left behind if we are killed
 	if err != nil {
 		return "", fmt.Errorf("make a network namespace: %w", err)
 	}
@@ -39,7 +37,7 @@ func (e *exam) probe() (summary string, err error) {
 		output, err := cniconf.Run(filepath.Join(e.Bin, plugin.Text("type")), command, e.Ours.Request(plugin, result), env...)
 		if err != nil {
 			symptom := fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(command))
-			e.report(Finding{Failure, symptom, err.Error(), e.command("doctor") + "   # once that is mended", nil})
+			e.fail(symptom, err.Error(), e.runAgain())
 		}
 		return output, err == nil
 	}
@@ -54,26 +52,7 @@ func (e *exam) probe() (summary string, err error) {
 	return e.reachGateways(path, result)
 }
 
-// scratchNamespace lives as long as the file, and has no name that could be left behind.
-func scratchNamespace() (file *os.File, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		home, homeErr := os.Open("/proc/thread-self/ns/net")
-		if err = homeErr; err != nil {
-			return
-		}
-		defer home.Close()
-		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			file, err = os.Open("/proc/thread-self/ns/net")
-			err = errors.Join(err, unix.Setns(int(home.Fd()), unix.CLONE_NEWNET)) // this may be the thread that /proc/self means
-		}
-	}()
-	<-done
-	return file, err
-}
-
+// reachGateways pings each gateway in the result of ADD from the namespace at path.
 func (e *exam) reachGateways(path string, result []byte) (string, error) {
 	type address struct{ Gateway netip.Addr }
 	var parsed struct {
@@ -93,19 +72,21 @@ func (e *exam) reachGateways(path string, result []byte) (string, error) {
 		if !ip.Gateway.IsValid() {
 			continue
 		}
-		f := Finding{Failure, "no route to host", fmt.Sprintf("the gateway %s does not answer a pod", ip.Gateway), "tcpdump -ni " + e.Network.Bridge + "   # while you run this again", nil}
+		var answersARP bool
 		err := sandbox.Do(func() error {
-			err := ping.Until(ip.Gateway, ping.Small, pingPatience)
-			if err != nil && resolved(ip.Gateway) {
-				f.Severity, f.Symptom, f.Remedy = Warning, "pods cannot reach services on their node", "iptables -I INPUT -i "+e.Network.Bridge+" -j ACCEPT"
-				f.Cause = fmt.Sprintf("the gateway %s is there, but a firewall drops a pod's ping", ip.Gateway)
-			}
+			err := ping.Until(ip.Gateway, ping.Small, pingTimeout)
+			answersARP = resolved(ip.Gateway)
 			return err
 		})
-		if err != nil {
-			e.report(f)
-		} else {
+		switch {
+		case err == nil:
 			summary += ", reached " + ip.Gateway.String()
+		case answersARP:
+			cause := fmt.Sprintf("the gateway %s is there, but a firewall drops a pod's ping", ip.Gateway)
+			e.warn("pods cannot reach services on their node", cause, "iptables -I INPUT -i "+e.Network.Bridge+" -j ACCEPT")
+		default:
+			cause := fmt.Sprintf("the gateway %s does not answer a pod", ip.Gateway)
+			e.fail("no route to host", cause, "tcpdump -ni "+e.Network.Bridge+"   # while you run this again")
 		}
 	}
 	return summary + ", detached it", nil

@@ -21,7 +21,7 @@ const (
 
 type misspelling struct{ found, meant string }
 
-// misspellings returns the keys that nothing reads, but that are close to one that something does.
+// misspellings returns the unknown keys that resemble a known key, or that belong under "ipam".
 func misspellings(c cniconf.Config) (typos []misspelling) {
 	look := func(o cniconf.Object, known string) { typos = append(typos, misspeltIn(o, strings.Fields(known))...) }
 	if _, isList := c.Top["plugins"]; isList {
@@ -47,7 +47,7 @@ func misspellings(c cniconf.Config) (typos []misspelling) {
 			Ranges [][]cniconf.Object
 			Routes []cniconf.Object
 		}
-		_ = json.Unmarshal(p["ipam"], &lists) // the plugin itself names a wrong shape
+		_ = json.Unmarshal(p["ipam"], &lists) // the plugin itself reports a value of the wrong type
 		for _, r := range slices.Concat(lists.Ranges...) {
 			look(r, rangeKeys)
 		}
@@ -78,7 +78,7 @@ func resembles(key, known string) bool {
 	return withinEdits(key, known, 1+min(len(known)/longEnough, 1))
 }
 
-// withinEdits reports whether so many insertions, deletions, changes or swaps turn a into b.
+// withinEdits reports whether at most that many insertions, deletions, changes or swaps of letters turn a into b.
 func withinEdits(a, b string, edits int) bool {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]

@@ -1,5 +1,5 @@
 // Package hostexec runs the host's own programs from the agent's container, which has none.
-// So the back end of iptables cannot differ from the host's.
+// The agent therefore always uses the same iptables back end as the host.
 package hostexec
 
 import (
@@ -15,7 +15,7 @@ const searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 // Dir returns where the host's root is mounted, or "" outside the container.
 func Dir() string { return os.Getenv("HOST_ROOT") }
 
-// Programs lists the names under which the image links to the agent, for it to call [Become].
+// Programs lists the host programs that the agent needs. In the image each is a symlink to the agent, which calls [Become].
 func Programs() []string {
 	names := []string{"modprobe"}
 	for _, program := range []string{"iptables", "ip6tables"} {
@@ -26,7 +26,7 @@ func Programs() []string {
 	return names
 }
 
-// Become replaces this process with the host's program. It looks for that inside
+// Become replaces this process with the host's program. It looks for the program inside
 // the host's root, where the absolute links of update-alternatives resolve.
 func Become(name string, args []string) error {
 	if err := syscall.Chroot(Dir()); err != nil {
@@ -42,7 +42,7 @@ func Become(name string, args []string) error {
 	return syscall.Exec(path, append([]string{name}, args...), os.Environ())
 }
 
-// Output runs a file that the container sees inside the host's root, where it may have another path.
+// Output runs cmd chrooted to the host's root. The program may have another path there, so it is passed as an open file.
 func Output(cmd *exec.Cmd) ([]byte, error) {
 	file, err := os.Open(cmd.Path)
 	if err != nil {

@@ -8,15 +8,15 @@ import (
 	"weave-cni/internal/cniconf"
 )
 
-// The reference plugins that ship beside us. containerd needs the first for every pod.
+// The companions: reference plugins that ship beside our binary. containerd needs loopback for every pod.
 const (
 	Loopback = "loopback"
 	Portmap  = "portmap"
 )
 
-// Shipped returns where this program's own copy of a companion should be.
+// Shipped returns the path of a program that ships in the same directory as the running one.
 func Shipped(name string) string {
-	self, _ := os.Executable() // without it, the copy is just not found
+	self, _ := os.Executable() // on failure the caller finds no file
 	return filepath.Join(filepath.Dir(self), name)
 }
 
@@ -40,10 +40,10 @@ func (j *job) writeCompanion(path string, data []byte) error {
 	if err := j.amendReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
 		return err
 	}
-	return j.put(path, data, 0o755)
+	return j.writeFile(path, data, 0o755)
 }
 
-// removeCompanions keeps those that have been replaced since, or that another network has come to rely on.
+// removeCompanions keeps a companion that has been replaced since the install, or that another network needs.
 func (j *job) removeCompanions() error {
 	r, err := loadReceipt(receiptPath)
 	if err != nil {
@@ -58,7 +58,8 @@ func (j *job) removeCompanions() error {
 		if !r.wrote(path) {
 			continue
 		}
-		if i := slices.IndexFunc(others, func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }); i >= 0 {
+		needsIt := func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }
+		if i := slices.IndexFunc(others, needsIt); i >= 0 {
 			j.warn("kept %s, which %s needs", path, others[i].Path)
 		} else if err := j.remove(path); err != nil {
 			return err

@@ -13,8 +13,8 @@ import (
 const ConflistName = "10-weave.conflist"
 
 const (
-	disabledSuffix = ".weave-disabled" // another network's, which uninstall restores
-	backupSuffix   = ".bak"            // one of ours that holds someone's work
+	disabledSuffix = ".weave-disabled" // for another network's configuration, which uninstall restores
+	backupSuffix   = ".bak"            // for a file of ours that someone has edited
 )
 
 func conflist(withPortmap, offerNewest, noHairpin bool) string {
@@ -36,7 +36,8 @@ func conflist(withPortmap, offerNewest, noHairpin bool) string {
 // unedited reports whether data is a conflist just as Install writes one.
 func unedited(data []byte) bool {
 	return slices.ContainsFunc([]bool{false, true}, func(noHairpin bool) bool {
-		return slices.Contains([]string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}, string(data))
+		stock := []string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}
+		return slices.Contains(stock, string(data))
 	})
 }
 
@@ -54,12 +55,12 @@ func (j *job) configs() (ours cniconf.Config, others []cniconf.Config, err error
 
 func (j *job) writeConflist() error {
 	old, others, err := j.configs()
-	own := slices.IndexFunc(others, func(c cniconf.Config) bool { return c.Err == nil && slices.Contains(c.Types(), plugin.NetName) })
+	custom, _ := cniconf.FirstWith(others, plugin.NetName)
 	switch {
 	case err != nil:
 		return err
-	case old.Path == "" && own >= 0 && !j.Exclusive:
-		j.warn("wrote no %s, since %s uses %s already", ConflistName, others[own].Path, plugin.NetName)
+	case old.Path == "" && custom != nil && !j.Exclusive:
+		j.warn("wrote no %s, since %s uses %s already", ConflistName, custom.Path, plugin.NetName)
 		return nil
 	case old.Path != "" && old.Err == nil && !unedited(old.Data):
 		j.warn("kept %s, which has been edited; remove it to get the default", old.Path)
@@ -70,17 +71,20 @@ func (j *job) writeConflist() error {
 			return err
 		}
 	}
-	// A runtime picks the highest version on offer without asking the plugins.
+	// A runtime picks the highest of cniVersions without asking the plugins, so list only what portmap supports.
 	portmap := filepath.Join(j.Bin, Portmap)
-	speaks, _ := cniconf.Versions(portmap)
-	usable := slices.Contains(speaks, "1.0.0")
+	supported, _ := cniconf.Versions(portmap)
+	usable := slices.Contains(supported, "1.0.0")
 	if !usable {
-		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; with no such file there, install from the release archive brings one", portmap)
+		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; "+
+			"remove it if it is there, and run install from the release archive", portmap)
 	}
-	return j.put(j.conflistPath(), []byte(conflist(usable, !usable || slices.Contains(speaks, "1.1.0"), j.settings.NoHairpin)), 0o644)
+	text := conflist(usable, !usable || slices.Contains(supported, "1.1.0"), j.settings.NoHairpin)
+	return j.writeFile(j.conflistPath(), []byte(text), 0o644)
 }
 
-func (j *job) settleCompetitors() error {
+// handleOtherNetworks disables their configurations if asked to, and otherwise warns of those that sort before ours.
+func (j *job) handleOtherNetworks() error {
 	_, others, err := j.configs()
 	for _, c := range others {
 		if j.Exclusive {
@@ -105,11 +109,11 @@ func (j *job) removeConflist() error {
 	return j.remove(j.conflistPath())
 }
 
-func (j *job) restoreCompetitors() error {
-	for _, aside := range matching(j.Conf, func(name string) bool { return strings.HasSuffix(name, disabledSuffix) }) {
-		if path := strings.TrimSuffix(aside, disabledSuffix); exists(path) {
-			j.warn("kept %s, since there is a new %s", aside, path)
-		} else if err := j.rename(aside, path, "restored "+path); err != nil {
+func (j *job) restoreOtherNetworks() error {
+	for _, disabled := range matching(j.Conf, func(name string) bool { return strings.HasSuffix(name, disabledSuffix) }) {
+		if path := strings.TrimSuffix(disabled, disabledSuffix); exists(path) {
+			j.warn("kept %s, since there is a new %s", disabled, path)
+		} else if err := j.rename(disabled, path, "restored "+path); err != nil {
 			return err
 		}
 	}

@@ -13,12 +13,12 @@ import (
 	"weave-cni/internal/failpoint"
 )
 
-// draftName is where a file is made before it is renamed into place. It is in the
-// same directory, or a runtime would not notice it arrive, and has no extension that one loads.
+// draftName is the temporary name of a file, before it is renamed into place. A runtime notices a
+// rename only within one directory, so the draft is made there, with no extension that a runtime loads.
 const draftName = ".weave-cni-draft"
 
-// put makes path a file with exactly these contents, in one step.
-func (j *job) put(path string, data []byte, mode fs.FileMode) error {
+// writeFile replaces path atomically, unless it has this data and mode already.
+func (j *job) writeFile(path string, data []byte, mode fs.FileMode) error {
 	if info, err := os.Lstat(path); err == nil && info.Mode() == mode {
 		if old, _ := os.ReadFile(path); bytes.Equal(old, data) {
 			return nil
@@ -35,8 +35,9 @@ func (j *job) put(path string, data []byte, mode fs.FileMode) error {
 	})
 }
 
-// link makes path a link to a name in its own directory, so that it resolves wherever that is mounted.
-func (j *job) link(path, target string) error {
+// symlink makes a relative link in the plugin directory, so that the link resolves wherever the directory is mounted.
+func (j *job) symlink(name, target string) error {
+	path := filepath.Join(j.Bin, name)
 	if old, _ := os.Readlink(path); old == target {
 		return nil
 	}
@@ -62,7 +63,7 @@ func (j *job) rename(from, to, report string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	j.did(report)
+	j.record(report)
 	dir, err := os.Open(filepath.Dir(to))
 	if err != nil {
 		return err
@@ -78,15 +79,16 @@ func (j *job) setAside(path, suffix string) error {
 	return j.rename(path, path+suffix, "moved "+path+" to "+path+suffix)
 }
 
-// backUp gives a file a second name, so that it can be replaced with no moment between.
+// backUp makes a hard link, not a rename, so that path exists until it is replaced.
 func (j *job) backUp(path string) error {
-	if err := j.vacate(path + backupSuffix); err != nil {
+	backup := path + backupSuffix
+	if err := j.vacate(backup); err != nil {
 		return err
 	}
-	return j.replace(path+backupSuffix, "saved "+path+" as "+path+backupSuffix, func(draft string) error { return os.Link(path, draft) })
+	return j.replace(backup, "saved "+path+" as "+backup, func(draft string) error { return os.Link(path, draft) })
 }
 
-// vacate moves an older file of that name to a numbered one.
+// vacate frees a name: it renames the file there, if any, to the first unused of path.1, path.2 and so on.
 func (j *job) vacate(path string) error {
 	for i := 1; exists(path); i++ {
 		if older := fmt.Sprint(path, ".", i); !exists(older) {
@@ -105,7 +107,7 @@ func (j *job) remove(paths ...string) error {
 		if err := os.Remove(path); err != nil {
 			return err
 		}
-		j.did("removed " + path)
+		j.record("removed " + path)
 	}
 	return nil
 }
@@ -117,7 +119,7 @@ func exists(path string) bool {
 
 // matching lists the files of dir for whose name match is true.
 func matching(dir string, match func(name string) bool) (paths []string) {
-	entries, _ := os.ReadDir(dir) // what cannot be listed has nothing to offer
+	entries, _ := os.ReadDir(dir) // a directory that cannot be read counts as empty
 	for _, entry := range entries {
 		if match(entry.Name()) {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
@@ -138,7 +140,7 @@ func makeWritable(dir string, mode fs.FileMode, remedy string) error {
 	return nil
 }
 
-// lock makes installers take turns. The plugin never takes it.
+// lock waits for other installers, with flock on dir. The plugin never takes this lock.
 func lock(dir string) (unlock func(), err error) {
 	file, err := os.Open(dir)
 	if errors.Is(err, fs.ErrNotExist) {

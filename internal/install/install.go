@@ -1,5 +1,5 @@
 // Package install puts the plugin on a node, and takes it off again. Every step
-// is atomic and can be repeated, so either may be killed, or run under a live runtime.
+// is atomic and can be repeated, so both are safe to kill, and to run while a runtime starts pods.
 package install
 
 import (
@@ -16,6 +16,7 @@ import (
 	"weave-cni/internal/hostexec"
 	"weave-cni/internal/node/settings"
 	"weave-cni/internal/safefile"
+	"weave-cni/internal/usertext"
 	"weave-cni/internal/version"
 	"weave-cni/ipam"
 	"weave-cni/plugin"
@@ -23,7 +24,7 @@ import (
 
 const (
 	binaryPrefix = "weave-plugin-"
-	// execGrace lets an exec that has just read an old link find the file behind it.
+	// execGrace delays the removal of an old binary, for an exec that has just resolved a symlink to it.
 	execGrace = 200 * time.Millisecond
 )
 
@@ -32,11 +33,11 @@ type Options struct {
 	cniconf.Dirs
 	Range       string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
 	PluginsOnly bool   // leave the configuration as it is
-	Exclusive   bool   // set other networks' configurations aside
+	Exclusive   bool   // disable other networks' configurations by renaming them
 
-	// For the agent, in whose container Dirs are not the host's own names:
-	Cluster *settings.Settings // to write in the place of the node's
-	Program string             // to install in the place of the running one
+	// Set only by the agent:
+	Cluster *settings.Settings // replaces the node's settings
+	Program string             // the binary to install, instead of the running one
 }
 
 // An Outcome is what was done, and what the operator should know. It is filled in on failure too.
@@ -45,6 +46,7 @@ type Outcome struct {
 	Warnings []string `json:"warnings"`
 }
 
+// A job is one run of Install or Uninstall.
 type job struct {
 	Options
 	Outcome
@@ -56,7 +58,7 @@ func newJob(o Options) *job {
 	return &job{Options: o, Outcome: Outcome{Changes: []string{}, Warnings: []string{}}}
 }
 
-func (j *job) did(change string) { j.Changes = append(j.Changes, change) }
+func (j *job) record(change string) { j.Changes = append(j.Changes, change) }
 
 func (j *job) warn(format string, args ...any) {
 	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))
@@ -69,7 +71,7 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 	}
 	defer unlock()
 	for _, dir := range []string{j.Bin, j.Conf, filepath.Dir(settings.Path)} {
-		_ = os.Remove(filepath.Join(dir, draftName)) // a killed installer's; if it stays, the next write fails
+		_ = os.Remove(filepath.Join(dir, draftName)) // left by a killed installer; if this fails, so does the next write
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -79,12 +81,13 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 	return j.Outcome, nil
 }
 
-// Install installs the running program. The configuration comes after all that
-// it needs, since a runtime starts pods as soon as it sees one.
+// Install installs the running program. It writes the configuration after the plugins
+// and the settings, since a runtime starts pods as soon as it sees one.
 func Install(o Options) (Outcome, error) {
 	j := newJob(o)
 	if hostexec.Dir() != "" && o.Dirs != (cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}) {
-		return j.Outcome, errors.New("in the agent's container other directories are not the host's; change the hostPath of the volumes cni-bin and cni-conf")
+		return j.Outcome, errors.New("--bin-dir and --conf-dir do not reach the host from the agent's container; " +
+			"change the hostPath of the volumes cni-bin and cni-conf")
 	}
 	if err := j.planSettings(); err != nil {
 		return j.Outcome, err
@@ -93,13 +96,15 @@ func Install(o Options) (Outcome, error) {
 		return j.Outcome, err
 	}
 	if j.PluginsOnly && j.Cluster != nil {
-		return j.run(j.noteDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
+		return j.run(j.recordDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
 	} else if j.PluginsOnly {
 		return j.run(j.writeBinary, j.writeCompanions, j.removeOldBinaries)
 	}
-	return j.run(j.noteDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.settleCompetitors, j.removeOldBinaries)
+	return j.run(j.recordDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.handleOtherNetworks,
+		j.removeOldBinaries)
 }
 
+// planSettings works out the node settings to write.
 func (j *job) planSettings() (err error) {
 	// Settings that are lost or broken must not quietly become the default range.
 	j.settings, err = settings.LoadBeside(j.Bin, true)
@@ -122,19 +127,11 @@ func (j *job) planSettings() (err error) {
 	if err != nil {
 		return fmt.Errorf("--range or IPALLOC_RANGE: %w", err)
 	}
-	names := make([]string, len(pools))
-	for i, pool := range pools {
-		names[i] = pool.String()
-	}
-	if j.settings.Cluster {
-		return j.keepClusterRange(names)
-	}
-	j.settings.Range = strings.Join(names, ",")
-	return nil
-}
-
-func (j *job) keepClusterRange(asked []string) error {
-	if !slices.Equal(slices.Sorted(slices.Values(asked)), slices.Sorted(strings.SplitSeq(j.settings.Range, ","))) {
+	asked := usertext.Join(pools, ",")
+	sorted := func(ranges string) []string { return slices.Sorted(strings.SplitSeq(ranges, ",")) }
+	if !j.settings.Cluster {
+		j.settings.Range = asked
+	} else if !slices.Equal(sorted(asked), sorted(j.settings.Range)) {
 		return fmt.Errorf("this is a cluster's node, whose range is %s; only IPALLOC_RANGE in the DaemonSet changes that", j.settings.Range)
 	}
 	return nil
@@ -159,7 +156,7 @@ func (j *job) writeSettings() error {
 	j.settings.Range = cmp.Or(j.settings.Range, settings.DefaultRange)
 	data, err := j.settings.Encode()
 	if err == nil {
-		err = j.put(settings.Path, data, 0o600)
+		err = j.writeFile(settings.Path, data, 0o600)
 	}
 	if err != nil {
 		return err
@@ -168,7 +165,7 @@ func (j *job) writeSettings() error {
 	if j.settings.Marker() == nil {
 		return j.remove(marker)
 	}
-	return j.put(marker, j.settings.Marker(), 0o644)
+	return j.writeFile(marker, j.settings.Marker(), 0o644)
 }
 
 // InstalledVersion returns the version of the plugin in a directory, or "" if Install did not put one there.
@@ -187,10 +184,10 @@ func (j *job) writeBinary() error {
 	if err != nil {
 		return fmt.Errorf("read the program to install: %w", err)
 	}
-	if err := j.put(filepath.Join(j.Bin, binaryName()), self, 0o755); err != nil {
+	if err := j.writeFile(filepath.Join(j.Bin, binaryName()), self, 0o755); err != nil {
 		return err
 	}
-	return errors.Join(j.link(filepath.Join(j.Bin, plugin.IPAMName), binaryName()), j.link(filepath.Join(j.Bin, plugin.NetName), binaryName()))
+	return errors.Join(j.symlink(plugin.IPAMName, binaryName()), j.symlink(plugin.NetName, binaryName()))
 }
 
 func (j *job) binaries(except string) []string {

@@ -25,7 +25,7 @@ type receipt struct {
 	BinDir  string            `json:"binDir"`
 	ConfDir string            `json:"confDir"`
 	SHA256  map[string]string `json:"sha256"` // by path
-	// Inodes are those of the two directories, from an agent: the host may know them by other names.
+	// Inodes identifies the two directories if the agent installed, since their paths on the host may differ from its own.
 	Inodes [2]uint64 `json:"inodes,omitzero"`
 }
 
@@ -39,22 +39,22 @@ func inodesOf(dirs cniconf.Dirs) (inodes [2]uint64) {
 	return inodes
 }
 
-// confirm fails if the last install used other directories.
-func (r receipt) confirm(dirs cniconf.Dirs) error {
-	switch {
-	case r.Inodes == inodesOf(dirs) && r.byAgent():
-	case r.byAgent():
-		return fmt.Errorf("the agent did not install in %s and %s; give the hostPath of its volumes cni-bin and cni-conf as --bin-dir and --conf-dir, or --force",
-			dirs.Bin, dirs.Conf)
-	case r.BinDir != "" && (r.BinDir != dirs.Bin || r.ConfDir != dirs.Conf):
-		return fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force", r.BinDir, r.ConfDir, dirs.Bin, dirs.Conf)
+// checkDirs fails if the last install used other directories.
+func (r receipt) checkDirs(dirs cniconf.Dirs) error {
+	if r.byAgent() && r.Inodes != inodesOf(dirs) {
+		return fmt.Errorf("the agent did not install in %s and %s; "+
+			"give the hostPath of its volumes cni-bin and cni-conf as --bin-dir and --conf-dir, or --force", dirs.Bin, dirs.Conf)
+	}
+	if !r.byAgent() && r.BinDir != "" && (r.BinDir != dirs.Bin || r.ConfDir != dirs.Conf) {
+		return fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
+			r.BinDir, r.ConfDir, dirs.Bin, dirs.Conf)
 	}
 	return nil
 }
 
 func (r receipt) byAgent() bool { return r.Inodes != [2]uint64{} }
 
-// wrote reports whether the file is a companion as an install left it.
+// wrote reports whether the file is a companion that an install wrote, and is unchanged.
 func (r receipt) wrote(path string) bool {
 	data, _ := os.ReadFile(path)
 	sum := checksum(data)
@@ -91,10 +91,10 @@ func (j *job) amendReceipt(amend func(*receipt)) error {
 	if err != nil {
 		return err
 	}
-	return newJob(j.Options).put(receiptPath, append(encoded, '\n'), 0o600) // not worth reporting
+	return newJob(j.Options).writeFile(receiptPath, append(encoded, '\n'), 0o600) // a new job, so that the change is not reported
 }
 
-func (j *job) noteDirs() error {
+func (j *job) recordDirs() error {
 	var inodes [2]uint64
 	if j.settings.Cluster {
 		inodes = inodesOf(j.Dirs)

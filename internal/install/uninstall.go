@@ -29,16 +29,17 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	if _, err := api.Fetch(); !errors.Is(err, api.ErrNoAgent) {
 		return r.Outcome, errors.New("the agent is running, and would install everything again; delete its DaemonSet first")
 	}
-	// In the wrong directories it would take the network from under a plugin that is still installed.
+	// With the wrong directories we would remove the bridge and rules, but leave the plugin installed.
 	last, _ := loadReceipt(receiptPath)
-	if err := last.confirm(r.Dirs); err != nil && !force {
+	if err := last.checkDirs(r.Dirs); err != nil && !force {
 		return r.Outcome, err
 	}
 	if err := r.refuseIfInUse(); err != nil && !force {
 		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)
 	}
-	// The configuration and the plugin go first, so that no new pod brings the rest back.
-	return r.run(r.removeConflist, r.removeBinaries, r.removeOverlay, r.removeLinks, r.removeRules, r.removeState, r.removeCompanions, r.restoreCompetitors, r.tidy)
+	// The configuration and the plugin go first, so that no new pod recreates the rest.
+	return r.run(r.removeConflist, r.removeBinaries, r.removeOverlay, r.removeLinks, r.removeRules, r.removeState,
+		r.removeCompanions, r.restoreOtherNetworks, r.removeSettingsDir)
 }
 
 func (r removal) refuseIfInUse() error {
@@ -65,7 +66,7 @@ func (r removal) removeBinaries() error {
 	return r.remove(append(r.binaries(""), filepath.Join(r.Bin, settings.MarkerName))...)
 }
 
-// removeOverlay takes the tunnels away before the table that guards their port.
+// removeOverlay deletes the tunnels before the nftables table that filters their UDP port.
 func (r removal) removeOverlay() error {
 	host := r.inventory.Node
 	for _, name := range []string{node.UnicastTunnel, node.FloodTunnel} {
@@ -73,7 +74,7 @@ func (r removal) removeOverlay() error {
 			if err := host.DeleteLink(link); err != nil {
 				return err
 			}
-			r.did("removed link " + name)
+			r.record("removed link " + name)
 		}
 	}
 	routes, err := host.Routes(func(route netutil.Route) bool { return route.Protocol == node.RouteProtocol })
@@ -82,8 +83,9 @@ func (r removal) removeOverlay() error {
 	}
 	for _, name := range []string{node.TunnelTable, node.PolicyTable} {
 		found, deleteErr := netutil.DeleteNFTables(name)
-		if err = errors.Join(err, deleteErr); found && deleteErr == nil {
-			r.did("removed the nftables table " + name)
+		err = errors.Join(err, deleteErr)
+		if found && deleteErr == nil {
+			r.record("removed the nftables table " + name)
 		}
 	}
 	return errors.Join(err, r.remove(grant.Path, api.Socket))
@@ -91,20 +93,20 @@ func (r removal) removeOverlay() error {
 
 func (r removal) removeLinks() error {
 	host := r.inventory.Node
-	ports, portsErr := host.HostVeths()
+	veths, vethsErr := host.HostVeths()
 	links, linksErr := host.Links()
-	if err := errors.Join(portsErr, linksErr); err != nil {
+	if err := errors.Join(vethsErr, linksErr); err != nil {
 		return err
 	}
 	var ours []netutil.Link
-	for _, p := range ports {
-		ours = append(ours, p.Link)
-	}
-	isForeign := func(l netutil.Link) bool {
-		return !slices.ContainsFunc(ports, func(p node.HostVeth) bool { return p.Index == l.Index })
+	for _, veth := range veths {
+		ours = append(ours, veth.Link)
 	}
 	for _, bridge := range links {
-		if host.IsOwnBridge(bridge) && !slices.ContainsFunc(links, func(l netutil.Link) bool { return l.Master == bridge.Index && isForeign(l) }) {
+		hasForeignPort := slices.ContainsFunc(links, func(l netutil.Link) bool {
+			return l.Master == bridge.Index && !slices.ContainsFunc(veths, func(v node.HostVeth) bool { return v.Index == l.Index })
+		})
+		if host.IsOwnBridge(bridge) && !hasForeignPort {
 			ours = append(ours, bridge)
 		} else if host.IsOwnBridge(bridge) || bridge.Name == r.inventory.Network.Bridge {
 			r.warn("kept the bridge %s and its addresses, since something else made it or uses it", bridge.Name)
@@ -114,7 +116,7 @@ func (r removal) removeLinks() error {
 		if err := host.DeleteLink(link); err != nil {
 			return err
 		}
-		r.did("removed link " + link.Name)
+		r.record("removed link " + link.Name)
 	}
 	return nil
 }
@@ -126,7 +128,7 @@ func (r removal) removeRules() error {
 			if err := chain.Remove(); err != nil {
 				return err
 			}
-			r.did("removed " + chain.String())
+			r.record("removed " + chain.String())
 		}
 	}
 	return err
@@ -140,14 +142,14 @@ func (r removal) removeState() error {
 		if err := r.inventory.WithStore(dir, (*ipam.Store).Destroy); err != nil {
 			r.warn("kept the leases: %v", err)
 		} else {
-			r.did("removed the leases in " + dir)
+			r.record("removed the leases in " + dir)
 		}
 	}
 	return r.remove(settings.Path)
 }
 
-// tidy removes our directory, if nothing else is in it.
-func (r removal) tidy() error {
+// removeSettingsDir leaves a directory that is not empty: Weave Net uses the same one.
+func (r removal) removeSettingsDir() error {
 	_ = os.Remove(filepath.Dir(settings.Path))
 	return nil
 }

@@ -20,16 +20,16 @@ const (
 	Detached = "detached" // its namespace is there, but its link is not
 	Leaked   = "leaked"   // its namespace is gone, but its lease is not
 
-	ended = "ended" // while it was being listed
+	ended = "ended" // deleted while it was being listed
 )
 
-// Together far longer than an ADD or DEL takes on a busy node.
+// An attachment that looks broken is checked again for far longer than an ADD or DEL takes on a busy node.
 const (
-	settleLooks = 10
-	settlePause = 100 * time.Millisecond
+	settleAttempts = 10
+	settleInterval = 100 * time.Millisecond
 )
 
-// An Attachment is one interface of one container, as its port and its lease describe it.
+// An Attachment is one interface of one container, as its host veth and its lease describe it.
 type Attachment struct {
 	Network   string       `json:"network"`
 	Container string       `json:"container"`
@@ -40,8 +40,8 @@ type Attachment struct {
 	HostLink  string       `json:"hostLink"`
 	State     string       `json:"state"`
 
-	Fault   string `json:"-"` // of the interface inside its namespace
-	DataDir string `json:"-"` // of its lease, if we keep one
+	Fault   string `json:"-"` // what is wrong with the interface inside the container
+	DataDir string `json:"-"` // where its lease is, or "" if another plugin allocated the addresses
 
 	linkIndex int
 }
@@ -50,41 +50,48 @@ func (a Attachment) broken() bool {
 	return a.State == Detached || a.State == Leaked || (a.State == Attached && a.Fault != "")
 }
 
-// Key is how the store knows the attachment.
+// Key identifies the attachment in the lease store.
 func (a Attachment) Key() ipam.Attachment {
 	return ipam.Attachment{Network: a.Network, ContainerID: a.Container, IfName: a.Interface}
 }
 
-// Attachments lists those of all networks, in order of address. With an error it still returns what it could read.
+// Attachments lists the attachments of all networks, in order of address. With an error it still returns what it could read.
 func (inv *Inventory) Attachments() ([]Attachment, error) {
-	ports, err := inv.Node.HostVeths()
-	all := []Attachment{}
-	for _, p := range ports {
-		all = append(all, Attachment{
-			Network: p.Label.Network, Container: p.Label.ContainerID, Interface: p.Label.IfName,
-			Addresses: append([]netip.Addr{}, p.Addrs()...), MAC: p.PodMAC().String(), HostLink: p.Name, State: Attached,
-			linkIndex: p.Index,
+	veths, err := inv.Node.HostVeths()
+	var linked, leased []Attachment
+	for _, v := range veths {
+		linked = append(linked, Attachment{
+			Network: v.Label.Network, Container: v.Label.ContainerID, Interface: v.Label.IfName,
+			Addresses: append([]netip.Addr{}, v.Addrs()...), MAC: v.PodMAC().String(), HostLink: v.Name, State: Attached,
+			linkIndex: v.Index,
 		})
 	}
 	for _, dir := range inv.DataDirs() {
 		err = errors.Join(err, inv.WithStore(dir, func(store *ipam.Store) error {
-			leased, err := inv.leased(store, dir)
-			for _, a := range leased {
-				i := slices.IndexFunc(all[:len(ports)], func(p Attachment) bool { return p.Key() == a.Key() })
-				switch {
-				case i < 0:
-					all = append(all, a)
-				case a.State == Attached || a.linkIndex == all[i].linkIndex: // the port may have gone since it was listed
-					a.MAC = cmp.Or(a.MAC, all[i].MAC)
-					all[i] = a
-				}
-			}
+			inStore, err := inv.leased(store, dir)
+			leased = append(leased, inStore...)
 			return err
 		}))
 	}
+	return merge(linked, leased), err
+}
+
+// merge makes one list of the attachments that host veths describe and those that leases describe.
+func merge(linked, leased []Attachment) []Attachment {
+	all := append([]Attachment{}, linked...)
+	for _, a := range leased {
+		i := slices.IndexFunc(linked, func(other Attachment) bool { return other.Key() == a.Key() })
+		switch {
+		case i < 0:
+			all = append(all, a)
+		case a.State == Attached || a.linkIndex == all[i].linkIndex: // the host veth may have gone since it was listed
+			a.MAC = cmp.Or(a.MAC, all[i].MAC)
+			all[i] = a
+		}
+	}
 	all = slices.DeleteFunc(all, func(a Attachment) bool { return a.State == ended })
 	slices.SortStableFunc(all, func(a, b Attachment) int { return slices.CompareFunc(a.Addresses, b.Addresses, netip.Addr.Compare) })
-	return all, err
+	return all
 }
 
 // leased describes a store's leases. Half way through its ADD or DEL an attachment
@@ -95,12 +102,12 @@ func (inv *Inventory) leased(store *ipam.Store, dataDir string) ([]Attachment, e
 	for i, lease := range leases {
 		all[i] = inv.describe(lease, dataDir)
 	}
-	for range settleLooks {
+	for range settleAttempts {
 		if !slices.ContainsFunc(all, Attachment.broken) {
 			break
 		}
 		failpoint.Step("inventory.settle")
-		time.Sleep(settlePause)
+		time.Sleep(settleInterval)
 		for i, a := range all {
 			if !a.broken() {
 				continue
@@ -124,7 +131,7 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 	hasSandbox := err == nil
 	if hasSandbox {
 		defer sandbox.Close()
-		a.lookInside(sandbox)
+		a.inspectInterface(sandbox)
 	}
 	switch state, _ := inv.Node.LinkState(lease.Link); {
 	case a.HostLink == "" && hasSandbox:
@@ -139,7 +146,7 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 	return a
 }
 
-func (a *Attachment) lookInside(sandbox *netutil.Namespace) {
+func (a *Attachment) inspectInterface(sandbox *netutil.Namespace) {
 	link, err := sandbox.Link(a.Interface)
 	if err != nil {
 		return

@@ -19,7 +19,7 @@ import (
 
 const rangeVariable = "IPALLOC_RANGE"
 
-// An Inventory is one look at a node.
+// An Inventory is a snapshot of a node.
 type Inventory struct {
 	cniconf.Dirs
 	Node     *node.Node
@@ -27,7 +27,7 @@ type Inventory struct {
 	Configs  []cniconf.Config
 	// Ours is the first configuration that uses weave-net, or nil.
 	Ours *cniconf.Config
-	// Network is what Ours comes to, or else the defaults. It is incomplete if NetworkErr is set.
+	// Network is Ours as the plugin reads it, or the defaults if Ours is nil. It is incomplete if NetworkErr is set.
 	Network    plugin.Network
 	NetworkErr error
 	// RangeVariable is IPALLOC_RANGE as the plugin would see it: the runtime's, if one is running.
@@ -47,22 +47,26 @@ func Take(n *node.Node, dirs cniconf.Dirs) (inv *Inventory, err error) {
 	}
 	var request []byte
 	inv.Ours, request = cniconf.FirstWith(inv.Configs, plugin.NetName)
-	// Describe reports what is wrong with either.
-	if inv.Settings, _ = settings.Load(settings.Path); inv.Settings.Cluster {
+	// Errors in the settings and the grant file are ignored here, since Describe reports them.
+	inv.Settings, _ = settings.Load(settings.Path)
+	if inv.Settings.Cluster {
 		inv.Grant, _ = grant.Load()
 	}
 	inv.Network, inv.NetworkErr = plugin.Describe(request, dirs.Bin, func(key string) string {
-		return map[string]string{rangeVariable: inv.RangeVariable}[key]
+		if key == rangeVariable {
+			return inv.RangeVariable
+		}
+		return ""
 	})
 	return inv, nil
 }
 
-// NamesItsRange reports whether our configuration has a range of its own, which outranks the node's.
-func (inv *Inventory) NamesItsRange() bool {
+// ConfigSetsRange reports whether our configuration has a range of its own, which overrides the node's.
+func (inv *Inventory) ConfigSetsRange() bool {
 	return inv.Ours != nil && bytes.Contains(bytes.ToLower(inv.Ours.Data), []byte(`"subnet"`))
 }
 
-// Segment is what the network needs of the node.
+// Segment returns the bridge, gateways and rules that the network needs on the node.
 func (inv *Inventory) Segment() (node.Segment, error) {
 	n := inv.Network
 	s := node.Segment{Network: n.Name, Bridge: n.Bridge, Hairpin: n.HairpinMode, IsGateway: n.IsGateway, Masquerade: n.IPMasq}
@@ -71,21 +75,22 @@ func (inv *Inventory) Segment() (node.Segment, error) {
 	if n.Delegate == "" {
 		return s, nil
 	}
-	// Another plugin's subnets show only on the pods that have them.
-	ports, err := inv.Node.HostVeths()
-	if i := slices.IndexFunc(ports, func(p node.HostVeth) bool { return p.Label.Network == n.Name }); i >= 0 {
-		s.Gateways = ports[i].Label.Gateways
+	// With another IPAM plugin the subnets are not in our configuration, so take the gateways from a pod's host veth.
+	veths, err := inv.Node.HostVeths()
+	if i := slices.IndexFunc(veths, func(v node.HostVeth) bool { return v.Label.Network == n.Name }); i >= 0 {
+		s.Gateways = veths[i].Label.Gateways
 	}
 	return s, err
 }
 
-// DataDirs lists the directories in which any configuration has us keep leases.
+// DataDirs lists the directories in which any configuration keeps our leases.
 func (inv *Inventory) DataDirs() []string {
 	dirs := []string{settings.DefaultDataDir, cmp.Or(inv.Network.DataDir, settings.DefaultDataDir)}
 	for _, c := range inv.Configs {
 		for _, p := range c.Plugins {
-			if section := p.Object("ipam"); section.Text("type") == plugin.IPAMName || (section.Text("type") == "" && p.Text("type") == plugin.NetName) {
-				dirs = append(dirs, cmp.Or(section.Text("dataDir"), settings.DefaultDataDir))
+			allocator := p.Object("ipam").Text("type")
+			if allocator == plugin.IPAMName || (allocator == "" && p.Text("type") == plugin.NetName) {
+				dirs = append(dirs, cmp.Or(p.Object("ipam").Text("dataDir"), settings.DefaultDataDir))
 			}
 		}
 	}
@@ -93,7 +98,7 @@ func (inv *Inventory) DataDirs() []string {
 	return slices.Compact(dirs)
 }
 
-// WithStore opens the store in a directory for one task.
+// WithStore opens the lease store in dataDir, calls use, and closes the store.
 func (inv *Inventory) WithStore(dataDir string, use func(*ipam.Store) error) error {
 	store, err := inv.Node.OpenStore(dataDir, "")
 	if err != nil {

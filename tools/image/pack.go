@@ -21,13 +21,14 @@ const (
 	agent = home + "/weave-kube"
 )
 
-// pack gives the same bytes for the same files: the image has no times in it.
+// pack gives the same bytes for the same files: the image has no timestamps.
 func pack(dir string) (v1.Image, error) {
 	files, err := rootFiles(dir)
 	if err != nil {
 		return nil, err
 	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil }, tarball.WithCompressedCaching)
+	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil }
+	layer, err := tarball.LayerFromOpener(open, tarball.WithCompressedCaching)
 	if err != nil {
 		return nil, err
 	}

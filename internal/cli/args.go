@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+// execute runs a command line, or answers a shell's request to complete one.
+func execute(root *cobra.Command, args []string) (err error) {
+	completing := len(args) > 0 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd)
+	if !completing {
+		if args, err = toCobraSyntax(root, args); err != nil {
+			return usageError{err}
+		}
+	}
+	root.SetArgs(args)
+	return root.Execute()
+}
+
+// toCobraSyntax rewrites a command line as COMMAND --FLAG=VALUE... -- OPERAND...
+// Scripts rely on the syntax of Go's package flag, which cobra does not accept.
+func toCobraSyntax(root *cobra.Command, args []string) ([]string, error) {
+	flags, args, err := cutFlags(root, args)
+	switch {
+	case len(args) == 0:
+		return append(flags, "--"), err
+	case args[0] == "help" && len(args) == 1:
+		return append(flags, "--help"), nil
+	case args[0] == "help":
+		args = []string{args[1], "--help"}
+	}
+	i := slices.IndexFunc(root.Commands(), func(c *cobra.Command) bool { return c.Name() == args[0] })
+	if i < 0 {
+		return nil, fmt.Errorf("there is no command %q", args[0])
+	}
+	var words, more []string // words are the command's name, then its operands
+	for len(args) > 0 {
+		words = append(words, args[0])
+		more, args, err = cutFlags(root.Commands()[i], args[1:])
+		flags = append(flags, more...)
+	}
+	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), err
+}
+
+// cutFlags returns the flags at the start of args, each as one word with two dashes, and the words from the next operand on.
+// "--" marks the one word after it as an operand. All that follows a request for help is dropped.
+func cutFlags(cmd *cobra.Command, args []string) (flags, rest []string, err error) {
+	for ; len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-'; args = args[1:] {
+		word := strings.TrimPrefix(args[0][1:], "-")
+		name, _, hasValue := strings.Cut(word, "=")
+		switch flag := cmd.Flag(name); {
+		case args[0] == "--":
+			return flags, args[1:], nil
+		case name == "h" || name == "help":
+			return append(flags, "--help"), nil, nil
+		case flag == nil:
+			return nil, nil, fmt.Errorf("flag provided but not defined: %s", args[0])
+		case hasValue || flag.NoOptDefVal != "": // the latter is a boolean
+		case len(args) == 1:
+			return nil, nil, fmt.Errorf("flag needs an argument: %s", args[0])
+		default:
+			word, args = word+"="+args[1], args[1:]
+		}
+		flags = append(flags, "--"+word)
+	}
+	return flags, args, nil
+}
+
+// checkOperands counts the operands against the command's usage line, in which an optional one is in brackets.
+func checkOperands(cmd *cobra.Command, operands []string) error {
+	_, usage, _ := strings.Cut(cmd.Use, " ")
+	most := len(strings.Fields(usage))
+	if len(operands) > most || (len(operands) < most && !strings.HasPrefix(usage, "[")) {
+		return usageError{fmt.Errorf("%s takes %s, but got %q", cmd.Name(), cmp.Or(usage, "no argument"), operands)}
+	}
+	return nil
+}

@@ -1,0 +1,33 @@
+package doctor
+
+import (
+	"slices"
+	"strconv"
+	"testing"
+
+	"weave-cni/internal/api"
+)
+
+func TestUnreachablePeersAreAFailureOnlyIfNoneOfSeveralAnswers(t *testing.T) {
+	e := scratchExam(t)
+	var down []api.Peer
+	for i := range 12 {
+		down = append(down, api.Peer{Node: "node" + strconv.Itoa(i), State: api.Failed})
+	}
+	e.checkPeers(api.Report{Peers: down[:1]})
+	wantFindings(t, e, "warning: pods on node0")
+	e.checkPeers(api.Report{Peers: []api.Peer{down[0], {State: api.Pending}, down[1]}})
+	wantFindings(t, e, "warning: node0", "warning: node1")
+	e.checkPeers(api.Report{Peers: down})
+	wantFindings(t, e, slices.Repeat([]string{"failure: node"}, 10)...)
+}
+
+func TestTheAgentsTroublesAreWarningsWhilePodsCanStart(t *testing.T) {
+	e := scratchExam(t)
+	e.checkCluster(api.Report{Ready: true, Problems: []string{"slow"}, Ranges: []api.Range{{}, {Exhausted: true, Free: 3}}}, nil)
+	wantFindings(t, e, "warning: slow", "warning: 3 addresses left")
+	e.checkCluster(api.Report{Problems: []string{"stuck"}, Ranges: []api.Range{{Exhausted: true}}}, nil)
+	wantFindings(t, e, "failure: stuck", "failure: is used up")
+	e.checkCluster(api.Report{}, api.ErrNoAgent)
+	wantFindings(t, e, "failure: holds no grant")
+}
