@@ -186,7 +186,7 @@ func TestTheDoctorNamesTheCauseAndItsRemedyWorks(t *testing.T) {
 				}
 			}
 			if b.repaired != byHand {
-				n.Sh("%s", findings[0].Remedy)
+				n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
 				n.WantHealthy()
 			}
 			if b.repaired == byFix {

@@ -30,16 +30,6 @@ const (
 	BlocksPath       = "/apis/weave-cni.internal/v1/addressblocks"
 )
 
-// onSwitch runs f outside any node, wherever the caller is.
-func onSwitch(f func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		f()
-	}()
-	<-done
-}
-
 func trySwitch(stdin, format string, args ...any) (output string, err error) {
 	onSwitch(func() {
 		cmd := exec.Command("sh", "-ec", fmt.Sprintf(format, args...))

@@ -10,12 +10,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 )
 
 // Scratch holds copies of the programs and examples, since a node hides parts of the host's tree.
+// It is also where t.TempDir is, and the only directory of the host's that a node can write.
 var Scratch string
 
 // Checkout is the root of the repository, which only tests outside a node can be sure to see.
@@ -53,6 +55,9 @@ func run(m *testing.M, targets []string) (status int, err error) {
 	}
 	if os.Getenv("WEAVE_ISOLATED") == "" {
 		return restartIsolated(targets)
+	}
+	if err := checkIsolation(); err != nil {
+		return 0, err
 	}
 	return runIsolated(m)
 }
@@ -106,6 +111,9 @@ func runIsolated(m *testing.M) (status int, err error) {
 	if err := inCheckout("sh", "-ec", copyPrograms, Scratch); err != nil {
 		return 0, err
 	}
+	if err := os.Setenv("TMPDIR", Scratch); err != nil {
+		return 0, err
+	}
 	unix.Umask(0o022)
 	return m.Run(), nil
 }
@@ -117,4 +125,12 @@ func Lacks(t testing.TB, what string) {
 		t.Fatalf("this machine lacks %s", what)
 	}
 	t.Skipf("this machine lacks %s", what)
+}
+
+// NeedRealRoot is Lacks for a test that the root of a user namespace cannot run.
+func NeedRealRoot(t testing.TB) {
+	t.Helper()
+	if uidMap, _ := os.ReadFile("/proc/self/uid_map"); !strings.Contains(string(uidMap), "4294967295") {
+		Lacks(t, "the real root")
+	}
 }

@@ -26,8 +26,8 @@ const (
 	Timeout = 60 * time.Second
 )
 
-// A Node is an empty host. Its methods move the calling goroutine into it for good,
-// so files and sockets that the goroutine then opens are the node's.
+// A Node is an empty host, on which the machine's own files are read-only. Its methods move the calling goroutine
+// into it for good, so files and sockets that the goroutine then opens are the node's.
 type Node struct {
 	T        testing.TB
 	Net, mnt int
@@ -46,11 +46,7 @@ func NewNode(t testing.TB) *Node {
 	home := n.open("/proc/self/ns/mnt")
 	n.Must(errors.Join(unix.Unshare(unix.CLONE_FS), unix.Setns(home, unix.CLONE_NEWNS), unix.Close(home)))
 	n.Must(unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET))
-	n.Must(unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	for _, dir := range []string{"/run", "/var/lib"} {
-		n.Must(unix.Mount("tmpfs", dir, "tmpfs", 0, "mode=755"))
-	}
-	n.Must(unix.Mount("sysfs", "/sys", "sysfs", 0, ""))
+	n.mountNodeFiles()
 	n.Must(os.Mkdir("/run/netns", 0o755))
 	n.Net, n.mnt = n.open("/proc/thread-self/ns/net"), n.open("/proc/thread-self/ns/mnt")
 	t.Cleanup(func() {
@@ -210,4 +206,14 @@ func (n *Node) HostVeths() (names []string) {
 		}
 	}
 	return names
+}
+
+// onSwitch runs f outside any node, wherever the caller is.
+func onSwitch(f func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		f()
+	}()
+	<-done
 }

@@ -21,7 +21,7 @@ const (
 // NewBlankNode also has an /opt and an /etc of its own, and its runtime, cnitool, looks in the usual places there.
 func NewBlankNode(t testing.TB) *Node {
 	n := NewNode(t)
-	// /etc is made of links to the host's, but for what a test may write.
+	// /etc is made of links to the host's, which is read-only, but for what a test may write.
 	n.Must(os.Mkdir("/run/host-etc", 0o755))
 	n.Must(unix.Mount("/etc", "/run/host-etc", "", unix.MS_BIND|unix.MS_REC, ""))
 	entries, err := os.ReadDir("/etc")

@@ -1,10 +1,8 @@
 package install
 
 import (
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"weave-cni/integration/harness"
@@ -12,15 +10,16 @@ import (
 
 func TestContainerdStartsAContainerOnAnInstalledNode(t *testing.T) {
 	fetched, programs := filepath.Join(harness.Checkout, ".tools/containerd"), t.TempDir()
-	uidMap, _ := os.ReadFile("/proc/self/uid_map")
-	if _, err := os.Stat(fetched); err != nil || !strings.Contains(string(uidMap), "4294967295") {
-		harness.Lacks(t, "containerd, which make test fetches, or the real root that it needs")
+	harness.NeedRealRoot(t)
+	if _, err := os.Stat(fetched); err != nil {
+		harness.Lacks(t, "containerd, which make test fetches")
 	}
 	onHost(t, programs, "cp %s/* .", fetched)
 	n := harness.NewInstalledNode(t)
 	outside := n.Outside()
 	n.Env = append(n.Env, "PATH="+programs+":"+os.Getenv("PATH"))
-	n.Sh("mount -t cgroup2 cgroup2 /sys/fs/cgroup; mkdir -p /opt/rootfs/bin; cp %s/busybox /opt/rootfs/bin", programs)
+	n.MountCgroups()
+	n.Sh("mkdir -p /opt/rootfs/bin; cp %s/busybox /opt/rootfs/bin", programs)
 	n.Write("/etc/containerd/config.toml", "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\"]")
 	daemon := n.Command(programs + "/containerd")
 	n.Must(daemon.Start())
@@ -30,8 +29,8 @@ func TestContainerdStartsAContainerOnAnInstalledNode(t *testing.T) {
 		return err == nil
 	})
 
-	output := n.Sh(`ctr run --rm --cni --cpu-shares 0 --cgroup /weave-cni-test-%x --rootfs /opt/rootfs web /bin/busybox sh -ec \
-		'busybox ip address; busybox ping -c 1 -W 10 %s'`, rand.Uint64(), harness.Outside4)
+	output := n.Sh(`ctr run --rm --cni --cpu-shares 0 --cgroup /weave-cni-test --rootfs /opt/rootfs web /bin/busybox sh -ec \
+		'busybox ip address; busybox ping -c 1 -W 10 %s'`, harness.Outside4)
 	harness.Mentions(t, output, "inet 10.32.0.2/12", "1 packets received")
 	n.WantAttached(0, 0)
 	n.StartPod().Reach(outside, harness.Outside4)

@@ -87,7 +87,7 @@ func checkOtherDirectories(l *harness.Lab) {
 	harness.Mentions(l.T, output, "change the hostPath")
 	output, _ = l.Weave("node1", "doctor")
 	harness.Mentions(l.T, output, "which are not the DaemonSet's volumes", "remedy:  kubectl patch")
-	l.Run("%s", regexp.MustCompile("kubectl patch.*").FindString(output))
+	l.Run("%s", harness.Harmless(l.T, regexp.MustCompile("kubectl patch.*").FindString(output)))
 	restart()
 }
 
