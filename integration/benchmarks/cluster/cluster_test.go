@@ -213,7 +213,7 @@ func Benchmark5000Nodes(b *testing.B) {
 	})
 	peak := mebibytes(m, "VmHWM")
 	defer timeMulticast(m.AddPod(), count)
-	fmt.Printf("=> 5,000 Nodes: in step in %.1f s (bar 15: %s), peak %.0f MiB (bar 128: %s), then %.1f%% of a core; "+
+	fmt.Printf("=> 5,000 Nodes: ready in %.1f s (bar 15: %s), peak %.0f MiB (bar 128: %s), then %.1f%% of a core; "+
 		"one node's new address changed:\n   %s\n",
 		took.Seconds(), harness.Verdict(took < 15*time.Second), peak, harness.Verdict(peak < 128), (cpuSeconds(m)-cpu)/30*100,
 		strings.Join(changes, "\n   "))
@@ -246,6 +246,6 @@ func BenchmarkRepair(b *testing.B) {
 		here.AwaitReach(there)
 		took = append(took, time.Since(start))
 	}
-	fmt.Printf("=> from %d kinds of damage until all is back: median %.1f s, slowest %.1f s (bar 5: %s)\n",
+	fmt.Printf("=> from %d kinds of damage until all is repaired: median %.1f s, slowest %.1f s (bar 5: %s)\n",
 		len(harness.DamageScripts), took.Quantile(.5)/1000, took.Quantile(1)/1000, harness.Verdict(took.Quantile(1) < 5000))
 }

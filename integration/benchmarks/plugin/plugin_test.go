@@ -33,9 +33,23 @@ type contender struct {
 	add, del harness.Samples
 }
 
+// newInstalledNode runs the plugins that a build's weave install has copied, so each call reads node.json as on a real node.
+// The copies are on disk, like the reference plugins.
+func newInstalledNode(b *testing.B, build string) *harness.Node {
+	n, binDir := harness.NewBlankNode(b), b.TempDir()
+	n.Programs = build
+	n.Weave("install", "--bin-dir", binDir, "--range", "10.32.0.0/12").Exits(0)
+	n.Sh("test -s /var/lib/weave/node.json; ln -s %[1]s/bridge %[1]s/host-local %s", harness.PluginDir(), binDir)
+	n.Programs, n.Env = binDir, append(n.Env, "CNI_PATH="+binDir)
+	return n
+}
+
 // newContender has a node of its own, with residents pods or leases on it.
 func newContender(b *testing.B, name string, c harness.Config, residents int) *contender {
-	n := harness.NewNode(b)
+	return newContenderOn(newInstalledNode(b, harness.PluginDir()), name, c, residents)
+}
+
+func newContenderOn(n *harness.Node, name string, c harness.Config, residents int) *contender {
 	harness.Parallel(residents, 2, func(i int) {
 		if c.Plugin == "weave-ipam" || c.Plugin == "host-local" {
 			n.Call("ADD", c, &harness.Pod{Node: n, Name: "absent", ID: "resident" + strconv.Itoa(i)}).OK()
@@ -46,7 +60,7 @@ func newContender(b *testing.B, name string, c harness.Config, residents int) *c
 	return &contender{name: name, n: n, conf: c}
 }
 
-func race(contenders ...*contender) {
+func timeInTurns(contenders ...*contender) {
 	pods := map[*contender][]*harness.Pod{}
 	for _, c := range contenders {
 		pods[c] = c.n.NewPods(rounds)
@@ -86,20 +100,29 @@ func BenchmarkOnePod(b *testing.B) {
 	dual := newContender(b, "weave-net, dual-stack", harness.Conf(harness.DualStack), 1)
 	masq := newContender(b, "bridge + host-local, ipMasq", reference(true), 1)
 	plain := newContender(b, "bridge + host-local, no ipMasq", reference(false), 1)
-	race(ours, dual, masq, plain)
+	timeInTurns(ours, dual, masq, plain)
 	faster("ADD, against the reference with ipMasq", ours.add, masq.add, 5)
 	faster("ADD, against the reference without it", ours.add, plain.add, 2)
 	faster("DEL, against the reference with ipMasq", ours.del, masq.del, 3)
 }
 
-// BenchmarkBurst starts from a bare node each time, so it includes making the bridge and the rules.
+func BenchmarkAgainstTheRelease(b *testing.B) {
+	for _, plugin := range []string{"weave-net", "weave-ipam"} {
+		current := newContender(b, plugin, harness.ConfOf(plugin), 1)
+		released := newContenderOn(newInstalledNode(b, harness.ReleasedDir()), plugin+", released", harness.ConfOf(plugin), 1)
+		timeInTurns(current, released)
+		slower(plugin+" ADD, against the release", current.add, released.add, 1.08)
+	}
+}
+
+// BenchmarkBurst starts from a node with no pod each time, so it includes making the bridge and the rules.
 func BenchmarkBurst(b *testing.B) {
 	const pods, width, bursts = 110, 16, 7
 	configs := []harness.Config{harness.Conf(), reference(true)}
 	var took [2]harness.Samples
 	for round := range 2 * bursts {
 		which := (round + round/2) % 2
-		n := harness.NewNode(b)
+		n := newInstalledNode(b, harness.PluginDir())
 		all := n.NewPods(pods)
 		time.Sleep(time.Second)
 		start := time.Now()
@@ -114,7 +137,7 @@ func BenchmarkBurst(b *testing.B) {
 func BenchmarkIPAM(b *testing.B) {
 	ours := newContender(b, "weave-ipam, 1,000 leases", harness.ConfOf("weave-ipam"), 1000)
 	theirs := newContender(b, "host-local, 1,000 leases", harness.ConfOf("host-local", hostLocal), 1000)
-	race(ours, theirs)
+	timeInTurns(ours, theirs)
 	faster("weave-ipam ADD, against host-local", ours.add, theirs.add, 5)
 }
 
@@ -122,7 +145,7 @@ func BenchmarkManyLeases(b *testing.B) {
 	few := newContender(b, "weave-ipam, 10 leases", harness.ConfOf("weave-ipam"), 10)
 	many := newContender(b, "weave-ipam, 10,000 leases", harness.ConfOf("weave-ipam"), 0)
 	lend(many.n, 10_000)
-	race(few, many)
+	timeInTurns(few, many)
 	slower("weave-ipam ADD with 10,000 leases", many.add, few.add, 1.3)
 	slower("weave-ipam DEL with 10,000 leases", many.del, few.del, 1.3)
 }
@@ -145,7 +168,7 @@ func BenchmarkBusyFirewall(b *testing.B) {
 	busy := newContender(b, "weave-net, 10,000 foreign rules, lock held", harness.Conf(), 1)
 	busy.n.AddForeignRules(10_000)
 	busy.n.HoldXtablesLock()
-	race(quiet, busy)
+	timeInTurns(quiet, busy)
 	slower("ADD beside a busy firewall", busy.add, quiet.add, 1.1)
 	slower("DEL beside a busy firewall", busy.del, quiet.del, 1.1)
 }
@@ -153,16 +176,17 @@ func BenchmarkBusyFirewall(b *testing.B) {
 func BenchmarkCrowdedBridge(b *testing.B) {
 	first := newContender(b, "weave-net, 1 pod", harness.Conf(), 1)
 	crowded := newContender(b, "weave-net, 1,000 pods", harness.Conf(), 1000)
-	race(first, crowded)
+	timeInTurns(first, crowded)
 	slower("ADD with 1,000 pods on the bridge", crowded.add, first.add, 1.5)
 	reuse := harness.Conf(`"args": {"cni": {"ips": ["10.32.100.1"]}}`) // and so announce it to every bridge port
-	race(&contender{name: "weave-net, 1 pod, a reused address", n: first.n, conf: reuse},
+	timeInTurns(&contender{name: "weave-net, 1 pod, a reused address", n: first.n, conf: reuse},
 		&contender{name: "weave-net, 1,000 pods, a reused address", n: crowded.n, conf: reuse})
 
 	// Here too, since the calls that need most memory are those that visit every pod.
 	n, p := crowded.n, crowded.n.NewPod()
 	peak := map[string]float64{
-		"first ADD": peakMiB(harness.NewNode(b), "ADD", harness.Conf(harness.DualStack), nil), "ADD": peakMiB(n, "ADD", harness.Conf(), p),
+		"first ADD": peakMiB(newInstalledNode(b, harness.PluginDir()), "ADD", harness.Conf(harness.DualStack), nil),
+		"ADD":       peakMiB(n, "ADD", harness.Conf(), p),
 	}
 	peak["DEL"], peak["STATUS"] = peakMiB(n, "DEL", harness.Conf(), p), peakMiB(n, "STATUS", harness.Conf(), p)
 	n.Sh("rm -r %s", harness.DataDir)
