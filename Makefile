@@ -10,9 +10,10 @@ PROGRAMS := ./cmd/weave $(PLUGINS)/main/loopback $(PLUGINS)/meta/portmap
 IMAGE_ARCHES ?= amd64 arm64
 IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
-# The packages of integration/ that each target runs. To run fewer: make test AREAS=doctor
-test: AREAS ?= recovery doctor compat install plugin storm harness
+# The packages of integration/ that each target runs. To run fewer: make test-integration AREAS=doctor
+test-integration: AREAS ?= plugin compat doctor install recovery storm harness
 e2e: AREAS ?= cluster policy kubernetes upgrade
+UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 # The last release. The tests build it, and hold this tree to all that it stored and offered.
@@ -29,7 +30,8 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build agent install dist image push tools released released-agent lab demo test e2e bench bench-cluster soak fuzz lint clean
+.PHONY: build agent install dist image push tools released released-agent lab demo
+.PHONY: test test-programs test-unit test-integration test-long e2e bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -99,12 +101,27 @@ demo: build tools
 	@scripts/need ip iptables ping unshare
 	@scripts/isolate scripts/demo
 
-test: build tools released
-	@scripts/need ip iptables nft ping unshare gcc git
+# Side by side, since the unit tests mostly compile, and the others mostly wait for the kernel.
+test: test-programs build
+	@$(MAKE) --no-print-directory -j 2 -o test-programs -o build test-unit test-integration
+
+test-programs:
+	@scripts/need ip iptables nft ping unshare git
 	@scripts/fetch-containerd .tools/containerd
-	CGO_ENABLED=1 $(GO) test -race $$($(GO) list -f '{{if .TestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration)
-	$(GO) test -tags failpoints -run 'Interleaving' ./ipam
-	$(GO) test -count=1 -timeout 15m $(AREAS:%=./integration/%) $(TESTFLAGS)
+
+# make lint runs vet, which here would analyse all of client-go first.
+test-unit:
+	$(GO) test -vet=off $(UNIT_PACKAGES)
+
+test-integration: test-programs build tools released
+	$(GO) test -vet=off -p 3 -count=1 -timeout 15m $(AREAS:%=./integration/%) $(TESTFLAGS)
+
+# The race detector, every interleaving of the allocator, and a kill and a freeze at every step of the plugin.
+test-long: build tools
+	@scripts/need ip iptables unshare gcc
+	CGO_ENABLED=1 $(GO) test -vet=off -race $(UNIT_PACKAGES)
+	$(GO) test -vet=off -tags failpoints ./ipam
+	$(GO) test -vet=off -count=1 -timeout 15m ./integration/failpoints $(TESTFLAGS)
 
 lab:
 	@integration/lab/kube-lab install

@@ -23,10 +23,10 @@ jobs:
       - run: make lint
       # A user namespace cannot load modules, nor run containerd. The runner is ours alone.
       - run: sudo modprobe -a bridge br_netfilter veth macvlan overlay nf_tables iptable_filter iptable_nat ip6table_filter ip6table_nat
-      # make e2e needs cgroup v1, which these runners lack; .ci/run has it.
+      # make e2e needs micromamba; .ci/run has it.
       - run: make dist image
       - run: sudo git config --global --add safe.directory '*'
-      - run: sudo env PATH="$PATH" CI=true make test demo
+      - run: sudo env PATH="$PATH" CI=true make test test-long demo
       - uses: actions/upload-artifact@v4
         with:
           name: dist

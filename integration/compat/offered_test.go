@@ -92,6 +92,7 @@ func tryCommandLine(n *harness.Node, f harness.Facts, args []string) int {
 }
 
 func TestEveryReleasedFlagWorksInEverySpelling(t *testing.T) {
+	t.Parallel()
 	const usageError = 2
 	operands := map[string][]string{"explain": {"10.32.0.2", "10.32.0.3", "80"}}
 	for _, command := range releasedCommands(newReleasedNode(t)) {
@@ -149,6 +150,7 @@ func toolJSON(n *harness.Node, commands []string) harness.Facts {
 }
 
 func TestTheToolPrintsEveryReleasedJSONKey(t *testing.T) {
+	t.Parallel()
 	released := newReleasedNode(t)
 	commands := releasedCommands(released)
 	harness.WantSuperset(t, toolJSON(released, commands), toolJSON(harness.NewBlankNode(t), commands),

@@ -77,6 +77,7 @@ func TestReleasedLeasesOfWeaveIPAMAreCheckedSparedAndDeleted(t *testing.T) {
 }
 
 func TestAReleasedInstallIsUpgradedAndUninstalled(t *testing.T) {
+	t.Parallel()
 	for _, upgrade := range []bool{true, false} {
 		t.Run(fmt.Sprint("upgrade=", upgrade), func(t *testing.T) {
 			n := harness.NewBlankNode(t)

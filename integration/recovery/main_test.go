@@ -1,4 +1,4 @@
-// Package recovery tests the plugins after lost state, a full disk, a reboot, and callers that are killed or frozen.
+// Package recovery tests the plugins after lost state, a full disk, a reboot, and pods that go with no DEL.
 package recovery
 
 import (
