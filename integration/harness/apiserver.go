@@ -41,6 +41,7 @@ func trySwitch(stdin, format string, args ...any) (output string, err error) {
 	return output, err
 }
 
+// SwitchSh runs a script on the switch, outside any node. It must succeed.
 func SwitchSh(t testing.TB, format string, args ...any) string {
 	t.Helper()
 	output, err := trySwitch("", format, args...)
@@ -116,6 +117,7 @@ func (a *APIServer) daemon(t testing.TB, name string, args ...string) *exec.Cmd 
 	return cmd
 }
 
+// Stop kills the API server and etcd.
 func (a *APIServer) Stop() {
 	for _, cmd := range []*exec.Cmd{a.server, a.etcd} {
 		_, _ = cmd.Process.Kill(), cmd.Wait()
@@ -129,6 +131,7 @@ func kubeconfig(address, token string) string {
 		"users": [{"name": "test", "user": {"token": %q}}]}`, address, token)
 }
 
+// Kubectl runs kubectl as the administrator. It must succeed.
 func (a *APIServer) Kubectl(t testing.TB, args string) string {
 	t.Helper()
 	return SwitchSh(t, "env -u HTTPS_PROXY -u https_proxy %s --kubeconfig %s/admin --cache-dir %[2]s/cache %s",

@@ -8,6 +8,7 @@ import (
 	"testing"
 )
 
+// WantAttached fails unless the node has exactly so many host veths and leases.
 func (n *Node) WantAttached(hostVeths, leases int) {
 	n.T.Helper()
 	if p, l := n.HostVeths(), n.Leases(); len(p) != hostVeths || len(l) != leases {
@@ -17,6 +18,7 @@ func (n *Node) WantAttached(hostVeths, leases int) {
 
 var unstableInRules = regexp.MustCompile(`(?m)^#.*\n?|\[\d+:\d+\]`)
 
+// Rules returns the iptables rules of both families, without counters and comment lines.
 func (n *Node) Rules() string {
 	return unstableInRules.ReplaceAllString(n.Sh("iptables-save; ip6tables-save"), "")
 }
@@ -32,6 +34,7 @@ func (n *Node) Snapshot() string {
 		n.Sh("cat /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding"))
 }
 
+// WantUnchanged fails unless the node still matches an earlier Snapshot.
 func (n *Node) WantUnchanged(before string) {
 	n.T.Helper()
 	if after := n.Snapshot(); after != before {
@@ -39,6 +42,7 @@ func (n *Node) WantUnchanged(before string) {
 	}
 }
 
+// Equal fails the test unless got is want.
 func Equal[T comparable](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -46,6 +50,7 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
+// Mentions fails the test unless the text contains each wanted string.
 func Mentions(t testing.TB, text string, wanted ...string) {
 	t.Helper()
 	for _, want := range wanted {
@@ -55,6 +60,7 @@ func Mentions(t testing.TB, text string, wanted ...string) {
 	}
 }
 
+// Omits fails the test if the text contains the unwanted string.
 func Omits(t testing.TB, text, unwanted string) {
 	t.Helper()
 	if strings.Contains(text, unwanted) {

@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Ranges, as keys for Conf. TinyRange has five addresses for pods, .2 to .6.
 const (
 	DualStack = `"ipam": {"ranges": [[{"subnet": "10.32.0.0/12"}], [{"subnet": "fd00:32::/64"}]]}`
-	// Five addresses for pods, .2 to .6.
 	TinyRange = `"ipam": {"subnet": "10.32.0.0/29"}`
 )
 
@@ -31,10 +31,12 @@ type Config struct{ Plugin, JSON string }
 // Conf is a configuration of weave-net with the given keys, of which later ones override earlier.
 func Conf(keys ...string) Config { return ConfOf("weave-net", keys...) }
 
+// ConfOf is Conf for any plugin.
 func ConfOf(plugin string, keys ...string) Config {
 	return Config{plugin, fmt.Sprintf(`{"cniVersion": "1.1.0", "name": "weave", "type": %q}`, plugin)}.With(keys...)
 }
 
+// With adds keys, each written as `"key": value`.
 func (c Config) With(keys ...string) Config {
 	for _, key := range keys {
 		if key != "" {
@@ -44,6 +46,7 @@ func (c Config) With(keys ...string) Config {
 	return c
 }
 
+// After adds an ADD's result as prevResult.
 func (c Config) After(added *Call) Config { return c.With(`"prevResult": ` + added.Stdout.String()) }
 
 // An Call is a call to a plugin, and in the end what it printed.
@@ -82,7 +85,7 @@ func (n *Node) Prepare(verb string, c Config, p *Pod, env ...string) *Call {
 		dir = FailpointDir()
 	}
 	n.Enter()
-	cmd := exec.Command(filepath.Join(dir, c.Plugin)) // with no goroutine to watch it: start has a timer
+	cmd := exec.Command(filepath.Join(dir, c.Plugin)) // with no goroutine to watch it: Start has a timer
 	cmd.Env = append(slices.Clone(n.Env), "CNI_COMMAND="+verb)
 	if p != nil {
 		cmd.Env = append(cmd.Env, "CNI_CONTAINERID="+p.ID, "CNI_NETNS="+p.Path(), "CNI_IFNAME=eth0")
@@ -91,6 +94,7 @@ func (n *Node) Prepare(verb string, c Config, p *Pod, env ...string) *Call {
 	return &Call{node: n, pod: p, Cmd: cmd, stdin: c.JSON}
 }
 
+// Start starts the plugin, which is killed if it runs past Timeout.
 func (o *Call) Start() *Call {
 	// Files, not pipes: goroutines that copy would compete with the call that is being timed.
 	o.streams = [...]*os.File{o.node.memoryFile(o.stdin), o.node.memoryFile(""), o.node.memoryFile("")}
@@ -112,6 +116,7 @@ func (n *Node) memoryFile(content string) *os.File {
 	return file
 }
 
+// Wait waits for the plugin to exit and decodes its output. A successful ADD sets the pod's Addrs.
 func (o *Call) Wait() *Call {
 	o.Err, o.Took = o.Cmd.Wait(), time.Since(o.started)
 	o.node.T.Helper()
@@ -140,6 +145,7 @@ func (o *Call) String() string {
 	return fmt.Sprintf("%v %.300q: %v\n%s%s", o.Cmd.Args, o.Cmd.Env[2:], o.Err, &o.Stdout, &o.Stderr)
 }
 
+// OK fails the test unless the call succeeded.
 func (o *Call) OK() *Call {
 	o.node.T.Helper()
 	if o.Err != nil {
@@ -158,11 +164,13 @@ func (o *Call) Fails(code int, words ...string) *Call {
 	return o
 }
 
+// Address is the first address in the result, with its prefix length.
 func (o *Call) Address() string { return o.IPs[0].Address.String() }
 
 // HostVeth is the name of the host's link.
 func (o *Call) HostVeth() string { return o.Interfaces[1].Name }
 
+// Call runs a plugin as a runtime would, and waits for it.
 func (n *Node) Call(verb string, c Config, p *Pod, env ...string) *Call {
 	n.T.Helper()
 	return n.Prepare(verb, c, p, env...).Start().Wait()
@@ -176,7 +184,7 @@ func (n *Node) Attach(c Config, env ...string) *Pod {
 	return p
 }
 
-// AttachAll does so for several.
+// AttachAll attaches several pods.
 func (n *Node) AttachAll(c Config, count int) []*Pod {
 	n.T.Helper()
 	pods := make([]*Pod, count)
@@ -192,11 +200,13 @@ func (n *Node) WriteConflist(version string, plugins ...string) {
 		fmt.Sprintf(`{"cniVersion": %q, "name": "weave", "plugins": [%s]}`, version, strings.Join(plugins, ", ")))
 }
 
+// CNITool runs cnitool on the network "weave".
 func (n *Node) CNITool(verb string, p *Pod, env ...string) *Call {
 	n.T.Helper()
 	return n.CNIToolOn("weave", verb, p, env...)
 }
 
+// CNIToolOn runs cnitool on the named network.
 func (n *Node) CNIToolOn(network, verb string, p *Pod, env ...string) *Call {
 	n.T.Helper()
 	cmd := n.Command(filepath.Join(PluginDir(), "cnitool"), verb, network, p.Path())

@@ -19,6 +19,7 @@ import (
 	"weave-cni/internal/api"
 )
 
+// A variable for a dual-stack agent, and where the agent answers the tool.
 const (
 	DualRange   = "IPALLOC_RANGE=10.32.0.0/12,fd00:32::/64"
 	AgentSocket = DataDir + "/agent.sock"
@@ -43,6 +44,7 @@ type Member struct {
 	Agent      *exec.Cmd
 }
 
+// NewCluster returns a cluster with no nodes yet. Every agent gets the variables in env.
 func NewCluster(t testing.TB, env ...string) *Cluster {
 	if SharedAPI == nil {
 		SharedAPI = startAPI(t)
@@ -56,6 +58,7 @@ func NewCluster(t testing.TB, env ...string) *Cluster {
 	return c
 }
 
+// Do sends the API server a request that must succeed, and returns the answer.
 func (c *Cluster) Do(method, path, format string, args ...any) []byte {
 	c.T.Helper()
 	answer, err := c.API.try(method, path, fmt.Sprintf(format, args...))
@@ -115,18 +118,22 @@ func (c *Cluster) PlugIn() *Member {
 	return m
 }
 
+// CreateNode creates a Node object with that InternalIP.
 func (c *Cluster) CreateNode(name, addr string) {
 	c.Do("POST", "/api/v1/nodes", `{"metadata": {"name": %q}, "status": {"addresses": [{"type": "InternalIP", "address": %q}]}}`,
 		name, addr)
 }
 
+// Register creates the member's Node object.
 func (m *Member) Register() *Member {
 	m.Cluster.CreateNode(m.Name, m.Addr)
 	return m
 }
 
+// Unregister deletes the member's Node object.
 func (m *Member) Unregister() { m.Cluster.Do("DELETE", "/api/v1/nodes/"+m.Name, "") }
 
+// AgentCommand prepares an agent, but does not start it.
 func (m *Member) AgentCommand(env ...string) *exec.Cmd {
 	m.Write("/run/kubeconfig", kubeconfig(m.APIAddress, m.Cluster.API.agentToken))
 	cmd := m.Command(filepath.Join(m.Programs, "weave-kube"))
@@ -134,6 +141,7 @@ func (m *Member) AgentCommand(env ...string) *exec.Cmd {
 	return cmd
 }
 
+// StartAgent starts the agent, and does not wait for it to be ready.
 func (m *Member) StartAgent(env ...string) *Member {
 	m.Agent = m.AgentCommand(env...)
 	log, err := os.OpenFile("/run/agent.log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -144,6 +152,7 @@ func (m *Member) StartAgent(env ...string) *Member {
 	return m
 }
 
+// StopAgent kills the agent, if it is running.
 func (m *Member) StopAgent() {
 	if m.Agent != nil {
 		_, _ = m.Agent.Process.Kill(), m.Agent.Wait()
@@ -151,6 +160,7 @@ func (m *Member) StopAgent() {
 	}
 }
 
+// Log returns all that the member's agents have logged.
 func (m *Member) Log() string {
 	m.Enter()
 	log, _ := os.ReadFile("/run/agent.log")
@@ -166,12 +176,14 @@ func (n *Node) Report() (r api.Report) {
 	return r
 }
 
+// AwaitReady waits until the agent reports that it is ready.
 func (m *Member) AwaitReady() *Member {
 	m.T.Helper()
 	m.Eventually(m.Name+" is ready", func() bool { return m.Report().Ready })
 	return m
 }
 
+// AwaitProblem waits until the agent reports a problem with these words.
 func (m *Member) AwaitProblem(words string) {
 	m.T.Helper()
 	m.Eventually(m.Name+" says "+words, func() bool { return strings.Contains(fmt.Sprint(m.Report().Problems), words) })
@@ -191,6 +203,7 @@ func (m *Member) AwaitCondition(want string) {
 	})
 }
 
+// AwaitEvent waits for an Event about the member's Node.
 func (m *Member) AwaitEvent(reason string) {
 	m.T.Helper()
 	m.Eventually("there is an Event "+reason, func() bool {
@@ -208,6 +221,7 @@ func (c *Cluster) Join(count int) []*Member {
 	return c.Members[len(c.Members)-count:]
 }
 
+// AwaitMesh waits until the members are ready and have routes to each other's blocks.
 func (c *Cluster) AwaitMesh(members ...*Member) {
 	c.T.Helper()
 	for _, m := range members {
@@ -223,7 +237,7 @@ func (c *Cluster) AwaitMesh(members ...*Member) {
 	}
 }
 
-// Blocks returns each node's.
+// Blocks returns each node's blocks, as the API has them.
 func (c *Cluster) Blocks() map[string][]netip.Prefix {
 	var list struct {
 		Items []struct {
@@ -268,6 +282,7 @@ func (m *Member) WantOwnBlock(pods ...*Pod) {
 	}
 }
 
+// AwaitReach waits until the pod reaches every address of the other.
 func (p *Pod) AwaitReach(other *Pod) {
 	p.Node.T.Helper()
 	for _, addr := range other.Addrs {
@@ -286,4 +301,5 @@ func (m *Member) CutOff(verdict string) (reconnect func()) {
 	return func() { m.Sh("nft delete table inet cut") }
 }
 
+// SignalAgent sends the agent a signal.
 func (m *Member) SignalAgent(signal unix.Signal) { m.Must(m.Agent.Process.Signal(signal)) }

@@ -15,6 +15,7 @@ import (
 // Facts are what a program written against a build could rely on, each in a line.
 type Facts map[string]bool
 
+// Add notes one fact.
 func (f Facts) Add(format string, args ...any) { f[fmt.Sprintf(format, args...)] = true }
 
 // AddJSON notes the path and the type of every value in a document.

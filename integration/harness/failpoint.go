@@ -13,11 +13,13 @@ func (n *Node) FreezeAt(step, verb string, c Config, p *Pod) *Call {
 	return o
 }
 
+// AwaitStop waits until the process has stopped or exited, and does not reap it.
 func (n *Node) AwaitStop(process *os.Process) {
 	var info unix.Siginfo
 	n.Must(unix.Waitid(unix.P_PID, process.Pid, &info, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
 }
 
+// Resume lets a frozen call go on, and waits for it.
 func (o *Call) Resume() *Call {
 	o.node.Must(o.Cmd.Process.Signal(unix.SIGCONT))
 	return o.Wait()

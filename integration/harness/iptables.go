@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// AddForeignRules fills the FORWARD chain with another program's rules.
 func (n *Node) AddForeignRules(count int) {
 	var rules strings.Builder
 	for i := range count {
@@ -23,6 +24,7 @@ func (n *Node) AddForeignRules(count int) {
 	n.Sh("iptables-restore --noflush </run/rules")
 }
 
+// HoldXtablesLock holds the lock of iptables until the test ends.
 func (n *Node) HoldXtablesLock() {
 	n.Write("/run/xtables.lock", "")
 	lock := n.open("/run/xtables.lock")
@@ -48,8 +50,10 @@ func (n *Node) UsePlainIPTables() {
 	n.Env = append(n.Env, "PATH=/run/plain")
 }
 
+// EachBackEnd runs the test on a new node for each iptables back end.
 func EachBackEnd(t *testing.T, test func(*testing.T, *Node)) { EachBackEndOn(t, NewNode, test) }
 
+// EachBackEndOn is EachBackEnd with nodes from newNode.
 func EachBackEndOn(t *testing.T, newNode func(testing.TB) *Node, test func(*testing.T, *Node)) {
 	t.Run("nft", func(t *testing.T) { test(t, newNode(t)) })
 	t.Run("legacy", func(t *testing.T) {

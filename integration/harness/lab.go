@@ -22,6 +22,7 @@ type Lab struct {
 	Outside *Pod
 }
 
+// NewLab starts a lab with no network plugin, and takes it down when the test ends. env is variables for kube-lab.
 func NewLab(t *testing.T, env string) *Lab {
 	kubernetesProgram(t, "kubelet")
 	if _, err := trySwitch("", "test -f %s/dist/weave-cni.tar", Checkout); err != nil {
@@ -49,16 +50,19 @@ func NewLab(t *testing.T, env string) *Lab {
 	return l
 }
 
+// Run runs a kube-lab command that must succeed.
 func (l *Lab) Run(format string, args ...any) string {
 	l.T.Helper()
 	return SwitchSh(l.T, "%s %s", l.command, fmt.Sprintf(format, args...))
 }
 
+// Kubectl runs a kubectl command that must succeed.
 func (l *Lab) Kubectl(format string, args ...any) string {
 	l.T.Helper()
 	return l.Run("kubectl "+format, args...)
 }
 
+// Apply gives the manifests to kubectl apply.
 func (l *Lab) Apply(manifests ...string) {
 	l.T.Helper()
 	if output, err := trySwitch(strings.Join(manifests, "\n"), "%s kubectl apply -f -", l.command); err != nil {
@@ -74,6 +78,7 @@ func (l *Lab) Enter(name string) *Node {
 	return n
 }
 
+// Eventually is Node.Eventually with a longer timeout and a slower poll.
 func (l *Lab) Eventually(what string, holds func() bool) {
 	l.T.Helper()
 	for deadline := time.Now().Add(2 * Timeout); !holds(); time.Sleep(100 * time.Millisecond) {
@@ -116,6 +121,7 @@ func (l *Lab) ApplyPatched(tree string, patch ...any) {
 	l.Kubectl("apply -k %s", dir)
 }
 
+// AwaitNodes waits until every Node is Ready and has its network.
 func (l *Lab) AwaitNodes() {
 	l.Kubectl("wait node --all --for condition=Ready --timeout 2m")
 	l.Kubectl("wait node --all --for condition=NetworkUnavailable=False --timeout 2m")
@@ -127,6 +133,7 @@ func (l *Lab) Weave(nodeName, args string) (string, error) {
 	return trySwitch("", "%s kubectl exec -n kube-system %s -c weave -- /home/weave/weave --local %s", l.command, agent, args)
 }
 
+// AwaitWeave runs the tool until its output has all the words.
 func (l *Lab) AwaitWeave(nodeName, args string, words ...string) {
 	l.T.Helper()
 	var output string
@@ -153,6 +160,7 @@ func (l *Lab) StartPods(pods ...*KubePod) {
 	}
 }
 
+// Find waits until the Pod runs, and sets its namespace and addresses.
 func (l *Lab) Find(p *KubePod) {
 	n := l.Nodes[p.NodeName]
 	l.Eventually(p.String()+" runs", func() bool {
@@ -188,6 +196,7 @@ func (p *Pod) AwaitPort(server *Pod, dst string) (source string) {
 	return source
 }
 
+// AwaitNoAttachments waits until no node has a host veth or a lease.
 func (l *Lab) AwaitNoAttachments() {
 	for name, n := range l.Nodes {
 		l.Eventually(name+" has no host veth and no lease", func() bool {

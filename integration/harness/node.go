@@ -21,6 +21,7 @@ import (
 )
 
 const (
+	// DataDir is the default place of leases.
 	DataDir = "/run/weave"
 	// Timeout only tells a hang from progress; no test measures speed.
 	Timeout = 60 * time.Second
@@ -37,6 +38,7 @@ type Node struct {
 	Stores   []string // checked for consistency when the test ends
 }
 
+// NewNode returns a node with nothing installed. Its stores are verified when the test ends.
 func NewNode(t testing.TB) *Node {
 	t.Helper()
 	runtime.LockOSThread()
@@ -68,6 +70,7 @@ func (n *Node) open(path string) int {
 	return fd
 }
 
+// Enter moves the calling goroutine into the node.
 func (n *Node) Enter() {
 	runtime.LockOSThread()
 	n.Must(unix.Unshare(unix.CLONE_FS))
@@ -75,6 +78,7 @@ func (n *Node) Enter() {
 	n.Must(unix.Setns(n.Net, unix.CLONE_NEWNET))
 }
 
+// Must fails the test on an error.
 func (n *Node) Must(err error) {
 	n.T.Helper()
 	if err != nil {
@@ -82,6 +86,7 @@ func (n *Node) Must(err error) {
 	}
 }
 
+// Command prepares a program to run on the node. It is killed when the test ends.
 func (n *Node) Command(program string, args ...string) *exec.Cmd {
 	n.Enter()
 	cmd := exec.CommandContext(n.T.Context(), program, args...)
@@ -89,6 +94,7 @@ func (n *Node) Command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// Try runs a script that may fail, and returns its output.
 func (n *Node) Try(format string, args ...any) (string, error) {
 	output, err := n.Command("sh", "-ec", fmt.Sprintf(format, args...)).CombinedOutput()
 	return strings.TrimSpace(string(output)), err
@@ -104,6 +110,7 @@ func (n *Node) Sh(format string, args ...any) string {
 	return output
 }
 
+// Write writes a file on the node, and makes its directory if need be.
 func (n *Node) Write(path, content string) {
 	n.T.Helper()
 	n.Enter()
@@ -111,6 +118,7 @@ func (n *Node) Write(path, content string) {
 	n.Must(os.WriteFile(path, []byte(content), 0o644))
 }
 
+// WriteScript writes an executable shell script on the node.
 func (n *Node) WriteScript(path, body string) {
 	n.T.Helper()
 	n.Write(path, "#!/bin/sh\n"+body+"\n")
@@ -131,6 +139,7 @@ func Parallel(count, width int, do func(i int)) {
 	workers.Wait()
 }
 
+// Eventually waits until the condition holds, and fails the test after Timeout.
 func (n *Node) Eventually(what string, holds func() bool) {
 	n.T.Helper()
 	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(2 * time.Millisecond) {
@@ -149,6 +158,7 @@ func (n *Node) withKernel(use func(*hostnode.Node)) {
 	use(host)
 }
 
+// WithStore opens the node's address store in dir.
 func (n *Node) WithStore(dir string, use func(*ipam.Store)) {
 	n.T.Helper()
 	n.withKernel(func(host *hostnode.Node) {
@@ -159,6 +169,7 @@ func (n *Node) WithStore(dir string, use func(*ipam.Store)) {
 	})
 }
 
+// VerifyStore fails the test if the store in dir is inconsistent.
 func (n *Node) VerifyStore(dir string) {
 	n.T.Helper()
 	n.WithStore(dir, func(store *ipam.Store) {
@@ -168,6 +179,7 @@ func (n *Node) VerifyStore(dir string) {
 	})
 }
 
+// Leases returns the leases in the default store.
 func (n *Node) Leases() (leases []ipam.Lease) {
 	n.T.Helper()
 	n.WithStore(DataDir, func(store *ipam.Store) {
@@ -178,6 +190,7 @@ func (n *Node) Leases() (leases []ipam.Lease) {
 	return leases
 }
 
+// Links returns all the node's links.
 func (n *Node) Links() (links []netutil.Link) {
 	n.T.Helper()
 	n.withKernel(func(host *hostnode.Node) {
@@ -188,6 +201,7 @@ func (n *Node) Links() (links []netutil.Link) {
 	return links
 }
 
+// Link returns a link that must exist.
 func (n *Node) Link(name string) netutil.Link {
 	n.T.Helper()
 	for _, link := range n.Links() {
@@ -199,6 +213,7 @@ func (n *Node) Link(name string) netutil.Link {
 	return netutil.Link{}
 }
 
+// HostVeths returns the names of the pods' links on the node.
 func (n *Node) HostVeths() (names []string) {
 	for _, link := range n.Links() {
 		if strings.HasPrefix(link.Name, "vethwepl") {

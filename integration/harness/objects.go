@@ -10,6 +10,7 @@ import (
 	"time"
 )
 
+// Labels are an object's labels, or any other JSON object of strings.
 type Labels = map[string]string
 
 // A KubePod is a Pod, and once it has started its namespace.
@@ -20,6 +21,7 @@ type KubePod struct {
 	Ports                          []ContainerPort
 }
 
+// ContainerPort is a port in a Pod's spec.
 type ContainerPort struct {
 	Name     string `json:"name,omitempty"`
 	Number   int    `json:"containerPort"`
@@ -29,8 +31,10 @@ type ContainerPort struct {
 
 func (p KubePod) String() string { return p.Namespace + "/" + p.Name }
 
+// PodsPath is the API's path for a namespace's Pods.
 func PodsPath(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }
 
+// PoliciesPath is the API's path for a namespace's NetworkPolicies.
 func PoliciesPath(namespace string) string {
 	return "/apis/networking.k8s.io/v1/namespaces/" + namespace + "/networkpolicies"
 }
@@ -43,6 +47,7 @@ func (c *Cluster) SetNamespace(name string, l Labels) {
 	}
 }
 
+// Relabel replaces the labels of the object at path.
 func (c *Cluster) Relabel(path string, l Labels) {
 	c.Do("PATCH", path, `[{"op": "add", "path": "/metadata/labels", "value": %s}]`, ToJSON(l))
 }
@@ -54,6 +59,7 @@ func (p KubePod) manifest() string {
 		p.Namespace, p.Name, ToJSON(p.Labels), p.NodeName, ToJSON(p.Ports))
 }
 
+// CreatePod creates the Pod object alone, and returns it with its UID.
 func (c *Cluster) CreatePod(p KubePod) KubePod {
 	var created struct{ Metadata struct{ UID string } }
 	if err := json.Unmarshal(c.Do("POST", PodsPath(p.Namespace), "%s", p.manifest()), &created); err != nil {
@@ -63,6 +69,7 @@ func (c *Cluster) CreatePod(p KubePod) KubePod {
 	return p
 }
 
+// SetPodIPs writes a Pod's addresses to its status, as a kubelet does.
 func (c *Cluster) SetPodIPs(namespace, name string, addrs []netip.Addr) {
 	var ips []Labels
 	for _, addr := range addrs {
@@ -73,10 +80,12 @@ func (c *Cluster) SetPodIPs(namespace, name string, addrs []netip.Addr) {
 		addrs[0], ToJSON(ips))
 }
 
+// DeletePod deletes the Pod object alone, at once.
 func (c *Cluster) DeletePod(p KubePod) {
 	c.Do("DELETE", PodsPath(p.Namespace)+"/"+p.Name, `{"gracePeriodSeconds": 0}`)
 }
 
+// Args is the CNI_ARGS variable that a runtime sets for the Pod, with more appended.
 func (p KubePod) Args(more string) string {
 	return fmt.Sprintf("CNI_ARGS=K8S_POD_NAMESPACE=%s;K8S_POD_NAME=%s;K8S_POD_UID=%s;%s", p.Namespace, p.Name, p.UID, more)
 }
@@ -91,12 +100,14 @@ func (m *Member) RunPod(p KubePod) KubePod {
 	return p
 }
 
+// PolicyManifest wraps a spec in a NetworkPolicy object.
 func PolicyManifest(namespace, name, spec string) string {
 	return fmt.Sprintf(
 		`{"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"namespace": %q, "name": %q}, "spec": %s}`,
 		namespace, name, spec)
 }
 
+// ApplyPolicy creates or replaces a NetworkPolicy.
 func (c *Cluster) ApplyPolicy(namespace, name, spec string) {
 	c.T.Helper()
 	if _, err := c.API.try("PUT", PoliciesPath(namespace)+"/"+name, PolicyManifest(namespace, name, spec)); err != nil {
@@ -104,6 +115,7 @@ func (c *Cluster) ApplyPolicy(namespace, name, spec string) {
 	}
 }
 
+// AwaitPolicies waits until the agent enforces so many policies and holds no pod back.
 func (n *Node) AwaitPolicies(count int) {
 	n.T.Helper()
 	n.Eventually(fmt.Sprint(count, " policies are in force"), func() bool {
@@ -123,17 +135,20 @@ func (m *Member) OldPod(name, addr string) *Pod {
 	return p
 }
 
+// OnNode returns a copy of the Pod that is bound to the node.
 func OnNode(nodeName string, p KubePod) *KubePod {
 	p.NodeName = nodeName
 	return &p
 }
 
+// CreateBlock claims a block of the default range for a node.
 func (c *Cluster) CreateBlock(node string, block netip.Prefix) {
 	c.Do("POST", BlocksPath, `{"apiVersion": "weave-cni.internal/v1", "kind": "AddressBlock", "metadata": {"name": %q},
 		"spec": {"cidr": %q, "node": %q, "range": "10.32.0.0/12"}}`, strings.NewReplacer(".", "-", "/", "-").
 		Replace(block.String()), block, node)
 }
 
+// Two policy specs, and how long to listen before concluding that a packet was dropped.
 const (
 	DenyAll     = `{"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}`
 	FromFriends = `{"podSelector": {"matchLabels": {"role": "server"}},
@@ -141,6 +156,7 @@ const (
 	QuietPeriod = 300 * time.Millisecond
 )
 
+// PodWithRole describes a Pod in the default namespace with the label "role".
 func PodWithRole(name, value string) KubePod {
 	return KubePod{Namespace: "default", Name: name, Labels: Labels{"role": value}}
 }

@@ -24,6 +24,7 @@ type Pod struct {
 	Addrs []netip.Addr // from its last ADD
 }
 
+// NewPod makes a network namespace that is not attached yet.
 func (n *Node) NewPod() *Pod {
 	p := &Pod{Node: n, Name: fmt.Sprintf("pod%d", n.PodCount.Add(1))}
 	p.ID = "container-" + p.Name
@@ -31,6 +32,7 @@ func (n *Node) NewPod() *Pod {
 	return p
 }
 
+// NewPods makes several.
 func (n *Node) NewPods(count int) []*Pod {
 	pods := make([]*Pod, count)
 	for i := range pods {
@@ -42,8 +44,10 @@ func (n *Node) NewPods(count int) []*Pod {
 // Self is the node's own namespace, as one end of a connection.
 func (n *Node) Self() *Pod { return &Pod{Node: n} }
 
+// Path is where the pod's namespace is mounted.
 func (p *Pod) Path() string { return "/run/netns/" + p.Name }
 
+// Create makes the namespace, also again after Unmount.
 func (p *Pod) Create() {
 	p.Node.Write(p.Path(), "")
 	p.Node.Must(unix.Unshare(unix.CLONE_NEWNET))
@@ -62,20 +66,23 @@ func (p *Pod) Destroy() {
 	})
 }
 
-// Vanish is like destroy, but returns only when the kernel has removed its links.
+// Vanish is like Destroy, but returns only when the kernel has removed its links.
 func (p *Pod) Vanish() {
 	p.Unmount()
 	p.Node.Eventually("its link is gone", func() bool { return !slices.ContainsFunc(p.Node.Links(), p.Owns) })
 }
 
+// Owns says whether a link is the pod's host veth.
 func (p *Pod) Owns(hostLink netutil.Link) bool { return strings.Contains(hostLink.Alias, " "+p.ID+" ") }
 
+// Unmount removes the namespace, and does not wait for the kernel to finish with it.
 func (p *Pod) Unmount() {
 	p.Node.Enter()
 	p.Node.Must(unix.Unmount(p.Path(), unix.MNT_DETACH))
 	p.Node.Must(os.Remove(p.Path()))
 }
 
+// Do calls f in the pod's network namespace.
 func (p *Pod) Do(f func()) {
 	p.Node.Enter()
 	if p.Name != "" {
@@ -86,6 +93,7 @@ func (p *Pod) Do(f func()) {
 	f()
 }
 
+// Sh runs a script in the pod. It must succeed, and have no single quote.
 func (p *Pod) Sh(format string, args ...any) (output string) {
 	p.Node.T.Helper()
 	return p.Node.Sh("ip netns exec %s sh -ec '%s'", p.Name, fmt.Sprintf(format, args...))
@@ -153,7 +161,7 @@ func (p *Pod) Reach(server *Pod, dst any) string {
 	return p.ReachPort(server, 0, fmt.Sprint(dst))
 }
 
-// ReachPort is like reach, where dst may be ADDRESS#PORT, mapped to server's port.
+// ReachPort is like Reach, where dst may be ADDRESS#PORT, mapped to server's port.
 func (p *Pod) ReachPort(server *Pod, port int, dst string) string {
 	p.Node.T.Helper()
 	source, err := p.Exchange(server, port, dst, 10*time.Second)
@@ -163,6 +171,7 @@ func (p *Pod) ReachPort(server *Pod, port int, dst string) string {
 	return source.String()
 }
 
+// CannotReach fails if a datagram gets to server at dst and is answered.
 func (p *Pod) CannotReach(server *Pod, dst any) {
 	p.Node.T.Helper()
 	if _, err := p.Exchange(server, 0, fmt.Sprint(dst), 200*time.Millisecond); err == nil {

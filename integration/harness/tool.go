@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Where weave install writes by default.
 const (
 	BinDir       = "/opt/cni/bin"
 	ConfDir      = "/etc/cni/net.d"
@@ -39,6 +40,7 @@ func NewBlankNode(t testing.TB) *Node {
 	return n
 }
 
+// NewInstalledNode is a blank node after weave install with these flags.
 func NewInstalledNode(t testing.TB, flags ...string) *Node {
 	n := NewBlankNode(t)
 	n.Weave(append([]string{"install"}, flags...)...).Exits(0)
@@ -60,10 +62,12 @@ type ToolRun struct {
 	Stdout, Stderr string
 }
 
+// Weave runs the operator's tool from the node's Programs.
 func (n *Node) Weave(args ...string) ToolRun {
 	return n.RunTool(filepath.Join(n.Programs, "weave"), nil, args...)
 }
 
+// RunTool runs any copy of the tool, with more variables.
 func (n *Node) RunTool(program string, env []string, args ...string) ToolRun {
 	n.T.Helper()
 	var stdout, stderr bytes.Buffer
@@ -75,6 +79,7 @@ func (n *Node) RunTool(program string, env []string, args ...string) ToolRun {
 	return ToolRun{n.T, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 }
 
+// Exits fails the test unless the tool exited with the status and printed the words.
 func (r ToolRun) Exits(status int, words ...string) ToolRun {
 	r.T.Helper()
 	if r.Status != status {
@@ -84,6 +89,7 @@ func (r ToolRun) Exits(status int, words ...string) ToolRun {
 	return r
 }
 
+// Decode reads the tool's output as JSON.
 func (r ToolRun) Decode(into any) {
 	r.T.Helper()
 	if err := json.Unmarshal([]byte(r.Stdout), into); err != nil {
@@ -91,12 +97,14 @@ func (r ToolRun) Decode(into any) {
 	}
 }
 
-type finding struct{ Severity, Symptom, Cause, Remedy string }
+// A Finding is one fault that the doctor has found.
+type Finding struct{ Severity, Symptom, Cause, Remedy string }
 
-func (n *Node) Diagnose(status int) (findings []finding) {
+// Diagnose runs the doctor, which must exit with the status, and returns its findings.
+func (n *Node) Diagnose(status int) (findings []Finding) {
 	n.T.Helper()
 	var diagnosis struct {
-		Checks []struct{ Findings []finding }
+		Checks []struct{ Findings []Finding }
 	}
 	n.Weave("doctor", "--json").Exits(status).Decode(&diagnosis)
 	for _, check := range diagnosis.Checks {
@@ -105,6 +113,7 @@ func (n *Node) Diagnose(status int) (findings []finding) {
 	return findings
 }
 
+// WantHealthy fails the test if the doctor finds anything.
 func (n *Node) WantHealthy() {
 	n.T.Helper()
 	if findings := n.Diagnose(0); len(findings) > 0 {
@@ -127,12 +136,15 @@ func (n *Node) StartRuntime(name, setUp string, args ...string) {
 	n.Must(err)
 }
 
+// EditConflist returns a script that replaces text in the installed conflist.
 func EditConflist(from, to string) string {
 	return fmt.Sprintf(`sed -i 's|%s|%s|' %s`, from, to, ConflistPath)
 }
 
+// WithKeys returns a script that adds keys to weave-net's entry in the installed conflist.
 func WithKeys(keys string) string { return EditConflist(`"weave-net"`, `"weave-net", `+keys) }
 
+// Flannel is another network's configuration.
 const Flannel = `{"cniVersion": "0.3.1", "name": "cbr0", "type": "flannel"}`
 
 // Files describes all that install may touch.
@@ -140,6 +152,7 @@ func (n *Node) Files() string {
 	return n.Sh(`find /opt /etc/cni /var/lib/weave /run/weave ! -type d -printf '%%p %%m %%l ' -exec cksum {} ';' 2>/dev/null | sort`)
 }
 
+// StartAndStopAPod checks that a pod starts, is reached and is deleted through the installed configuration.
 func (n *Node) StartAndStopAPod() {
 	n.T.Helper()
 	p := n.StartPod()

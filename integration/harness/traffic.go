@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// ListenTCP listens in the pod until the test ends. Port 0 picks a free port.
 func (p *Pod) ListenTCP(port int) (listener *net.TCPListener) {
 	p.Node.T.Helper()
 	var err error
@@ -25,6 +26,7 @@ func (p *Pod) ListenTCP(port int) (listener *net.TCPListener) {
 	return listener
 }
 
+// ListenUDP listens in the pod until the test ends. Port 0 picks a free port.
 func (p *Pod) ListenUDP(port int) (conn *net.UDPConn) {
 	p.Node.T.Helper()
 	var err error
@@ -34,6 +36,7 @@ func (p *Pod) ListenUDP(port int) (conn *net.UDPConn) {
 	return conn
 }
 
+// Dial connects from the pod.
 func (p *Pod) Dial(network string, host any, port int, wait time.Duration) (conn net.Conn, err error) {
 	p.Do(func() {
 		conn, err = net.DialTimeout(network, net.JoinHostPort(fmt.Sprint(host), fmt.Sprint(port)), wait)
@@ -97,7 +100,11 @@ func Drain(conn *net.UDPConn, quiet time.Duration) (texts []string) {
 	return texts
 }
 
-const MulticastGroup, MulticastPort = "239.255.0.1", 7400 // where DDS looks for others
+// The group and port where DDS looks for peers.
+const (
+	MulticastGroup = "239.255.0.1"
+	MulticastPort  = 7400
+)
 
 // JoinGroup returns a socket for the group, and for broadcast.
 func (p *Pod) JoinGroup() (conn *net.UDPConn) {
@@ -120,6 +127,7 @@ func (p *Pod) SendOnce(port int, addrs ...string) {
 	}
 }
 
+// MAC is the address of the pod's eth0.
 func (p *Pod) MAC() (mac net.HardwareAddr) {
 	p.Do(func() {
 		link, err := net.InterfaceByName("eth0")
@@ -177,6 +185,7 @@ func (n *Node) Fetch(request string, port int) string {
 	return response
 }
 
+// Metrics returns the agent's metrics, as a whole HTTP response.
 func (n *Node) Metrics() string { return n.Fetch("GET /metrics", 6782) }
 
 // TheSwitch is the world outside a cluster, as one end of a connection.
@@ -208,7 +217,7 @@ func (p *Pod) PingAll(server *Pod) (stop func() (lost int)) {
 	})
 }
 
-// DialAll is pingAll with a new connection each time, whose first packet must pass.
+// DialAll is PingAll with a new connection each time, whose first packet must pass.
 func (p *Pod) DialAll(server *Pod) (stop func() (lost int)) {
 	listener := server.ListenUDP(0)
 	return p.Repeat(func() error {
@@ -223,6 +232,7 @@ func (p *Pod) DialAll(server *Pod) (stop func() (lost int)) {
 	})
 }
 
+// Repeat calls try every millisecond until stop is called.
 func (p *Pod) Repeat(try func() error) (stop func() (failures int)) {
 	quit, result := make(chan struct{}), make(chan int, 1)
 	go func() {
@@ -275,6 +285,7 @@ func (p *Pod) WatchTraffic(server *Pod) (wantNoLoss func()) {
 	}
 }
 
+// CannotReachPod fails if a datagram arrives at any address of the other pod, answered or not.
 func (p *Pod) CannotReachPod(other *Pod) {
 	p.Node.T.Helper()
 	for _, addr := range other.Addrs {

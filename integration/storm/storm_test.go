@@ -20,7 +20,7 @@ const (
 )
 
 // A storm is real processes, killed and frozen at random, on a range that is nearly always full.
-// A call that stalls fails the test in wait.
+// A call that stalls fails the test in Wait.
 type storm struct {
 	n                                   *harness.Node
 	conf                                harness.Config
