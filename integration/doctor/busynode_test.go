@@ -36,7 +36,7 @@ func TestAPodThatLeavesDuringAListingIsNotListed(t *testing.T) {
 	t.Parallel()
 	n := harness.NewInstalledNode(t)
 	p := n.Attach(harness.Conf())
-	listing := weaveAround(n, "port.state", func() { n.Call("DEL", harness.Conf(), p).OK() }, "ps", "--json").Exits(0)
+	listing := weaveAround(n, "veth.state", func() { n.Call("DEL", harness.Conf(), p).OK() }, "ps", "--json").Exits(0)
 	harness.Equal(t, "the listing", listing.Stdout, "[]\n")
 }
 

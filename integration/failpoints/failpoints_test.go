@@ -33,7 +33,7 @@ var trials = map[string]trial{
 		[]string{"slot.publish", "firewall.edit", "bridge.mtu", "bridge.up", "result"},
 	},
 	"ADD": {
-		"weave-net", "ADD", withOneOther, []string{"port.create", "map.swap", "slot.publish", "owner.swap", "port.guard", "port.connect"},
+		"weave-net", "ADD", withOneOther, []string{"veth.create", "map.swap", "slot.publish", "owner.swap", "veth.guard", "veth.connect"},
 	},
 	"an ADD that reclaims": {"weave-net", "ADD", func(n *harness.Node, c harness.Config) (*harness.Pod, []*harness.Pod) {
 		pods := n.AttachAll(c, 5)
@@ -41,17 +41,17 @@ var trials = map[string]trial{
 			p.Destroy()
 		}
 		return n.NewPod(), pods[:3]
-	}, []string{"port.state", "slot.evict"}},
+	}, []string{"veth.state", "slot.evict"}},
 	"an ADD that restores": {"weave-net", "ADD", func(n *harness.Node, c harness.Config) (*harness.Pod, []*harness.Pod) {
 		live := n.AttachAll(c, 1)
 		n.Sh("find %s -type f -exec truncate -s 9 {} +", harness.DataDir)
 		return n.NewPod(), live
-	}, []string{"slot.evict", "port.list"}},
-	"DEL": {"weave-net", "DEL", attached, []string{"port.remove", "owner.swap", "map.swap", "slot.evict"}},
+	}, []string{"slot.evict", "veth.list"}},
+	"DEL": {"weave-net", "DEL", attached, []string{"veth.remove", "owner.swap", "map.swap", "slot.evict"}},
 	"GC": {"weave-net", "GC", func(n *harness.Node, c harness.Config) (*harness.Pod, []*harness.Pod) {
 		n.AttachAll(c.With(`"name": "stale"`), 1)[0].Destroy()
 		return n.Attach(c.With(`"name": "stale"`)), n.AttachAll(c, 1)
-	}, []string{"port.remove", "slot.evict"}},
+	}, []string{"veth.remove", "slot.evict"}},
 	"weave-ipam's ADD": {"weave-ipam", "ADD", withOneOther, []string{"map.swap", "slot.publish", "owner.swap"}},
 	"weave-ipam's DEL": {"weave-ipam", "DEL", attached, []string{"owner.swap", "slot.evict"}},
 }
@@ -135,7 +135,7 @@ func TestAFrozenCallCannotHarmItsContainersNextLife(t *testing.T) {
 			notice := failpointNotice.FindStringSubmatch(frozen.Resume().Stderr.String())
 			// A DEL that had not yet looked for the link is simply a later DEL.
 			reached = notice != nil
-			if !reached || notice[1] != "port.find" {
+			if !reached || notice[1] != "veth.find" {
 				n.VerifyStore(harness.DataDir)
 				n.Call("CHECK", c.After(added), p).OK()
 			}

@@ -181,7 +181,7 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 // pinMAC stops a bridge that another program created from following its ports' MAC.
 // It leaves the MTU alone: pinning that takes two steps, which a race or a kill could split.
 func (n *Node) pinMAC(bridge netutil.Link) (netutil.Link, error) {
-	failpoint.Step("bridge.steady")
+	failpoint.Step("bridge.mac")
 	mac, err := n.BridgeID(bridge)
 	if err != nil {
 		return bridge, err

@@ -54,7 +54,7 @@ func (n *Node) LeaseLink(veth HostVeth) ipam.Link {
 
 // HostVeths lists the labelled host veths of all networks.
 func (n *Node) HostVeths() ([]HostVeth, error) {
-	failpoint.Step("port.list")
+	failpoint.Step("veth.list")
 	links, err := n.Links()
 	return HostVethsAmong(links), err
 }
@@ -72,7 +72,7 @@ func HostVethsAmong(links []netutil.Link) (veths []HostVeth) {
 // FindHostVeth returns the attachment's host veth. The error wraps [netutil.ErrNoLink] if
 // there is none, or if an unrelated link has its name.
 func (n *Node) FindHostVeth(a ipam.Attachment) (HostVeth, error) {
-	failpoint.Step("port.find")
+	failpoint.Step("veth.find")
 	link, err := n.Link(hostVethName(a))
 	if err != nil {
 		return HostVeth{}, err
@@ -87,7 +87,7 @@ func (n *Node) FindHostVeth(a ipam.Attachment) (HostVeth, error) {
 // CreateHostVeth creates the attachment's veth pair, down and on no bridge, and returns both ends.
 func (n *Node) CreateHostVeth(a ipam.Attachment, sandbox *netutil.Namespace, mtu int) (HostVeth, netutil.Link, error) {
 	veth := netutil.Veth{Name: hostVethName(a), MAC: hostVethMAC(a), MTU: mtu, PeerName: a.IfName, PeerIn: sandbox}
-	failpoint.Step("port.create")
+	failpoint.Step("veth.create")
 	link, peer, err := n.AddVeth(veth)
 	if errors.Is(err, fs.ErrExist) {
 		if err = n.explainNameConflict(a, sandbox); err == nil {
@@ -143,7 +143,7 @@ func (n *Node) awaitRemoval(link netutil.Link) error {
 
 // SetLabel writes the host veth's label.
 func (n *Node) SetLabel(veth *HostVeth, label Label) error {
-	failpoint.Step("port.label")
+	failpoint.Step("veth.label")
 	veth.Label = label
 	return n.SetAlias(veth.Link, label.String())
 }
@@ -160,7 +160,7 @@ func (n *Node) GuardMAC(veth HostVeth, mac net.HardwareAddr) error {
 }
 
 func (n *Node) guard(veth HostVeth, name, what string) error {
-	failpoint.Step("port.guard")
+	failpoint.Step("veth.guard")
 	err := n.AddAltName(veth.Link, name)
 	if errors.Is(err, fs.ErrExist) {
 		holder, lookupErr := n.Link(name)
@@ -190,6 +190,6 @@ func describeHolder(link netutil.Link) string {
 
 // RemoveHostVeth deletes the host veth, and with it the pod's interface and the guards.
 func (n *Node) RemoveHostVeth(veth HostVeth) error {
-	failpoint.Step("port.remove")
+	failpoint.Step("veth.remove")
 	return n.DeleteLink(veth.Link)
 }

@@ -46,7 +46,7 @@ func (p Pod) Configure(addresses []netip.Prefix, s Segment) error {
 
 // Connect puts the host veth on the bridge, and returns once packets pass.
 func (n *Node) Connect(veth HostVeth, pod Pod, bridge netutil.Link) error {
-	failpoint.Step("port.connect")
+	failpoint.Step("veth.connect")
 	// Disable IPv6 on the host veth: its link-local routes would slow the setup of every later link.
 	// This fails harmlessly without IPv6.
 	_ = n.SetSysctl("ipv6/conf/"+veth.Name+"/disable_ipv6", "1")

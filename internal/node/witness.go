@@ -21,7 +21,7 @@ func (n *Node) LinkState(leased ipam.Link) (ipam.LinkState, error) {
 	if leased.Namespace != n.ID() {
 		return ipam.LinkUnknown, nil
 	}
-	failpoint.Step("port.state")
+	failpoint.Step("veth.state")
 	link, err := n.LinkAt(leased.Index)
 	if err == nil {
 		if _, labelled := parseLabel(link.Alias); link.Name != leased.Name && !labelled {
