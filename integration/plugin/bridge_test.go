@@ -87,9 +87,9 @@ func TestTheBridgesMACAndMTUNeverChange(t *testing.T) {
 func TestTwoFirstADDsPinOneMACOnAForeignBridge(t *testing.T) {
 	n := harness.NewNode(t)
 	n.Sh("ip link add name weave type bridge")
-	late := n.FreezeAt("bridge.steady", "ADD", harness.Conf(), n.NewPod())
+	late := n.FreezeAt("bridge.mac", "ADD", harness.Conf(), n.NewPod())
 	first := n.Call("ADD", harness.Conf(), n.NewPod()).OK()
-	harness.Mentions(t, late.Resume().OK().Stderr.String(), "bridge.steady")
+	harness.Mentions(t, late.Resume().OK().Stderr.String(), "bridge.mac")
 	harness.Equal(t, "the bridge's MAC", n.Link("weave").MAC.String(), first.Interfaces[0].Mac)
 	harness.Equal(t, "and in the late result", late.Interfaces[0].Mac, first.Interfaces[0].Mac)
 }
