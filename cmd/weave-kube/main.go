@@ -31,14 +31,15 @@ func run() error {
 		return hostexec.Become(name, os.Args[1:])
 	}
 	if len(os.Args) > 1 {
-		return errors.New("weave-kube takes no arguments: it reads IPALLOC_RANGE and the other variables in docs/kubernetes.md; the operator's tool is weave")
+		return errors.New("weave-kube takes no arguments: it reads IPALLOC_RANGE and the other variables in docs/kubernetes.md; " +
+			"the operator's tool is weave")
 	}
 	c, err := config.Load(os.Environ())
 	if err != nil {
 		return err
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // there is one of us on every node, and it is mostly idle
+		debug.SetGCPercent(50) // every node pays for the agent's memory, and its CPU is mostly idle
 	}
 	klog.SetSlogLogger(slog.Default())
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)

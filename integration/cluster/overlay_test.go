@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/integration/harness"
-	"weave-cni/internal/agent/overlay"
+	"weave-cni/internal/agent/datapath/vxlan"
 )
 
 func TestPodsShareOneFlatNetwork(t *testing.T) {
@@ -216,7 +216,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 		conn, err := from.Dial("udp", to, overlay.Port, harness.Timeout)
 		from.Node.Must(err)
 		defer conn.Close()
-		header := slices.Concat([]byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}, overlay.MAC("node2"), overlay.MAC("node1"), []byte{8, 0})
+		header := slices.Concat([]byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}, vxlan.MAC("node2"), vxlan.MAC("node1"), []byte{8, 0})
 		_, err = conn.Write(append(header, harness.UDPPacket(far.Addrs[0], victim.Addrs[0], text)...))
 		from.Node.Must(err)
 	}

@@ -1,5 +1,7 @@
-// Package agent is weave-kube: it installs the plugin, joins the node to the others,
-// and enforces NetworkPolicy. Pods never wait for it, and it leaves all in place when it stops.
+// Package agent is weave-kube: it installs the plugin, joins the node to the others, and enforces NetworkPolicy.
+// Pods never wait for it, and it leaves everything in place when it stops.
+//
+// This file is the only place where controllers meet. docs/architecture.md draws it.
 package agent
 
 import (
@@ -7,132 +9,133 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
-	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"weave-cni/internal/agent/claims"
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/denials"
+	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/granter"
+	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/kube"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/planner"
+	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/probe"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/status"
+	"weave-cni/internal/agent/underlay"
+	"weave-cni/internal/netwatch"
 	"weave-cni/internal/node"
+	"weave-cni/internal/ping"
 	"weave-cni/internal/version"
 	"weave-cni/netutil"
 )
 
-const (
-	// tick is how often the agent looks for damage.
-	tick = time.Second
-	// Every so many ticks it also looks for what the kernel does not announce.
-	ticksPerSurvey = 10
-	// settle lets a burst of changes become one round of work.
-	settle = 20 * time.Millisecond
-)
-
-type agent struct {
-	config.Config
-	client *kube.Client
-	cache  kube.Cache
-	tasks  *tasks
-
-	network  *network
-	enforcer *enforcer
-	flows    *forgetter
-	prober   probe.Prober
-	events   events
-}
-
-// Run returns nil once ctx is done. It fails only if it cannot start, and keeps trying all else.
-func Run(ctx context.Context, c config.Config) (err error) {
-	a := &agent{Config: c, tasks: newTasks()}
+// Run returns nil once ctx is done and every controller has stopped.
+// It fails only if it cannot start, serve or watch the kernel; controllers retry everything else.
+func Run(ctx context.Context, c config.Config) error {
 	slog.Info("starting", "version", version.Version, "node", c.Node, "range", c.RangeText())
 	for _, note := range c.Notes {
 		slog.Info(note)
 	}
-	if a.client, err = kube.Connect(); err != nil {
+	client, err := kube.Connect()
+	if err != nil {
 		return err
 	}
-	// A netlink socket each, since they run side by side.
-	networkHost, networkErr := node.Open()
-	policyHost, policyErr := node.Open()
-	if err := errors.Join(networkErr, policyErr); err != nil {
+	cache, netlink := &cluster.Cache{}, &netwatch.Watcher{}
+	informers := client.Informers(cache, c.EnforcePolicy)
+	reporter, err := wire(c, client, informers, cache, netlink)
+	if err != nil {
 		return err
 	}
-	a.network, a.enforcer = newNetwork(a, networkHost), newEnforcer(a, policyHost)
-	a.flows = &forgetter{agent: a, pending: map[netip.Addr]int{}}
-	a.client.Fill(ctx, &a.cache, a.listeners())
-	failed := make(chan error, 1)
-	if err := a.serve(failed); err != nil {
+	servers, err := status.Listen(c, reporter)
+	if err != nil {
 		return err
 	}
-	go func() { failed <- netutil.Watch(a.notice) }()
-	if !a.awaitCache(ctx) {
-		return nil
+
+	group, ctx := errgroup.WithContext(ctx)
+	for _, serve := range append(servers, netlink.Run) {
+		group.Go(func() error { return serve(ctx) })
 	}
-	a.tasks.start(ctx, map[task]func(context.Context) error{
-		policyTask: a.enforcer.sync, flowsTask: a.flows.sync, networkTask: a.network.sync, claimsTask: a.settleClaims, nodeTask: a.publish,
-	})
-	return a.keepTime(ctx, failed)
+	group.Go(func() error { informers.Run(ctx); return nil })
+	// Half a picture of the cluster would undo a working network, so no controller starts before the cache is complete.
+	if waitForSync(ctx, informers) {
+		for _, loop := range reporter.Loops {
+			group.Go(func() error { loop.Run(ctx); return nil })
+		}
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("%w; the kubelet will start the agent again", err)
+	}
+	return nil
 }
 
-// awaitCache comes before any change to the node: half a picture of the cluster would undo a working network.
-func (a *agent) awaitCache(ctx context.Context) bool {
+// wire connects each controller's inputs to the others' outputs, and starts nothing.
+func wire(
+	c config.Config, client *kube.Client, informers *kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
+) (reporter *status.Reporter, err error) {
+	host := func() *node.Node { // a netlink socket for each controller that needs one
+		n, openErr := node.Open()
+		err = errors.Join(err, openErr)
+		return n
+	}
+	var (
+		policy    enforcer.Outputs
+		flushed   reconcile.Output[conntrack.Serial]
+		denied    denials.Counts
+		endpoint  reconcile.Output[underlay.Endpoint]
+		installed reconcile.Output[installer.Installed]
+		plan      reconcile.Output[planner.Plan]
+		routed    reconcile.Output[datapath.Status]
+		probes    reconcile.Output[paths.Probes]
+		granted   granter.Outputs
+		up        reconcile.Output[installer.Up]
+	)
+	localPods := pods.New(c.Ranges, host(), pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
+	claimer := claims.New(c.Node, client, &plan)
+	reporter = &status.Reporter{
+		Config: c, Cache: cache, CacheState: informers.State, Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
+	}
+	// If several fail, the first names the Node's condition.
+	reporter.Loops = []*reconcile.Loop{
+		enforcer.New(c, enforcer.NodeKernel(host()), enforcer.Inputs{
+			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Blocks: &cache.Blocks,
+			LocalPods: localPods, Flushed: &flushed, TrustedLinks: datapath.TrustedLinks(),
+		}, &policy),
+		conntrack.New(netutil.ForgetFlows, &policy.Flush, &flushed),
+		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &policy.Status}, &denied),
+		planner.New(c, planner.Inputs{
+			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Pods: &cache.Pods, LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
+		}, &plan),
+		underlay.New(c, host(), underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
+		installer.NewPlugin(c, host(), installer.PluginInputs{Policy: &policy.Status, Underlay: &endpoint, Blocks: &cache.Blocks}, &installed),
+		localPods.Loop,
+		datapath.New(c, host(), datapath.Inputs{
+			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,
+		}, &routed),
+		probe.New(ping.Until, &routed, &probes),
+		granter.New(c.Node, granter.NodeFile{}, granter.Inputs{
+			Blocks: &cache.Blocks, Datapath: &routed, LocalPods: localPods, Claims: claimer.Status,
+		}, &granted),
+		installer.NewConflist(c, installer.ConflistInputs{Installed: &installed, Usable: &granted.Usable}, &up),
+		claimer,
+		status.NewPublisher(client, reporter),
+	}
+	return reporter, err
+}
+
+func waitForSync(ctx context.Context, informers *kube.Informers) bool {
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(pause+time.Millisecond, 200*time.Millisecond) {
-		if complete, _ := a.cache.State(); complete {
+		if synced, _ := informers.State(); synced {
 			return true
 		}
 		time.Sleep(pause)
 	}
 	return false
 }
-
-func (a *agent) listeners() kube.Listeners {
-	on := kube.Listeners{
-		Nodes: a.network.replan,
-		Blocks: func() {
-			a.network.replan()
-			a.enforcer.followChurn()
-		},
-		Pods: func() {
-			a.network.outdated.Store(true) // the next tick is soon enough
-			a.enforcer.followChurn()
-		},
-	}
-	if a.EnforcePolicy {
-		on.Policies = a.enforcer.recompile
-	}
-	return on
-}
-
-func (a *agent) notice(c netutil.Change) {
-	a.network.overlay.Notice(c)
-	if c.Object == "link" || c.Object == "" {
-		a.network.replan()
-		a.enforcer.resurvey()
-	}
-}
-
-func (a *agent) keepTime(ctx context.Context, failed <-chan error) error {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for count := 0; ; count++ {
-		if count%ticksPerSurvey == 0 {
-			a.network.replan()
-			a.enforcer.resurvey()
-		}
-		for _, t := range allTasks {
-			a.tasks.nudge(t)
-		}
-		if v := a.network.view.Load(); v.state != nil {
-			a.prober.Round(v.state.Peers, v.state.MTU)
-		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case err := <-failed:
-			return fmt.Errorf("%w; the kubelet will start the agent again", err)
-		case <-ticker.C:
-		}
-	}
-}
-
-func oneLine(err error) string { return strings.ReplaceAll(err.Error(), "\n", "; ") }

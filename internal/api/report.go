@@ -1,5 +1,3 @@
-// Package api is what the agent tells about itself, and how the operator's tool asks for it.
-// The plugin's binary links it, so it imports next to nothing.
 package api
 
 import (
@@ -15,7 +13,7 @@ const (
 	Failed      = "failed"
 )
 
-// A Report is one look at the agent.
+// A Report is the agent's state at one moment.
 type Report struct {
 	Version   string     `json:"version"`
 	Ready     bool       `json:"ready"`
@@ -30,7 +28,7 @@ type Report struct {
 	Policy    Policy     `json:"policy"`
 }
 
-// A Range is one family's, and this node's part in it.
+// A Range is the pod range of one family, and this node's part of it.
 type Range struct {
 	CIDR      netip.Prefix   `json:"cidr"`
 	Gateway   netip.Addr     `json:"gateway"`
@@ -63,7 +61,7 @@ type Policy struct {
 	Enabled bool `json:"enabled"`
 	Cluster int  `json:"inCluster"`
 	Local   int  `json:"onThisNode"`
-	// Held lists the ports that pass nothing, and why.
+	// Held lists the host veths that pass no packets yet, and why.
 	Held []string `json:"held"`
 }
 
@@ -88,12 +86,22 @@ type Verdict struct {
 
 // Lines puts the explanation in words.
 func (e Explanation) Lines() []string {
-	word := map[bool]string{true: "allowed", false: "denied"}
 	line := func(direction string, v Verdict) string {
-		return strings.TrimSuffix(fmt.Sprintf("%-8s %s: %s in %s", direction, word[v.Allowed], v.Reason, strings.Join(v.Policies, ", ")), " in ")
+		text := fmt.Sprintf("%-8s %s: %s", direction, verdictWord(v.Allowed), v.Reason)
+		if len(v.Policies) > 0 {
+			text += " in " + strings.Join(v.Policies, ", ")
+		}
+		return text
 	}
 	return []string{
-		fmt.Sprintf("%s: %s -> %s, port %d/%s", word[e.Allowed], e.From, e.To, e.Port, e.Protocol),
+		fmt.Sprintf("%s: %s -> %s, port %d/%s", verdictWord(e.Allowed), e.From, e.To, e.Port, e.Protocol),
 		"  " + line("egress", e.Egress), "  " + line("ingress", e.Ingress),
 	}
+}
+
+func verdictWord(allowed bool) string {
+	if allowed {
+		return "allowed"
+	}
+	return "denied"
 }

@@ -6,6 +6,8 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+
+	"weave-cni/internal/usertext"
 )
 
 // The layout and labels are Weave Net's, for the scripts that read them.
@@ -57,7 +59,7 @@ func (r Report) status() (lines []string) {
 	for _, whole := range r.Ranges {
 		add("Range", whole.CIDR)
 		add("DefaultSubnet", whole.CIDR)
-		add("Blocks", cmp.Or(strings.Trim(fmt.Sprint(whole.Blocks), "[]"), "none"))
+		add("Blocks", cmp.Or(usertext.Join(whole.Blocks, " "), "none"))
 		add("Addresses", fmt.Sprintf("%d used, %d free", whole.Used, whole.Free))
 	}
 	service("policy")
@@ -103,7 +105,7 @@ func (p Peer) address() string {
 	return p.Address.String()
 }
 
-// peers shows this node's links alone: nodes do not tell each other of theirs.
+// peers shows only this node's connections: nodes do not share theirs.
 func (r Report) peers() []string {
 	lines := []string{peerName(r.MAC, r.Node)}
 	for _, p := range r.Peers {
@@ -142,7 +144,7 @@ func (r Report) ipam() (lines []string) {
 // Size returns how many addresses the range has.
 func (r Range) Size() float64 { return r.Part([]netip.Prefix{r.CIDR}) }
 
-// Part returns how many of them are in the blocks.
+// Part returns how many of the range's addresses are in the blocks.
 func (r Range) Part(blocks []netip.Prefix) (size float64) {
 	for _, block := range blocks {
 		if r.CIDR.Overlaps(block) {

@@ -16,8 +16,8 @@ func byAge(a, b *cluster.Block) int {
 // CheckRanges fails unless ranges are the cluster's: in each family, that of its oldest block.
 // A family may be added to those that the cluster began with.
 //
-// An agent uses a block only once its watch has shown it, and so all older ones.
-// Of two that start at once with different ranges, one therefore never uses any.
+// An agent uses a block only once its watch has shown that block, and with it all older blocks.
+// So if two agents start at once with different ranges, the later one sees the mismatch before it uses any block.
 func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
 	oldest := oldestByFamily(all)
 	firsts := slices.DeleteFunc(oldest[:], func(b *cluster.Block) bool { return b == nil })
@@ -25,15 +25,16 @@ func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
 	for i, b := range firsts {
 		usesFamily := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() })
 		if !slices.Contains(ranges, b.Range) && (i == 0 || usesFamily) {
-			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; set it to that on this node too", ranges, b.Range, b.Name, b.Node)
+			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; set it to that on this node too",
+				ranges, b.Range, b.Name, b.Node)
 		}
 	}
 	return nil
 }
 
-// misfits returns what a node claimed in ranges that turned out not to be the cluster's.
-// If it has nothing in the range that the cluster began with, that is all it has.
-func misfits(node string, all []*cluster.Block) []*cluster.Block {
+// wrongRangeBlocks returns the blocks that a node claimed in ranges which turned out not to be the cluster's.
+// If the node has no block in the range that the cluster began with, that means all its blocks.
+func wrongRangeBlocks(node string, all []*cluster.Block) []*cluster.Block {
 	own := slices.DeleteFunc(slices.Clone(all), func(b *cluster.Block) bool { return b.Node != node })
 	if len(own) == 0 {
 		return nil

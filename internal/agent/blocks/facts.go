@@ -8,16 +8,16 @@ import (
 	"weave-cni/internal/node/grant"
 )
 
-// Facts is what a node knows. Its addresses may be of any range.
+// Facts are what a node knows. The addresses may be of any range.
 type Facts struct {
-	Now       time.Time
-	Blocks    []*cluster.Block
-	Nodes     map[string]*cluster.Node
-	Granted   grant.Grant         // as it was before Leased was read, so no later lease is outside both
-	Leased    map[netip.Addr]bool // to pods that we attached
-	Strangers map[netip.Addr]bool // held here by pods that we did not
-	Elsewhere []netip.Addr        // held by Pods on other nodes
-	Gateways  []netip.Addr        // that the node has had, the likeliest first
+	Now      time.Time
+	Blocks   []*cluster.Block
+	Nodes    map[string]*cluster.Node
+	Granted  grant.Grant         // read before Leased, so any later lease is in one of its blocks
+	Leased   map[netip.Addr]bool // to pods that we attached
+	Foreign  map[netip.Addr]bool // held here by pods that an earlier network attached
+	Remote   []netip.Addr        // held by Pods on other nodes
+	Gateways []netip.Addr        // that the node has had, the likeliest first
 }
 
 // LeasedIn reports whether a pod that we attached has an address in the block.
@@ -30,4 +30,4 @@ func (f Facts) LeasedIn(block netip.Prefix) bool {
 	return false
 }
 
-func (f Facts) heldHere(addr netip.Addr) bool { return f.Leased[addr] || f.Strangers[addr] }
+func (f Facts) heldHere(addr netip.Addr) bool { return f.Leased[addr] || f.Foreign[addr] }

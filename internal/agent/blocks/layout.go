@@ -18,14 +18,14 @@ type layout struct {
 	hostBits int // of a block
 }
 
-// layoutOf gives blocks of 64 addresses, or as much smaller, down to 4, as it takes to have 16 of them.
+// layoutOf gives blocks of 64 addresses. A small range gets smaller ones, down to 4 addresses, so that it has 16 blocks.
 func layoutOf(whole netip.Prefix) layout {
 	return layout{whole, min(6, max(2, whole.Addr().BitLen()-whole.Bits()-4))}
 }
 
 func (l layout) size() int { return 1 << l.hostBits }
 
-// count stops at more blocks than any cluster could claim.
+// count returns the number of blocks, capped at more than any cluster could claim.
 func (l layout) count() uint64 {
 	return 1 << min(32, l.whole.Addr().BitLen()-l.whole.Bits()-l.hostBits)
 }
@@ -40,8 +40,8 @@ func (l layout) block(index uint64) netip.Prefix {
 	return l.blockOf(netip.AddrFrom16(bytes).Unmap())
 }
 
-// from goes round all blocks, starting at a place of the node's own so that claims rarely collide.
-func (l layout) from(node string) iter.Seq[netip.Prefix] {
+// claimOrder goes round all blocks, starting at a hash of the node's name so that claims rarely collide.
+func (l layout) claimOrder(node string) iter.Seq[netip.Prefix] {
 	sum := sha256.Sum256([]byte(node))
 	start := binary.BigEndian.Uint64(sum[:])
 	return func(yield func(netip.Prefix) bool) {

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// maxBlocks is far more than a bridge's ports need, and lets both families fit in one request.
+	// maxBlocks is far more than a full bridge needs, and lets both families fit in one request.
 	maxBlocks = ipam.MaxRanges / 2
-	// idlePatience keeps a node whose pods come and go from claiming the same block over and over.
-	idlePatience = 20 * time.Second
+	// idleTimeout keeps a node whose pods come and go from claiming the same block over and over.
+	idleTimeout = 20 * time.Second
 )
 
 // A Plan is what to do about one range. It takes one step at a time, and the next plan sees its outcome.
@@ -26,7 +26,7 @@ type Plan struct {
 	Used, Free int         // addresses in the share
 	Unclaimed  uint64      // blocks
 	Claim      netip.Prefix
-	// Spare is a block that is missing from Share. If it is still empty once that is granted, Retire it.
+	// Spare is an idle block that has been left out of Share. If it still has no lease once Share is granted, Retire it.
 	Spare  *cluster.Block
 	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's if it needs one
 	Lost   []netip.Addr     // of local pods, in other nodes' blocks
@@ -35,11 +35,12 @@ type Plan struct {
 // A Planner plans for one node in one range. It is not safe for concurrent use.
 type Planner struct {
 	layout
-	node    string
-	gateway netip.Addr
-	frugal  bool                 // it has seen the range run short
-	retired map[string]bool      // by UID, like the next
-	idle    map[string]time.Time // since when
+	node       string
+	gateway    netip.Addr
+	conserving bool // the range has run short, so claim no block ahead of need
+	// retired and idleSince are keyed by block UID.
+	retired   map[string]bool
+	idleSince map[string]time.Time
 }
 
 // NewPlanner returns a planner with no history.
@@ -50,25 +51,26 @@ func NewPlanner(node string, whole netip.Prefix) *Planner {
 // Retire gives a block up for good: its deletion may succeed even when the request seems to fail.
 func (p *Planner) Retire(b *cluster.Block) { p.retired[b.UID] = true }
 
-// A round is one making of a plan.
+// A round is the working state of one call to Plan.
 type round struct {
 	*Planner
 	Facts
 	Plan
-	owners       map[netip.Prefix]*cluster.Block
-	own, orphans []*cluster.Block      // oldest first
-	crowded      map[netip.Prefix]bool // a Pod on another node has an address there, or a block of another range has its name
-	inhabited    map[netip.Prefix]bool // a pod on this node has an address there
+	owners        map[netip.Prefix]*cluster.Block
+	own, orphans  []*cluster.Block      // oldest first
+	usedElsewhere map[netip.Prefix]bool // a Pod on another node has an address there, or a block of another range has its name
+	usedHere      map[netip.Prefix]bool // a pod on this node has an address there
 }
 
 // Plan decides what the node holds, and what it does next.
 func (p *Planner) Plan(f Facts) Plan {
-	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}, crowded: map[netip.Prefix]bool{}, inhabited: map[netip.Prefix]bool{}}
+	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}}
+	r.usedElsewhere, r.usedHere = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
 	r.sortBlocks()
 	r.locatePods()
 	r.chooseGateway()
-	r.tally()
-	if f.Nodes[p.node] != nil { // others would take the blocks of a deleted Node straight back
+	r.countAddresses()
+	if f.Nodes[p.node] != nil { // while our Node is deleted, other nodes would delete any block that we claim
 		r.chooseClaim()
 	}
 	r.chooseSpare()
@@ -85,7 +87,7 @@ func (r *round) sortBlocks() {
 	for _, b := range r.Blocks {
 		if b.Range != r.whole {
 			if r.whole.Contains(b.CIDR.Addr()) && b.CIDR == r.blockOf(b.CIDR.Addr()) {
-				r.crowded[b.CIDR] = true
+				r.usedElsewhere[b.CIDR] = true
 			}
 			continue
 		}
@@ -109,25 +111,25 @@ func (r *round) sortBlocks() {
 func (r *round) owns(block netip.Prefix) bool { return slices.Contains(r.own, r.owners[block]) }
 
 func (r *round) claimable(block netip.Prefix) bool {
-	return r.owners[block] == nil && !r.crowded[block]
+	return r.owners[block] == nil && !r.usedElsewhere[block]
 }
 
 func (r *round) locatePods() {
-	for _, addr := range r.Elsewhere {
+	for _, addr := range r.Remote {
 		if block := r.blockOf(addr); r.whole.Contains(addr) {
-			r.crowded[block] = true
+			r.usedElsewhere[block] = true
 			if r.owns(block) {
 				r.Share.Avoid = append(r.Share.Avoid, addr)
 			}
 		}
 	}
-	for _, held := range []map[netip.Addr]bool{r.Leased, r.Strangers} {
+	for _, held := range []map[netip.Addr]bool{r.Leased, r.Foreign} {
 		for addr := range held {
 			if !r.whole.Contains(addr) {
 				continue
 			}
 			block := r.blockOf(addr)
-			r.inhabited[block] = true
+			r.usedHere[block] = true
 			if owner := r.owners[block]; owner != nil && owner.Node != r.node && r.Leased[addr] {
 				r.Lost = append(r.Lost, addr)
 			} else if r.owns(block) && !r.Leased[addr] {
@@ -140,23 +142,23 @@ func (r *round) locatePods() {
 	r.Share.Avoid = slices.Compact(r.Share.Avoid)
 }
 
-func (r *round) vacant(addr netip.Addr) bool {
+func (r *round) isFree(addr netip.Addr) bool {
 	return !r.heldHere(addr) && !slices.Contains(r.Share.Avoid, addr)
 }
 
-// chooseGateway keeps the one that running pods use, for as long as its block is ours or can be.
-// It does so even if a Pod elsewhere lists the address: only a node that we do not reach would give it out.
+// chooseGateway keeps the gateway that running pods use, for as long as its block is ours or can be claimed.
+// It does so even if a Pod elsewhere lists the address: only a node that we cannot reach would have given it out.
 func (r *round) chooseGateway() {
 	candidates := slices.DeleteFunc(append([]netip.Addr{r.gateway}, r.Gateways...), func(addr netip.Addr) bool {
 		if !r.whole.Contains(addr) || r.heldHere(addr) || !slices.Contains(slices.Collect(r.usable(r.blockOf(addr))), addr) {
 			return true
 		}
-		return !r.owns(r.blockOf(addr)) && (len(r.inhabited) == 0 || !r.claimable(r.blockOf(addr)))
+		return !r.owns(r.blockOf(addr)) && (len(r.usedHere) == 0 || !r.claimable(r.blockOf(addr)))
 	})
 	for _, b := range r.own {
 		// From the second address, since a gateway that ends in 0 looks like a mistake.
 		fresh := slices.AppendSeq([]netip.Addr{b.CIDR.Addr().Next()}, r.usable(b.CIDR))
-		if i := slices.IndexFunc(fresh, r.vacant); i >= 0 {
+		if i := slices.IndexFunc(fresh, r.isFree); i >= 0 {
 			candidates = append(candidates, fresh[i])
 		}
 	}
@@ -169,14 +171,14 @@ func (r *round) chooseGateway() {
 
 func (r *round) freeIn(block netip.Prefix) (free int) {
 	for addr := range r.usable(block) {
-		if r.vacant(addr) && addr != r.gateway {
+		if r.isFree(addr) && addr != r.gateway {
 			free++
 		}
 	}
 	return free
 }
 
-func (r *round) tally() {
+func (r *round) countAddresses() {
 	for _, b := range r.own {
 		r.Free += r.freeIn(b.CIDR)
 	}
@@ -186,14 +188,15 @@ func (r *round) tally() {
 		}
 	}
 	unavailable := len(r.owners)
-	for block := range r.crowded {
+	for block := range r.usedElsewhere {
 		if r.owners[block] == nil {
 			unavailable++
 		}
 	}
 	r.Unclaimed = r.count() - min(uint64(unavailable), r.count())
-	// Nodes give back and claim all at once, so they would swing between the two unless there is room for each to take one.
-	r.frugal = r.scarce() || (r.frugal && r.Unclaimed <= r.count()/4+uint64(len(r.Nodes)))
+	// Stop conserving only when every node could claim a block and still leave a quarter unclaimed.
+	// Otherwise all nodes would claim at once, run the range short, and give the blocks back again.
+	r.conserving = r.scarce() || (r.conserving && r.Unclaimed <= r.count()/4+uint64(len(r.Nodes)))
 }
 
 func (r *round) scarce() bool { return r.Unclaimed <= r.count()/8 }
@@ -207,7 +210,7 @@ func (r *round) chooseClaim() {
 	if len(r.own) >= maxBlocks {
 		return
 	}
-	wanted := slices.SortedFunc(maps.Keys(r.inhabited), netip.Prefix.Compare)
+	wanted := slices.SortedFunc(maps.Keys(r.usedHere), netip.Prefix.Compare)
 	if r.gateway.IsValid() {
 		wanted = slices.Insert(wanted, 0, r.blockOf(r.gateway))
 	}
@@ -216,21 +219,21 @@ func (r *round) chooseClaim() {
 		return
 	}
 	ahead := r.margin()
-	if r.Unclaimed > r.count()/4 && !r.frugal {
+	if r.Unclaimed > r.count()/4 && !r.conserving {
 		ahead = r.size()
 	}
 	switch {
 	case r.Free >= ahead:
 	case r.Unclaimed > 0:
-		for r.Claim = range r.from(r.node) {
-			if r.claimable(r.Claim) {
+		for block := range r.claimOrder(r.node) {
+			if r.claimable(block) {
+				r.Claim = block
 				return
 			}
 		}
-		r.Claim = netip.Prefix{}
 	case len(r.Delete) > 0: // one of our own is about to be free
 	default:
-		i := slices.IndexFunc(r.orphans, func(b *cluster.Block) bool { return !r.crowded[b.CIDR] })
+		i := slices.IndexFunc(r.orphans, func(b *cluster.Block) bool { return !r.usedElsewhere[b.CIDR] })
 		r.Share.Exhausted = i < 0
 		if i >= 0 && r.Free == 0 {
 			r.Delete = append(r.Delete, r.orphans[i])
@@ -238,22 +241,22 @@ func (r *round) chooseClaim() {
 	}
 }
 
-// chooseSpare keeps more than chooseClaim asks for, or the two would take turns.
-// With an eighth of the range or less unclaimed, others need the block more.
+// chooseSpare keeps more free addresses than chooseClaim asks for, or the node would claim and give back in turns.
+// With an eighth of the range or less unclaimed it keeps only the margin, since other nodes need the block more.
 func (r *round) chooseSpare() {
-	keep, patience := r.size()*3/2, idlePatience
+	keep, timeout := r.size()*3/2, idleTimeout
 	if r.scarce() {
-		keep, patience = r.margin(), 0
+		keep, timeout = r.margin(), 0
 	}
-	idle := map[string]time.Time{}
+	idleSince := map[string]time.Time{}
 	for _, b := range slices.Backward(r.own) {
-		if r.inhabited[b.CIDR] || b.CIDR.Contains(r.gateway) || r.Free-r.freeIn(b.CIDR) < keep {
+		if r.usedHere[b.CIDR] || b.CIDR.Contains(r.gateway) || r.Free-r.freeIn(b.CIDR) < keep {
 			continue
 		}
-		idle[b.UID] = cmp.Or(r.idle[b.UID], r.Now)
-		if r.Now.Sub(idle[b.UID]) >= patience && r.Spare == nil {
+		idleSince[b.UID] = cmp.Or(r.idleSince[b.UID], r.Now)
+		if r.Now.Sub(idleSince[b.UID]) >= timeout && r.Spare == nil {
 			r.Spare = b
 		}
 	}
-	r.idle = idle
+	r.idleSince = idleSince
 }

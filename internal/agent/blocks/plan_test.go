@@ -107,12 +107,12 @@ func TestAPlanGoesRoundWhatOtherNetworksHold(t *testing.T) {
 		t.Fatalf("it claims %s, whose name is taken", second)
 	}
 	f.Blocks = append(f.Blocks, &cluster.Block{Node: "me", CIDR: second, Range: whole})
-	f.Elsewhere = []netip.Addr{second.Addr().Next()}
+	f.Remote = []netip.Addr{second.Addr().Next()}
 	gateway := p.Plan(f).Share.Gateway.Addr()
-	if gateway == f.Elsewhere[0] {
+	if gateway == f.Remote[0] {
 		t.Fatalf("its new gateway %s is a Pod's", gateway)
 	}
-	f.Elsewhere = append(f.Elsewhere, gateway)
+	f.Remote = append(f.Remote, gateway)
 	if now := p.Plan(f).Share.Gateway.Addr(); now != gateway {
 		t.Fatalf("the gateway moved from %s to %s", gateway, now)
 	}

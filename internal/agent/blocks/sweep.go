@@ -16,15 +16,16 @@ type Sweeper struct {
 	Ranges []netip.Prefix
 	Grace  time.Duration // how long a deleted Node keeps its blocks
 
-	orphaned map[string]time.Time // since when, by UID
+	orphanedSince map[string]time.Time // by block UID
 }
 
 // Sweep returns the blocks to delete.
 func (s *Sweeper) Sweep(f Facts) []*cluster.Block {
-	return append(s.orphans(f), s.leftovers(f)...)
+	return append(s.orphans(f), s.ownUnwanted(f)...)
 }
 
-// orphans has nodes act in the order of their names, so that in most cases only the first does.
+// orphans returns deleted Nodes' blocks whose grace has ended. Each node waits a little longer than the one before it
+// in name order, so that usually only the first sends a DELETE.
 func (s *Sweeper) orphans(f Facts) (due []*cluster.Block) {
 	const turns = 100
 	rank := 0
@@ -33,27 +34,31 @@ func (s *Sweeper) orphans(f Facts) (due []*cluster.Block) {
 			rank++
 		}
 	}
-	patience, orphaned := s.Grace+s.Grace*time.Duration(min(rank, turns))/turns, map[string]time.Time{}
+	timeout, orphanedSince := s.Grace+s.Grace*time.Duration(min(rank, turns))/turns, map[string]time.Time{}
 	for _, b := range f.Blocks {
 		if f.Nodes[b.Node] != nil || f.Nodes[s.Node] == nil {
 			continue
 		}
-		orphaned[b.UID] = cmp.Or(s.orphaned[b.UID], f.Now)
-		if f.Now.Sub(orphaned[b.UID]) > patience {
+		orphanedSince[b.UID] = cmp.Or(s.orphanedSince[b.UID], f.Now)
+		if f.Now.Sub(orphanedSince[b.UID]) > timeout {
 			due = append(due, b)
 		}
 	}
-	s.orphaned = orphaned
+	s.orphanedSince = orphanedSince
 	return due
 }
 
-// leftovers are the node's own, from other settings. None is granted or in use.
-func (s *Sweeper) leftovers(f Facts) []*cluster.Block {
+// ownUnwanted returns the node's blocks from an earlier IPALLOC_RANGE, unless they are granted or in use.
+func (s *Sweeper) ownUnwanted(f Facts) []*cluster.Block {
 	var unwanted []*cluster.Block
-	if CheckRanges(s.Ranges, f.Blocks) != nil { // it is the settings that are wrong
-		unwanted = misfits(s.Node, f.Blocks)
+	if CheckRanges(s.Ranges, f.Blocks) != nil { // the node's present range is the wrong one
+		unwanted = wrongRangeBlocks(s.Node, f.Blocks)
 	} else {
-		unwanted = slices.DeleteFunc(slices.Clone(f.Blocks), func(b *cluster.Block) bool { return b.Node != s.Node || slices.Contains(s.Ranges, b.Range) })
+		unwanted = slices.DeleteFunc(slices.Clone(f.Blocks), func(b *cluster.Block) bool {
+			return b.Node != s.Node || slices.Contains(s.Ranges, b.Range)
+		})
 	}
-	return slices.DeleteFunc(unwanted, func(b *cluster.Block) bool { return f.Granted.Block(b.CIDR.Addr()).IsValid() || f.LeasedIn(b.CIDR) })
+	return slices.DeleteFunc(unwanted, func(b *cluster.Block) bool {
+		return f.Granted.Block(b.CIDR.Addr()).IsValid() || f.LeasedIn(b.CIDR)
+	})
 }

@@ -18,7 +18,7 @@ type Node struct {
 // Published is what a node's agent says about it.
 type Published struct {
 	Gateways  []netip.Addr
-	MTU       int // the most that its tunnel could carry
+	MTU       int // the largest pod MTU that its link allows
 	Condition Condition
 }
 
@@ -45,13 +45,13 @@ type Block struct {
 	CIDR, Range netip.Prefix
 	Node        string
 	Created     time.Time
-	Revision    uint64 // orders those that were created in one second
+	Revision    uint64 // orders blocks that were created in the same second
 }
 
-// A Pod is one that has not ended.
+// A Pod is a Kubernetes Pod that has neither succeeded nor failed.
 type Pod struct {
 	Namespace, Name string
-	UID             string // as the runtime knows it, which for a static pod is not its object's
+	UID             string // as the runtime knows it: for a static pod, not the mirror Pod's UID
 	Node            string
 	HostNetwork     bool
 	Labels          map[string]string

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"weave-cni/internal/node/settings"
+	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
 )
 
@@ -30,7 +31,7 @@ type Config struct {
 
 	HTTPAddr, StatusAddr, MetricsAddr string // "" for none
 
-	// Notes are for the log: a line for each variable that has no effect, or another than it seems to.
+	// Notes are for the log: a line for each variable that has no effect, or a surprising one.
 	Notes []string
 }
 
@@ -61,7 +62,7 @@ func Load(environ []string) (Config, error) {
 	return c, errors.Join(e.errs...)
 }
 
-// MinMTU is the least that every host of the ranges' families must accept.
+// MinMTU returns the smallest MTU that the ranges' IP versions allow.
 func (c Config) MinMTU() int {
 	if slices.ContainsFunc(c.Ranges, func(r netip.Prefix) bool { return r.Addr().Is6() }) {
 		return 1280
@@ -70,8 +71,11 @@ func (c Config) MinMTU() int {
 }
 
 // RangeText returns the ranges in the form of IPALLOC_RANGE.
-func (c Config) RangeText() string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(c.Ranges), "[]"), " ", ",")
+func (c Config) RangeText() string { return usertext.Join(c.Ranges, ",") }
+
+// InRange reports whether addr is in one of the ranges.
+func (c Config) InRange(addr netip.Addr) bool {
+	return slices.ContainsFunc(c.Ranges, func(r netip.Prefix) bool { return r.Contains(addr) })
 }
 
 type environment struct {
@@ -90,7 +94,7 @@ func (e *environment) invalid(name, problem string) {
 	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
 }
 
-// refuseEncryption takes any password at all, even a blank, and never repeats it.
+// refuseEncryption fails for any password, even one of spaces, and never prints it.
 func (e *environment) refuseEncryption() {
 	const refusal = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
 		"remove it if that is acceptable, or keep your present network"
@@ -139,7 +143,7 @@ func (e *environment) boolean(name string) bool {
 	return on
 }
 
-// onUnlessZero is as strict as Weave Net, so that no cluster loses its policies by the move.
+// onUnlessZero treats every value but "0" as on, as Weave Net does, so that no cluster loses its policies by moving to us.
 func (e *environment) onUnlessZero(name string) bool {
 	value := e.get(name)
 	if !slices.Contains([]string{"", "0", "1", "true"}, value) {
@@ -157,18 +161,19 @@ func (e *environment) backEnd() string {
 	return backEnd
 }
 
-func (e *environment) duration(name string, otherwise time.Duration) time.Duration {
-	d, err := time.ParseDuration(cmp.Or(e.get(name), otherwise.String()))
+func (e *environment) duration(name string, fallback time.Duration) time.Duration {
+	d, err := time.ParseDuration(cmp.Or(e.get(name), fallback.String()))
 	if err != nil || d < time.Second || d > 365*24*time.Hour {
 		e.invalid(name, "must be a time from 1s to a year, like 30m or 2h")
 	}
 	return d
 }
 
-func (e *environment) address(name, otherwise string) string {
-	address := cmp.Or(e.get(name), otherwise)
+func (e *environment) address(name, fallback string) string {
+	address := cmp.Or(e.get(name), fallback)
 	_, port, err := net.SplitHostPort(address)
-	if _, portErr := strconv.ParseUint(port, 10, 16); address != "" && (err != nil || portErr != nil) {
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	if address != "" && (err != nil || portErr != nil) {
 		e.invalid(name, "must be an address and a port, like 127.0.0.1:6784")
 	}
 	return address

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"time"
 
@@ -18,20 +17,19 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"weave-cni/internal/api/crd"
 	"weave-cni/internal/version"
 )
 
-// Domain is that of our API group and annotations.
-const Domain = "weave-cni.internal"
-
 const (
-	dialPatience    = 5 * time.Second
-	requestPatience = 10 * time.Second
+	dialTimeout    = 5 * time.Second
+	requestTimeout = 10 * time.Second
+	pageTimeout    = time.Minute // for one page of a list
 )
 
 // A Client is safe for concurrent use.
 type Client struct {
-	Host                     string
+	host                     string
 	core, networking, blocks *rest.RESTClient
 }
 
@@ -45,23 +43,26 @@ func Connect() (*Client, error) {
 		return nil, fmt.Errorf("find the Kubernetes API (outside a pod, set KUBECONFIG): %w", err)
 	}
 	config.UserAgent, config.QPS, config.Burst = "weave-kube/"+version.Version, 50, 200
-	config.Dial = (&net.Dialer{Timeout: dialPatience}).DialContext
+	config.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	transport, err := rest.HTTPClientFor(config) // one connection for all
 	if err != nil {
 		return nil, fmt.Errorf("set up the connection to %s: %w", config.Host, err)
 	}
 	scheme := runtime.NewScheme()
-	errs := [...]error{corev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme), nil, nil, nil}
-	addBlockTypes(scheme)
+	crd.AddToScheme(scheme)
+	err = errors.Join(corev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme))
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	c := &Client{Host: config.Host}
-	c.core, errs[2] = groupClient(*config, transport, "/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	c.networking, errs[3] = groupClient(*config, transport, "/apis", networkingv1.SchemeGroupVersion, runtime.ContentTypeProtobuf)
-	c.blocks, errs[4] = groupClient(*config, transport, "/apis", blockGroup, runtime.ContentTypeJSON)
-	return c, errors.Join(errs[:]...)
-}
-
-func groupClient(config rest.Config, transport *http.Client, root string, group schema.GroupVersion, contentType string) (*rest.RESTClient, error) {
-	config.APIPath, config.GroupVersion, config.ContentType = root, &group, contentType
-	return rest.RESTClientForConfigAndClient(&config, transport)
+	groupClient := func(root string, group schema.GroupVersion, contentType string) *rest.RESTClient {
+		config.APIPath, config.GroupVersion, config.ContentType = root, &group, contentType
+		client, clientErr := rest.RESTClientForConfigAndClient(config, transport)
+		err = errors.Join(err, clientErr)
+		return client
+	}
+	c := &Client{
+		host:       config.Host,
+		core:       groupClient("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf),
+		networking: groupClient("/apis", networkingv1.SchemeGroupVersion, runtime.ContentTypeProtobuf),
+		blocks:     groupClient("/apis", crd.GroupVersion, runtime.ContentTypeJSON),
+	}
+	return c, err
 }

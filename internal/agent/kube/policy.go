@@ -32,7 +32,8 @@ func reducePod(p *corev1.Pod) *cluster.Pod {
 		sidecar := container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
 		for _, port := range container.Ports {
 			if port.Name != "" && (i < len(p.Spec.Containers) || sidecar) {
-				pod.Ports = append(pod.Ports, cluster.NamedPort{Name: port.Name, Protocol: protocol(&port.Protocol), Number: uint16(port.ContainerPort)})
+				named := cluster.NamedPort{Name: port.Name, Protocol: protocol(&port.Protocol), Number: uint16(port.ContainerPort)}
+				pod.Ports = append(pod.Ports, named)
 			}
 		}
 	}
@@ -46,7 +47,8 @@ func protocol(name *corev1.Protocol) cluster.Protocol {
 	return cluster.Protocols[string(*name)]
 }
 
-// reducePolicy lets whatever it does not understand allow nothing. The API server has filled in policyTypes.
+// reducePolicy fails closed: a peer or selector that it does not understand matches nothing.
+// The API server has filled in policyTypes.
 func reducePolicy(p *networkingv1.NetworkPolicy) *cluster.Policy {
 	policy := &cluster.Policy{Namespace: p.Namespace, Name: p.Name, Pods: selector(&p.Spec.PodSelector)}
 	policy.Isolates[cluster.Ingress] = slices.Contains(p.Spec.PolicyTypes, networkingv1.PolicyTypeIngress)
@@ -91,7 +93,9 @@ func peer(p networkingv1.NetworkPolicyPeer) cluster.Peer {
 	case p.PodSelector == nil && p.NamespaceSelector == nil: // a kind of peer from a later API
 		return nobody
 	}
-	return cluster.Peer{Pods: selector(p.PodSelector), Namespaces: selector(p.NamespaceSelector), OtherNamespaces: p.NamespaceSelector != nil}
+	return cluster.Peer{
+		Pods: selector(p.PodSelector), Namespaces: selector(p.NamespaceSelector), OtherNamespaces: p.NamespaceSelector != nil,
+	}
 }
 
 // prefix is as lenient as the API server, which accepts host bits and leading zeros.

@@ -11,7 +11,7 @@ import (
 
 var (
 	oldChain = regexp.MustCompile(`^WEAVE(-CANARY|-EXPOSE|-NPC.*|-IPSEC.*)?$`)
-	// oldRule matches those outside its own chains that jump to none of them.
+	// oldRule matches Weave Net's rules in the built-in chains, apart from the jumps to its own chains.
 	oldRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
 		`FORWARD -o weave (.* )?-j NFLOG --nflog-group 86`,
 		`FORWARD -o weave -j DROP`,
@@ -22,7 +22,7 @@ var (
 	}, "|") + `)$`)
 )
 
-// dropsAll is its policy controller's last word, which blocks every new pod.
+// dropsAll is the last rule of Weave Net's policy controller. Left in place, it blocks every new pod.
 const dropsAll = "-A FORWARD -o weave -j DROP"
 
 func removeRules() error {
@@ -30,7 +30,7 @@ func removeRules() error {
 	for _, table := range tables {
 		if commands := removals(table); len(commands) > 0 {
 			editErr := table.Edit(commands)
-			note("rules in "+table.Program()+" -t "+table.Name, editErr)
+			logRemoval("rules in "+table.Program()+" -t "+table.Name, editErr)
 			err = errors.Join(err, editErr)
 		}
 	}

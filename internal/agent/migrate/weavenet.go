@@ -21,7 +21,7 @@ const (
 	encryptionMark = 0x20000
 )
 
-// RemoveWeaveNet can be repeated. What it fails to remove is an error only if it is in our way.
+// RemoveWeaveNet can be repeated. It fails only for a rule or a link, which would be in our way; other leftovers are logged.
 func RemoveWeaveNet(host *node.Node) error {
 	// The rules go first, since they refer to the sets.
 	if err := errors.Join(removeRules(), removeLinks(host)); err != nil {
@@ -30,12 +30,12 @@ func RemoveWeaveNet(host *node.Node) error {
 	removeSets()
 	removeEncryption()
 	if err := os.Remove(database); !errors.Is(err, fs.ErrNotExist) {
-		note("file "+database, err)
+		logRemoval("file "+database, err)
 	}
 	return nil
 }
 
-func note(what string, err error) {
+func logRemoval(what string, err error) {
 	if err != nil {
 		slog.Warn("could not remove Weave Net's "+what, "error", err)
 	} else {
@@ -44,17 +44,17 @@ func note(what string, err error) {
 }
 
 func removeLinks(host *node.Node) (err error) {
-	// The first takes the second's port with it. That one holds UDP 6784.
+	// Deleting the datapath also deletes its port vxlan-6784, which holds UDP 6784.
 	for _, name := range []string{"datapath", "vxlan-6784", "vethwe-bridge", "vethwedu"} {
 		switch link, lookupErr := host.Link(name); {
 		case errors.Is(lookupErr, netutil.ErrNoLink):
 		case lookupErr != nil:
 			err = errors.Join(err, lookupErr)
 		case link.Kind == "openvswitch":
-			note("link "+name, deleteDatapath(link))
-		case name != "datapath" || link.Kind == "bridge": // any other is somebody else's
+			logRemoval("link "+name, deleteDatapath(link))
+		case name != "datapath" || link.Kind == "bridge": // a "datapath" of any other kind is another program's
 			deleteErr := host.DeleteLink(link)
-			note("link "+name, deleteErr)
+			logRemoval("link "+name, deleteErr)
 			err = errors.Join(err, deleteErr)
 		}
 	}
@@ -62,20 +62,20 @@ func removeLinks(host *node.Node) (err error) {
 }
 
 func removeSets() {
-	sets, _ := netlink.IpsetListAll() // a kernel without them has none
+	sets, _ := netlink.IpsetListAll() // a kernel without ipsets has none
 	for _, set := range sets {
 		if set.SetName == "weaver-no-masq-local" || strings.HasPrefix(set.SetName, "weave-") {
-			note("ipset "+set.SetName, netlink.IpsetDestroy(set.SetName))
+			logRemoval("ipset "+set.SetName, netlink.IpsetDestroy(set.SetName))
 		}
 	}
 }
 
 // removeEncryption leaves the IPsec states: nothing marks them as Weave Net's, and without a policy they do nothing.
 func removeEncryption() {
-	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_V4) // as above
+	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_V4) // a kernel without IPsec has none
 	for _, policy := range policies {
 		if policy.Mark != nil && policy.Mark.Value == encryptionMark {
-			note("IPsec policy to "+policy.Dst.String(), netlink.XfrmPolicyDel(&policy))
+			logRemoval("IPsec policy to "+policy.Dst.String(), netlink.XfrmPolicyDel(&policy))
 		}
 	}
 }

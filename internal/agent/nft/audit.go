@@ -2,8 +2,6 @@ package nft
 
 import (
 	"encoding/binary"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,30 +10,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A review is one part of the search for damage. kube-proxy changes the ruleset's generation
-// all the time, and a large table is slow to list, so each waits many times as long as it took.
-type review struct {
-	generation uint32 // at which it last found nothing
+// auditPauseFactor keeps an audit to a fiftieth of a core: kube-proxy changes the ruleset all the time, and a large table is slow to list.
+const auditPauseFactor = 50
+
+// An audit is one recurring comparison of our tables with the kernel's.
+type audit struct {
+	generation uint32 // of the ruleset when it last ran
 	due        time.Time
 }
 
-func (r *review) finds(generation uint32, longestPause time.Duration, damage func() bool) bool {
+// passes runs the check, unless the ruleset has not changed or the last run is too recent.
+func (a *audit) passes(generation uint32, maxPause time.Duration, tables []Table, intact func(Table) bool) bool {
 	start := time.Now()
-	if (generation == r.generation && generation != 0) || start.Before(r.due) {
-		return false
+	if (generation == a.generation && generation != 0) || start.Before(a.due) {
+		return true
 	}
-	found := damage()
-	*r = review{generation, start.Add(min(50*time.Since(start), longestPause))}
-	return found
+	damaged := slices.ContainsFunc(tables, func(t Table) bool { return !intact(t) })
+	*a = audit{generation, start.Add(min(auditPauseFactor*time.Since(start), maxPause))}
+	return !damaged
 }
 
-// Damaged reports whether someone has changed the tables, in which case the next Apply makes them anew.
+// Damaged reports whether someone has changed the tables, in which case the next Apply recreates them.
 // While nobody changes any table it costs one request.
 func (k *Keeper) Damaged() bool {
-	if k.known && (k.connect() != nil || !k.intact()) {
-		k.known = false
+	if k.inSync && (k.connect() != nil || !k.intact()) {
+		k.inSync = false
 	}
-	return !k.known
+	return !k.inSync
 }
 
 func (k *Keeper) intact() bool {
@@ -43,116 +44,67 @@ func (k *Keeper) intact() bool {
 		return true
 	}
 	generation := k.generation()
-	inAny := func(intact func(Table) bool) func() bool {
-		return func() bool { return slices.ContainsFunc(k.applied, func(t Table) bool { return !intact(t) }) }
-	}
-	return !k.rules.finds(generation, 2*time.Second, inAny(k.rulesIntact)) && !k.elements.finds(generation, time.Minute, inAny(k.elementsIntact))
+	return k.ruleAudit.passes(generation, 2*time.Second, k.applied, k.rulesIntact) &&
+		k.elementAudit.passes(generation, time.Minute, k.applied, k.elementsIntact)
 }
 
-// generation counts the transactions on all tables. It is 0 if it cannot be read.
-func (k *Keeper) generation() (generation uint32) {
-	_ = k.query(unix.NFT_MSG_GETGEN, 0, 0, func(attrs []byte) {
-		if id := attribute(attrs, unix.NFTA_GEN_ID); len(id) == 4 {
-			generation = binary.BigEndian.Uint32(id)
-		}
+// generation counts the transactions on all tables, or is 0 if it cannot be read. The library has no call for it.
+func (k *Keeper) generation() uint32 {
+	replies, _ := k.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request},
+		Data:   make([]byte, headerSize),
 	})
-	return generation
+	for _, reply := range replies {
+		if id := attribute(reply, unix.NFTA_GEN_ID); len(id) == 4 {
+			return binary.BigEndian.Uint32(id)
+		}
+	}
+	return 0
 }
 
-// discountOwn spares the reviews a transaction of ours, if it was the only one since before.
-func (k *Keeper) discountOwn(before uint32, anew bool) {
-	if after := k.generation(); after == before+1 {
-		for _, r := range []*review{&k.rules, &k.elements} {
-			if anew || r.generation == before {
-				r.generation = after
-			}
+// skipOwnTransaction spares the audits a run if ours was the only transaction since the generation before.
+func (k *Keeper) skipOwnTransaction(before uint32, recreated bool) {
+	after := k.generation()
+	for _, a := range []*audit{&k.ruleAudit, &k.elementAudit} {
+		if after == before+1 && (recreated || a.generation == before) {
+			a.generation = after
 		}
 	}
 }
 
-// rulesIntact compares numbers: the kernel does not give back a rule as it was sent.
-// An error, such as a listing that another's change has interrupted, is no verdict until it repeats.
+// rulesIntact compares the number of chains, and of rules in each: the kernel does not give a rule back as it was sent.
 func (k *Keeper) rulesIntact(t Table) bool {
-	want := map[string]int{}
-	for name, chain := range t.Chains {
-		if len(chain.Rules) > 0 {
-			want[name] = len(chain.Rules)
+	return holdsInTwoTries(func() bool {
+		table, err := k.conn.ListTableOfFamily(k.name, t.Family)
+		if err != nil || table.Flags != 0 { // such as dormant
+			return false
 		}
-	}
-	return twice(func() bool {
-		have, dormant := map[string]int{}, false
-		return errors.Join(
-			k.query(unix.NFT_MSG_GETTABLE, 0, t.Family, func(attrs []byte) {
-				flags := attribute(attrs, unix.NFTA_TABLE_FLAGS)
-				dormant = len(flags) == 4 && binary.BigEndian.Uint32(flags)&unix.NFT_TABLE_F_DORMANT != 0
-			}, k.name),
-			k.query(unix.NFT_MSG_GETRULE, netlink.Dump, t.Family, func(attrs []byte) {
-				have[unix.ByteSliceToString(attribute(attrs, unix.NFTA_RULE_CHAIN))]++
-			}, k.name),
-		) == nil && !dormant && maps.Equal(have, want)
+		chains, err := k.conn.ListChainsOfTableFamily(t.Family)
+		chains = slices.DeleteFunc(chains, func(c *nftables.Chain) bool { return c.Table.Name != k.name })
+		return err == nil && len(chains) == len(t.Chains) && !slices.ContainsFunc(chains, func(c *nftables.Chain) bool {
+			rules, err := k.conn.GetRules(table, c)
+			return err != nil || len(rules) != len(t.Chains[c.Name].Rules)
+		})
 	})
 }
 
 func (k *Keeper) elementsIntact(t Table) bool {
 	for name, set := range t.Sets {
-		if !twice(func() bool {
-			count := 0
-			return k.eachElement(t.Family, name, func([]byte) { count++ }) == nil && count == len(set.Elements)
-		}) {
+		sameSize := holdsInTwoTries(func() bool {
+			elements, err := k.conn.GetSetElements(&nftables.Set{Table: k.table(t.Family), Name: name})
+			return err == nil && len(elements) == len(set.Elements)
+		})
+		if !sameSize {
 			return false
 		}
 	}
 	return true
 }
 
-func twice(holds func() bool) bool {
+// holdsInTwoTries allows for one listing that another program's transaction has interrupted.
+func holdsInTwoTries(holds func() bool) bool {
 	if holds() {
 		return true
 	}
 	return holds()
-}
-
-func (k *Keeper) eachElement(family nftables.TableFamily, set string, visit func([]byte)) error {
-	return k.query(unix.NFT_MSG_GETSETELEM, netlink.Dump, family, func(attrs []byte) {
-		list, err := netlink.NewAttributeDecoder(attribute(attrs, unix.NFTA_SET_ELEM_LIST_ELEMENTS))
-		for err == nil && list.Next() {
-			visit(list.Bytes())
-		}
-	}, k.name, set)
-}
-
-// query names its subject by the first attributes, which for all these requests are the table and then the object.
-func (k *Keeper) query(kind int, flags netlink.HeaderFlags, family nftables.TableFamily, visit func(attrs []byte), names ...string) error {
-	encoder := netlink.NewAttributeEncoder()
-	for i, name := range names {
-		encoder.String(uint16(i+1), name)
-	}
-	attrs, err := encoder.Encode()
-	if err != nil {
-		return err
-	}
-	replies, err := k.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind), Flags: netlink.Request | flags},
-		Data:   append([]byte{byte(family), unix.NFNETLINK_V0, 0, 0}, attrs...),
-	})
-	for _, reply := range replies {
-		if len(reply.Data) > headerSize {
-			visit(reply.Data[headerSize:])
-		}
-	}
-	return err
-}
-
-// headerSize is that of struct nfgenmsg.
-const headerSize = 4
-
-// attribute returns the value of the first attribute of a kind, or nil.
-func attribute(data []byte, kind uint16) []byte {
-	attrs, err := netlink.NewAttributeDecoder(data)
-	for err == nil && attrs.Next() {
-		if attrs.Type() == kind {
-			return attrs.Bytes()
-		}
-	}
-	return nil
 }

@@ -18,11 +18,12 @@ type batch struct {
 	err   error
 }
 
-// replace starts from nothing, whatever the kernel has. Adding first lets the deletion succeed.
-func (b *batch) replace(want Table, exists bool) {
+// replace deletes whatever the kernel has, and creates the table again if it is wanted.
+// It adds the table first, because deleting a missing one would fail the batch.
+func (b *batch) replace(want Table, wanted bool) {
 	b.AddTable(b.table)
 	b.DelTable(b.table)
-	if exists {
+	if wanted {
 		b.AddTable(b.table)
 		b.edit(Table{}, want)
 	}
@@ -108,7 +109,8 @@ func (b *batch) fail(err error) { b.err = errors.Join(b.err, err) }
 func (b *batch) chain(name string, hook Hook) *nftables.Chain {
 	chain := &nftables.Chain{Table: b.table, Name: name}
 	if hook.set {
-		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, new(nftables.ChainHook(hook.number)), new(nftables.ChainPriority(hook.priority))
+		chain.Type = nftables.ChainTypeFilter
+		chain.Hooknum, chain.Priority = new(nftables.ChainHook(hook.number)), new(nftables.ChainPriority(hook.priority))
 	}
 	return chain
 }

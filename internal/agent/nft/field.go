@@ -55,12 +55,14 @@ type IP struct {
 var (
 	IPv4 = IP{
 		"4", Is(network, Byte(uint8(unix.NFPROTO_IPV4))), Is(EtherType, Port(unix.ETH_P_IP)),
-		payload(expr.PayloadBaseNetworkHeader, 12, &nftables.TypeIPAddr), payload(expr.PayloadBaseNetworkHeader, 16, &nftables.TypeIPAddr),
+		payload(expr.PayloadBaseNetworkHeader, 12, &nftables.TypeIPAddr),
+		payload(expr.PayloadBaseNetworkHeader, 16, &nftables.TypeIPAddr),
 		netip.MustParsePrefix("224.0.0.0/4"),
 	}
 	IPv6 = IP{
 		"6", Is(network, Byte(uint8(unix.NFPROTO_IPV6))), Is(EtherType, Port(unix.ETH_P_IPV6)),
-		payload(expr.PayloadBaseNetworkHeader, 8, &nftables.TypeIP6Addr), payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIP6Addr),
+		payload(expr.PayloadBaseNetworkHeader, 8, &nftables.TypeIP6Addr),
+		payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIP6Addr),
 		netip.MustParsePrefix("ff00::/8"),
 	}
 )

@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// logGroup is Weave Net's, so a ulogd that is set up for that is the only likely rival.
+// logGroup is the NFLOG group that Weave Net used, so other programs are unlikely to have taken it.
 const logGroup = 86
 
 // logBacklog holds the bursts that a [Limit] lets through, at a page or two for each packet.
@@ -26,13 +27,15 @@ const (
 	copiedBytes, packetsPerWakeUp = 128, 1
 )
 
-// Listen reports the prefix and the first bytes, from the IP header on, of each packet that meets a [Log] step, until it fails.
-func Listen(report func(prefix string, packet []byte)) error {
+// Listen reports the prefix and the first bytes, from the IP header on, of each packet that meets a [Log] step.
+// It returns when ctx is done, or when it fails.
+func Listen(ctx context.Context, report func(prefix string, packet []byte)) error {
 	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
 		return fmt.Errorf("connect to netfilter: %w", err)
 	}
 	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	if err := conn.SetReadBuffer(logBacklog); err != nil {
 		return fmt.Errorf("connect to netfilter: %w", err)
 	}
@@ -52,10 +55,24 @@ func Listen(report func(prefix string, packet []byte)) error {
 		var messages []netlink.Message
 		messages, err = conn.Receive()
 		for _, m := range messages {
-			if attrs := m.Data[min(headerSize, len(m.Data)):]; m.Header.Type>>8 == unix.NFNL_SUBSYS_ULOG {
-				report(unix.ByteSliceToString(attribute(attrs, attributePrefix)), attribute(attrs, attributePayload))
+			if m.Header.Type>>8 == unix.NFNL_SUBSYS_ULOG {
+				report(unix.ByteSliceToString(attribute(m, attributePrefix)), attribute(m, attributePayload))
 			}
 		}
 	}
 	return fmt.Errorf("listen to NFLOG group %d (does another program?): %w", logGroup, err)
+}
+
+// headerSize is that of struct nfgenmsg, which starts every netfilter message.
+const headerSize = 4
+
+// attribute returns the value of a message's first attribute of a kind, or nil.
+func attribute(m netlink.Message, kind uint16) []byte {
+	attrs, err := netlink.NewAttributeDecoder(m.Data[min(headerSize, len(m.Data)):])
+	for err == nil && attrs.Next() {
+		if attrs.Type() == kind {
+			return attrs.Bytes()
+		}
+	}
+	return nil
 }

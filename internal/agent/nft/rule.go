@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Rule is steps, which a packet takes until one does not match or gives a verdict.
+// A Rule is a list of steps. A packet goes through them until one does not match, or gives a verdict.
 type Rule []Step
 
 // A Step is a match or an action. Steps compare with ==.
@@ -30,7 +30,7 @@ const (
 	opPrefix
 	opLookup
 	opDispatch
-	opTracked
+	opEstablished
 	opLimit
 	opLog
 	opCount
@@ -42,8 +42,8 @@ var (
 	Accept = Step{op: opVerdict, quantity: int(expr.VerdictAccept)}
 	Drop   = Step{op: opVerdict, quantity: int(expr.VerdictDrop)}
 	Count  = Step{op: opCount}
-	// Tracked matches the packets of a connection that has been answered, and errors about one.
-	Tracked = Step{op: opTracked}
+	// Established is "ct state established,related".
+	Established = Step{op: opEstablished}
 )
 
 // Is matches a field that has the value.
@@ -73,6 +73,14 @@ func Not(s Step) Step {
 	return s
 }
 
+// NotFromLinks matches a packet that arrived by none of the named links.
+func NotFromLinks(names []string) (steps Rule) {
+	for _, name := range names {
+		steps = append(steps, Not(Is(InName, Name(name))))
+	}
+	return steps
+}
+
 // Dispatch takes the verdict that a map has for a field, if it has one.
 func Dispatch(f Field, verdicts string) Step { return Step{op: opDispatch, field: f, a: verdicts} }
 
@@ -99,7 +107,8 @@ func (s Step) expressions() []expr.Any {
 		compare.Op = expr.CmpOpNeq
 	}
 	mask := func(bits []byte) expr.Any {
-		return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: uint32(len(bits)), Mask: bits, Xor: make([]byte, len(bits))}
+		size := uint32(len(bits))
+		return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: size, Mask: bits, Xor: make([]byte, size)}
 	}
 	switch s.op {
 	case opCompare:
@@ -111,15 +120,17 @@ func (s Step) expressions() []expr.Any {
 	case opLookup:
 		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, Invert: s.not})
 	case opDispatch:
-		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, IsDestRegSet: true, DestRegister: unix.NFT_REG_VERDICT})
-	case opTracked:
+		const verdict = unix.NFT_REG_VERDICT
+		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, IsDestRegSet: true, DestRegister: verdict})
+	case opEstablished:
 		return []expr.Any{
 			&expr.Ct{Register: register, Key: expr.CtKeySTATE},
 			mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
 			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, 4)},
 		}
 	case opLimit:
-		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(s.quantity), Unit: expr.LimitTimeSecond, Burst: uint32(5 * s.quantity)}}
+		rate := uint64(s.quantity)
+		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: uint32(5 * rate)}}
 	case opLog:
 		return []expr.Any{&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX, Group: logGroup, Data: []byte(s.a)}}
 	case opCount:

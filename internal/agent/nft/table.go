@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A Family is the address family of a table.
+type Family = nftables.TableFamily
+
 // The families of our tables.
 const (
 	Inet   = nftables.TableFamilyINet
@@ -17,13 +20,13 @@ const (
 
 // A Table is all that one table should hold.
 type Table struct {
-	Family nftables.TableFamily
+	Family Family
 	Sets   map[string]Set
 	Chains map[string]Chain
 }
 
 // NewTable returns an empty table.
-func NewTable(family nftables.TableFamily) Table {
+func NewTable(family Family) Table {
 	return Table{family, map[string]Set{}, map[string]Chain{}}
 }
 
@@ -33,8 +36,8 @@ type Set struct {
 	Elements []string // from [Key]; sorted, and each only once
 	// Verdicts, if not nil, makes it a map, with one for each element.
 	Verdicts map[string]Step
-	// With Intervals, elements alternate between the first of a run and the first after it.
-	// Such a set is never edited, so its name must change with them.
+	// With Intervals, the elements alternate between the start of an interval and the first value after it.
+	// Such a set is never edited, so its name must change when its elements do.
 	Intervals bool
 }
 
@@ -83,5 +86,5 @@ func Byte[T ~uint8](value T) string { return string([]byte{byte(value)}) }
 // Index is the value of a link's index.
 func Index(index int) string { return string(binary.NativeEndian.AppendUint32(nil, uint32(index))) }
 
-// Name is the value of a link's name. A name as it is matches all that start with it.
+// Name is the value of a link's whole name. Without this padding, a string matches as a prefix.
 func Name(name string) string { return name + string(make([]byte, unix.IFNAMSIZ-len(name))) }

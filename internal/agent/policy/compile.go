@@ -9,7 +9,6 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/node"
 	"weave-cni/internal/node/grant"
 )
 
@@ -25,7 +24,7 @@ type compiler struct {
 	families []nft.IP
 	index    map[string]*podIndex // by the family's suffix
 	local    map[*cluster.Policy]bool
-	open     []string // the ports that no policy isolates for ingress
+	open     []string // the host veths that no policy isolates for ingress
 	scratch  []int
 }
 
@@ -42,10 +41,10 @@ func Compile(w *World) (tables []nft.Table, local int) {
 			c.families = append(c.families, ip)
 		}
 	}
-	// A chain each, so that accepting a packet for one end still leaves it to the other.
-	c.direction(cluster.Egress, nft.Forward(-6))
-	c.direction(cluster.Ingress, nft.Forward(-5))
-	return []nft.Table{c.Table, c.portTable()}, len(c.local)
+	// Each direction has its own base chain, so that a packet which egress accepts is still judged for ingress.
+	c.addDirection(cluster.Egress, nft.Forward(-6))
+	c.addDirection(cluster.Ingress, nft.Forward(-5))
+	return []nft.Table{c.Table, c.bridgeTable()}, len(c.local)
 }
 
 // ends returns the field with the selected pod's address, and the one with its peer's.
@@ -56,37 +55,37 @@ func ends(ip nft.IP, d cluster.Direction) (pod, peer nft.Field) {
 	return ip.Source, ip.Destination
 }
 
-// direction finds a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
-func (c *compiler) direction(d cluster.Direction, hook nft.Hook) {
+// addDirection finds a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
+func (c *compiler) addDirection(d cluster.Direction, hook nft.Hook) {
 	byNamespace := map[string][]*cluster.Policy{}
 	for _, p := range c.Policies {
 		byNamespace[p.Namespace] = append(byNamespace[p.Namespace], p)
 	}
 	verdicts := map[netip.Addr]nft.Step{}
-	for _, port := range c.ports {
+	for _, veth := range c.veths {
 		verdict := nft.Accept
-		if port.pod != nil {
-			if policies := isolating(byNamespace[port.pod.Namespace], port.pod, d); len(policies) > 0 {
-				verdict = nft.Jump(c.podChain(port.pod, d, policies))
+		if veth.pod != nil {
+			if policies := isolating(byNamespace[veth.pod.Namespace], veth.pod, d); len(policies) > 0 {
+				verdict = nft.Jump(c.podChain(veth.pod, d, policies))
 			}
 		}
-		for _, addr := range port.Addrs {
+		for _, addr := range veth.Addrs {
 			verdicts[addr] = verdict
 		}
 		if d == cluster.Ingress && verdict == nft.Accept {
-			c.open = append(c.open, nft.Index(port.Index))
+			c.open = append(c.open, nft.Index(veth.Index))
 		}
 	}
-	rules := []nft.Rule{{nft.Tracked, nft.Accept}}
+	rules := []nft.Rule{{nft.Established, nft.Accept}}
 	for _, ip := range c.families {
-		rules = append(rules, c.unjudged(ip)...)
+		rules = append(rules, c.alwaysAccept(ip)...)
 		if d == cluster.Ingress {
-			rules = append(rules, c.forgeries(ip)...)
+			rules = append(rules, c.dropForged(ip)...)
 		}
 		pod, _ := ends(ip, d)
 		rules = append(rules, nft.Rule{ip.Packet, nft.Dispatch(pod, c.verdictMap(d.String()+ip.Suffix, ip, verdicts))})
 		if d == cluster.Ingress {
-			rules = append(rules, c.vacancies(ip)...)
+			rules = append(rules, c.dropUnadmitted(ip)...)
 		}
 	}
 	c.Chains[d.String()] = nft.Chain{Hook: hook, Rules: rules}
@@ -108,8 +107,8 @@ func (c *compiler) verdictMap(name string, ip nft.IP, verdicts map[netip.Addr]nf
 	return name
 }
 
-// unjudged accepts multicast, neighbour discovery, and a pod that reaches itself through a Service.
-func (c *compiler) unjudged(ip nft.IP) []nft.Rule {
+// alwaysAccept accepts multicast, neighbour discovery, and a pod that reaches itself through a Service.
+func (c *compiler) alwaysAccept(ip nft.IP) []nft.Rule {
 	var pairs []string
 	for addr := range c.Admitted() {
 		if ip.Has(addr) {
@@ -127,20 +126,20 @@ func (c *compiler) unjudged(ip nft.IP) []nft.Rule {
 	return rules
 }
 
-// unaskedGroups are those that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
+// implicitGroups are those that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
 // They reach any listening socket, so they count as broadcast.
-var unaskedGroups = []netip.Prefix{
+var implicitGroups = []netip.Prefix{
 	netip.MustParsePrefix("224.0.0.1/32"), netip.MustParsePrefix("ff02::1/128"), netip.MustParsePrefix("ff02::1:ff00:0/104"),
 }
 
 func isGroup(addr netip.Addr) bool {
-	return addr.IsMulticast() && !slices.ContainsFunc(unaskedGroups, func(group netip.Prefix) bool { return group.Contains(addr) })
+	return addr.IsMulticast() && !slices.ContainsFunc(implicitGroups, func(group netip.Prefix) bool { return group.Contains(addr) })
 }
 
 // toGroup matches the destinations that isGroup does.
 func toGroup(ip nft.IP) []nft.Step {
 	steps := []nft.Step{nft.Within(ip.Destination, ip.Multicast)}
-	for _, group := range unaskedGroups {
+	for _, group := range implicitGroups {
 		if ip.Has(group.Addr()) {
 			steps = append(steps, nft.Not(nft.Within(ip.Destination, group)))
 		}
@@ -148,7 +147,7 @@ func toGroup(ip nft.IP) []nft.Step {
 	return steps
 }
 
-// The types of ICMPv6 that the bridge cares about.
+// The ICMPv6 types of neighbour discovery.
 const (
 	routerAdvertisement    uint8 = 134
 	neighbourSolicitation  uint8 = 135
@@ -161,23 +160,20 @@ var (
 	isDiscovery = nft.Between(nft.ICMPv6Type, nft.Byte(neighbourSolicitation), nft.Byte(neighbourAdvertisement))
 )
 
-// forgeries drops what claims to be from a pod, and comes in by neither the bridge nor the tunnel.
-func (c *compiler) forgeries(ip nft.IP) (rules []nft.Rule) {
+// dropForged drops packets with a pod's source address that arrive by an untrusted link.
+func (c *compiler) dropForged(ip nft.IP) (rules []nft.Rule) {
 	for _, whole := range c.Ranges {
 		if ip.Has(whole.Addr()) {
-			rules = append(rules, nft.Rule{
-				ip.Packet, nft.Within(ip.Source, whole),
-				nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))), nft.Not(nft.Is(nft.InName, nft.Name(node.UnicastTunnel))),
-				nft.Count, nft.Drop,
-			})
+			fromPod := nft.Rule{ip.Packet, nft.Within(ip.Source, whole)}
+			rules = append(rules, slices.Concat(fromPod, nft.NotFromLinks(c.TrustedLinks), nft.Rule{nft.Count, nft.Drop}))
 		}
 	}
 	return rules
 }
 
-// vacancies drops what is for a local address that no port has been admitted with.
-// The bridge would too, but only after a connection had been recorded for the next holder to answer.
-func (c *compiler) vacancies(ip nft.IP) []nft.Rule {
+// dropUnadmitted drops packets for a local address that no host veth has been admitted with. The bridge table would
+// drop them too, but only after conntrack had recorded a connection that the address's next holder could answer.
+func (c *compiler) dropUnadmitted(ip nft.IP) []nft.Rule {
 	var peers []cluster.Peer
 	for _, block := range c.Blocks {
 		peer := cluster.Peer{CIDR: block}
@@ -197,7 +193,8 @@ func (c *compiler) vacancies(ip nft.IP) []nft.Rule {
 func (c *compiler) podChain(pod *cluster.Pod, d cluster.Direction, policies []*cluster.Policy) string {
 	var rules []nft.Rule
 	for _, p := range policies {
-		if c.local[p] = true; len(p.Rules[d]) > 0 {
+		c.local[p] = true
+		if len(p.Rules[d]) > 0 {
 			rules = append(rules, nft.Rule{nft.Jump(c.policyChain(p, d))})
 		}
 	}
@@ -226,13 +223,13 @@ func (c *compiler) policyChain(p *cluster.Policy, d cluster.Direction) string {
 	return name
 }
 
-// peerMatches returns alternatives, as portMatches does. One with no steps matches all.
-func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, home string, peers []cluster.Peer) (matches []nft.Rule) {
+// peerMatches returns alternative matches, as portMatches does. A match with no steps matches every packet.
+func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, policyNamespace string, peers []cluster.Peer) (matches []nft.Rule) {
 	if len(peers) == 0 {
 		return []nft.Rule{nil}
 	}
 	_, field := ends(ip, d)
-	for _, set := range []string{c.podSet(ip, home, peers), c.addressSet(ip, peers)} {
+	for _, set := range []string{c.podSet(ip, policyNamespace, peers), c.addressSet(ip, peers)} {
 		if set != "" {
 			matches = append(matches, nft.Rule{nft.In(field, set)})
 		}

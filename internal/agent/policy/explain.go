@@ -14,8 +14,8 @@ import (
 
 // An end is one side of a connection.
 type end struct {
-	addrs []netip.Addr // those it may use; then the one it does
-	pod   *cluster.Pod // unless it is on no pod network
+	addrs []netip.Addr // Explain narrows these down, and the first is the one used
+	pod   *cluster.Pod // nil if the end is not on the pod network
 	node  *cluster.Node
 	name  string
 }
@@ -43,7 +43,8 @@ func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portTe
 	}
 	from.addrs, to.addrs = from.addrs[i:], []netip.Addr{cluster.OfFamily(to.addrs, from.addrs[i].Is6())}
 	if from.node != nil && to.pod != nil { // a node speaks to pods from its gateway
-		from.addrs = []netip.Addr{cmp.Or(cluster.OfFamily(from.node.Published.Gateways, to.addr().Is6()), from.addr())}
+		gateway := cluster.OfFamily(from.node.Published.Gateways, to.addr().Is6())
+		from.addrs = []netip.Addr{cmp.Or(gateway, from.addr())}
 	}
 	port, protocol, err := parsePort(portText, to)
 	if err != nil {
@@ -58,7 +59,7 @@ func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portTe
 func (w *World) findEnd(nodes map[string]*cluster.Node, text string) (end, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {
 		addr = addr.Unmap().WithZone("")
-		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.Name(addr)}
+		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.PodName(addr)}
 		for _, n := range nodes {
 			if slices.Contains(n.Addrs, addr) || slices.Contains(n.Published.Gateways, addr) {
 				e.node, e.name = n, "node "+n.Name
@@ -83,10 +84,12 @@ func (w *World) findEnd(nodes map[string]*cluster.Node, text string) (end, error
 
 func parsePort(text string, to end) (port cluster.NamedPort, protocol string, err error) {
 	name, protocol, given := strings.Cut(text, "/")
-	if protocol = strings.ToUpper(protocol); !given {
+	if !given {
 		protocol = "TCP"
 	}
-	if port.Protocol = cluster.Protocols[protocol]; port.Protocol == 0 {
+	protocol = strings.ToUpper(protocol)
+	port.Protocol = cluster.Protocols[protocol]
+	if port.Protocol == 0 {
 		return port, "", fmt.Errorf("the protocol %.64q must be TCP, UDP or SCTP", protocol)
 	}
 	if number, err := strconv.ParseUint(name, 10, 16); err == nil && number > 0 {
@@ -94,13 +97,16 @@ func parsePort(text string, to end) (port cluster.NamedPort, protocol string, er
 		return port, protocol, nil
 	}
 	if to.pod != nil {
-		if i := slices.IndexFunc(to.pod.Ports, func(p cluster.NamedPort) bool { return p.Name == name && p.Protocol == port.Protocol }); i >= 0 {
-			return to.pod.Ports[i], protocol, nil
+		for _, named := range to.pod.Ports {
+			if named.Name == name && named.Protocol == port.Protocol {
+				return named, protocol, nil
+			}
 		}
 	}
 	return port, "", fmt.Errorf("the port %.64q must be a number from 1 to 65535, or the name of a %s port of %s", name, protocol, to)
 }
 
+// judge gives the verdict of the subject's policies in one direction. The server is whichever end has the port.
 func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) api.Verdict {
 	policies := isolating(w.Policies, subject.pod, d)
 	v := api.Verdict{Allowed: true, Policies: []string{}}
@@ -122,7 +128,9 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 		return v
 	}
 	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
-		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool { return w.hasPeer(r, p.Namespace, peer) && hasPort(r, server, port) })
+		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool {
+			return w.hasPeer(r, p.Namespace, peer) && hasPort(r, server, port)
+		})
 	})
 	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
 	if v.Allowed {
@@ -134,18 +142,19 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	return v
 }
 
-func (w *World) hasPeer(r cluster.Rule, home string, e end) bool {
+func (w *World) hasPeer(r cluster.Rule, policyNamespace string, e end) bool {
 	return len(r.Peers) == 0 || slices.ContainsFunc(r.Peers, func(peer cluster.Peer) bool {
 		if peer.CIDR.IsValid() {
 			return peer.Covers(e.addr())
 		}
-		return e.pod != nil && w.reaches(peer, home, e.pod.Namespace) && peer.Pods.Matches(e.pod.Labels)
+		return e.pod != nil && w.selectsNamespace(peer, policyNamespace, e.pod.Namespace) && peer.Pods.Matches(e.pod.Labels)
 	})
 }
 
 func hasPort(r cluster.Rule, server end, used cluster.NamedPort) bool {
 	return len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(port cluster.Port) bool {
-		if used.Name = port.Name; port.Name != "" {
+		if port.Name != "" {
+			used.Name = port.Name
 			return port.Protocol == used.Protocol && server.pod != nil && slices.Contains(server.pod.Ports, used)
 		}
 		return port.Protocol == used.Protocol && port.First <= used.Number && used.Number <= port.Last

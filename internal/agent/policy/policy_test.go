@@ -22,7 +22,7 @@ func addrs(texts ...string) (all []netip.Addr) {
 	return all
 }
 
-func TestAPortIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
+func TestAHostVethIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 	pods := []*cluster.Pod{
 		{Namespace: "a", Name: "new", UID: "1", Node: "here"},
 		{Namespace: "a", Name: "old", UID: "2", Node: "here", Addrs: addrs("10.0.0.2")},
@@ -30,24 +30,24 @@ func TestAPortIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 		{Namespace: "a", Name: "twin", UID: "4", Node: "here", Addrs: addrs("10.0.0.4")},
 	}
 	for name, c := range map[string]struct {
-		port Port
+		veth Veth
 		want string // its pod, or why it is held
 	}{
-		"before its status":       {Port{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9")}, "a/new"},
-		"outside Kubernetes":      {Port{Leased: true, Addrs: addrs("10.0.0.9")}, ""},
-		"with a lost lease":       {Port{Addrs: addrs("10.0.0.2")}, "a/old"},
-		"a namesake":              {Port{Leased: true, Pod: "a/old", UID: "5", Addrs: addrs("10.0.0.9")}, "is not in the API"},
-		"another node's Pod":      {Port{Leased: true, Pod: "a/far", UID: "3", Addrs: addrs("10.0.0.9")}, "is not in the API"},
-		"an address still listed": {Port{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9", "10.0.0.2")}, "another Pod still lists 10.0.0.2"},
-		"a nameless heir":         {Port{Leased: true, Addrs: addrs("10.0.0.2")}, "another Pod still lists"},
-		"a far address, unleased": {Port{Addrs: addrs("10.0.0.3")}, "no Pod on this node"},
-		"an address listed twice": {Port{Leased: true, Pod: "a/twin", UID: "4", Addrs: addrs("10.0.0.4")}, "another Pod still lists"},
+		"before its status":       {Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9")}, "a/new"},
+		"outside Kubernetes":      {Veth{Leased: true, Addrs: addrs("10.0.0.9")}, ""},
+		"with a lost lease":       {Veth{Addrs: addrs("10.0.0.2")}, "a/old"},
+		"a namesake":              {Veth{Leased: true, Pod: "a/old", UID: "5", Addrs: addrs("10.0.0.9")}, "is not in the API"},
+		"another node's Pod":      {Veth{Leased: true, Pod: "a/far", UID: "3", Addrs: addrs("10.0.0.9")}, "is not in the API"},
+		"an address still listed": {Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9", "10.0.0.2")}, "another Pod still lists 10.0.0.2"},
+		"a nameless heir":         {Veth{Leased: true, Addrs: addrs("10.0.0.2")}, "another Pod still lists"},
+		"a far address, unleased": {Veth{Addrs: addrs("10.0.0.3")}, "no Pod on this node"},
+		"an address listed twice": {Veth{Leased: true, Pod: "a/twin", UID: "4", Addrs: addrs("10.0.0.4")}, "another Pod still lists"},
 	} {
 		w := &World{}
-		held := w.Admit("here", pods, []Port{c.port})
+		held := w.Admit("here", pods, []Veth{c.veth})
 		if admitted := !strings.Contains(c.want, " "); admitted != (len(w.Admitted()) > 0) ||
-			(admitted && w.Name(c.port.Addrs[0]) != c.want) || (!admitted && !strings.Contains(fmt.Sprint(held), c.want)) {
-			t.Errorf("%s: admitted as %q, held for %q; want %q", name, w.Name(c.port.Addrs[0]), held, c.want)
+			(admitted && w.PodName(c.veth.Addrs[0]) != c.want) || (!admitted && !strings.Contains(fmt.Sprint(held), c.want)) {
+			t.Errorf("%s: admitted as %q, held for %q; want %q", name, w.PodName(c.veth.Addrs[0]), held, c.want)
 		}
 	}
 }
@@ -73,7 +73,7 @@ func TestAnAddressSetHasWhatItsBlocksCover(t *testing.T) {
 }
 
 // crowd has 10 policies and a local pod in each namespace.
-func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Port) {
+func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Veth) {
 	w = &World{Namespaces: map[string]*cluster.Namespace{}, Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}}
 	is := func(key string, value int) cluster.Selector {
 		return cluster.Selector{{Key: key, Values: []string{fmt.Sprint(value % 10)}}}
@@ -87,7 +87,7 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Por
 				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 33, byte(i), byte(j)})}, Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
 			})
 		}
-		ports = append(ports, Port{Index: 1 + i, Addrs: pods[i*podsEach].Addrs})
+		ports = append(ports, Veth{Index: 1 + i, Addrs: pods[i*podsEach].Addrs})
 		for j := range 10 {
 			rules := []cluster.Rule{{
 				Peers: []cluster.Peer{{Pods: is("app", i/10), Namespaces: is("team", i+j)[:j%2], OtherNamespaces: j%3 > 0}},

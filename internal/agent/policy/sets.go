@@ -14,7 +14,7 @@ import (
 	"weave-cni/internal/node/grant"
 )
 
-// Sets are named after what they stand for, so rules share them, and a pod's change edits elements and no rule.
+// A set is named after its selectors, so rules share it, and a change to a pod edits only elements, never a rule.
 
 func digest(text string) string {
 	sum := sha256.Sum256([]byte(text))
@@ -39,7 +39,7 @@ func addSet(t nft.Table, name string, elements []string, key ...nft.Field) strin
 // A podIndex is the pods' addresses in one family, in order.
 type podIndex struct {
 	members     []member
-	byNamespace map[string][]int // places in members
+	byNamespace map[string][]int // positions in members
 }
 
 type member struct {
@@ -66,22 +66,23 @@ func (c *compiler) podsOf(ip nft.IP) *podIndex {
 }
 
 // podSet returns the set of the pods that any of the peers select, or "" if none has a selector.
-func (c *compiler) podSet(ip nft.IP, home string, peers []cluster.Peer) string {
+func (c *compiler) podSet(ip nft.IP, policyNamespace string, peers []cluster.Peer) string {
 	peers = slices.DeleteFunc(slices.Clone(peers), func(peer cluster.Peer) bool { return peer.CIDR.IsValid() })
 	if len(peers) == 0 {
 		return ""
 	}
-	var meaning []byte
+	var selectors []byte
 	for _, peer := range peers {
-		if meaning = appendSelector(meaning, peer.Pods); peer.OtherNamespaces {
-			meaning = appendSelector(meaning, peer.Namespaces)
+		selectors = appendSelector(selectors, peer.Pods)
+		if peer.OtherNamespaces {
+			selectors = appendSelector(selectors, peer.Namespaces)
 		} else {
-			meaning = strconv.AppendQuote(meaning, home)
+			selectors = strconv.AppendQuote(selectors, policyNamespace)
 		}
 	}
-	name := "pods" + ip.Suffix + "-" + digest(string(meaning))
+	name := "pods" + ip.Suffix + "-" + digest(string(selectors))
 	if _, done := c.Sets[name]; !done {
-		c.Sets[name] = nft.Set{Key: []nft.Field{ip.Source}, Elements: c.selected(c.podsOf(ip), home, peers)}
+		c.Sets[name] = nft.Set{Key: []nft.Field{ip.Source}, Elements: c.selected(c.podsOf(ip), policyNamespace, peers)}
 	}
 	return name
 }
@@ -97,31 +98,31 @@ func appendSelector(text []byte, s cluster.Selector) []byte {
 	return append(text, '}')
 }
 
-func (c *compiler) selected(index *podIndex, home string, peers []cluster.Peer) []string {
-	places := c.scratch[:0]
+func (c *compiler) selected(index *podIndex, policyNamespace string, peers []cluster.Peer) []string {
+	positions := c.scratch[:0]
 	search := func(peer cluster.Peer, namespace string) {
 		for _, i := range index.byNamespace[namespace] {
 			if peer.Pods.Matches(index.members[i].pod.Labels) {
-				places = append(places, i)
+				positions = append(positions, i)
 			}
 		}
 	}
 	for _, peer := range peers {
 		if !peer.OtherNamespaces {
-			search(peer, home)
+			search(peer, policyNamespace)
 			continue
 		}
 		for namespace := range index.byNamespace {
-			if c.reaches(peer, home, namespace) {
+			if c.selectsNamespace(peer, policyNamespace, namespace) {
 				search(peer, namespace)
 			}
 		}
 	}
-	slices.Sort(places)
-	c.scratch = slices.Compact(places)
+	slices.Sort(positions)
+	c.scratch = slices.Compact(positions)
 	keys := make([]string, len(c.scratch))
-	for i, place := range c.scratch {
-		keys[i] = index.members[place].key
+	for i, position := range c.scratch {
+		keys[i] = index.members[position].key
 	}
 	return keys
 }
@@ -136,7 +137,7 @@ func (c *compiler) namedPortSet(ip nft.IP, d cluster.Direction, port cluster.Por
 	if d == cluster.Egress {
 		members = c.podsOf(ip).members
 	}
-	for _, local := range c.ports {
+	for _, local := range c.veths {
 		for _, addr := range local.Addrs {
 			if d == cluster.Ingress && local.pod != nil && ip.Has(addr) {
 				members = append(members, member{nft.Addr(addr), local.pod})
@@ -157,7 +158,7 @@ func (c *compiler) namedPortSet(ip nft.IP, d cluster.Direction, port cluster.Por
 // addressSet returns the set of the addresses that any of the peers' CIDRs has, or "" if there are none.
 func (c *compiler) addressSet(ip nft.IP, peers []cluster.Peer) string {
 	peers = slices.DeleteFunc(slices.Clone(peers), func(peer cluster.Peer) bool { return !ip.Has(peer.CIDR.Addr()) })
-	// Whether an address is in can change only where a prefix starts, or just after one ends.
+	// Membership can change only where a prefix starts, or just after one ends.
 	var edges []netip.Addr
 	for _, peer := range peers {
 		for _, prefix := range append([]netip.Prefix{peer.CIDR}, peer.Except...) {

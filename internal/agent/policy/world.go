@@ -1,6 +1,6 @@
 // Package policy turns NetworkPolicy into nftables tables, and explains its verdicts. It is pure.
 //
-// A bridge table lets a port send and receive only as the addresses that it was admitted
+// A bridge table lets each host veth send and receive only as the addresses that it was admitted
 // with. An inet table can then judge each new connection by its addresses alone.
 package policy
 
@@ -21,33 +21,35 @@ type World struct {
 	Ranges     []netip.Prefix
 	Blocks     []netip.Prefix // the node's
 	BridgeMAC  net.HardwareAddr
-	Exempt     []int // the indexes of ports on other bridges
+	Exempt     []int // the indexes of host veths on other bridges
+	// TrustedLinks are the only links by which packets from the ranges may arrive.
+	TrustedLinks []string
 
 	pods    []*cluster.Pod
 	holders map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
-	ports   []admitted
+	veths   []admitted
 }
 
-// A Port is a pod's link on the node's bridge.
-type Port struct {
-	Index int
-	Name  string
-	MAC   net.HardwareAddr // the pod's, if known
-	Addrs []netip.Addr
+// A Veth is a pod's host veth on the node's bridge.
+type Veth struct {
+	Index  int
+	Name   string
+	PodMAC net.HardwareAddr // nil if unknown
+	Addrs  []netip.Addr
 	// Pod and UID are from its lease. With Leased and no Pod, it is a container outside Kubernetes.
 	Leased   bool
 	Pod, UID string
 }
 
 type admitted struct {
-	Port
+	Veth
 	pod *cluster.Pod // nil outside Kubernetes
 }
 
-// Admit matches the node's ports with their Pods. Those that it cannot place yet pass
-// nothing, and it returns a line about each.
-func (w *World) Admit(node string, pods []*cluster.Pod, ports []Port) (held []string) {
-	w.pods, w.ports, w.holders = pods, nil, make(map[netip.Addr]*cluster.Pod, len(pods))
+// Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
+// it passes no packets, and Admit returns a line about it.
+func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []string) {
+	w.pods, w.veths, w.holders = pods, nil, make(map[netip.Addr]*cluster.Pod, len(pods))
 	local, listedHere := map[string]*cluster.Pod{}, map[netip.Addr]*cluster.Pod{}
 	for _, pod := range pods {
 		if pod.HostNetwork {
@@ -59,52 +61,55 @@ func (w *World) Admit(node string, pods []*cluster.Pod, ports []Port) (held []st
 		for _, addr := range pod.Addrs {
 			if _, listed := w.holders[addr]; listed {
 				w.holders[addr] = nil
-			} else if w.holders[addr] = pod; pod.Node == node {
+				continue
+			}
+			w.holders[addr] = pod
+			if pod.Node == node {
 				listedHere[addr] = pod
 			}
 		}
 	}
-	for _, port := range ports {
-		pod := local[port.Pod]
-		if !port.Leased { // an earlier network's, or one whose lease was lost
-			pod = listedHere[port.Addrs[0]]
+	for _, veth := range veths {
+		pod := local[veth.Pod]
+		if !veth.Leased { // a foreign pod, or one whose lease was lost
+			pod = listedHere[veth.Addrs[0]]
 		}
-		if why := w.objection(port, pod); why != "" {
-			held = append(held, fmt.Sprintf("%s %v: %s", port.Name, port.Addrs, why))
+		if reason := w.reasonToHold(veth, pod); reason != "" {
+			held = append(held, fmt.Sprintf("%s %v: %s", veth.Name, veth.Addrs, reason))
 			continue
 		}
-		w.ports = append(w.ports, admitted{port, pod})
-		for _, addr := range port.Addrs {
-			w.holders[addr] = pod // ahead of its status
+		w.veths = append(w.veths, admitted{veth, pod})
+		for _, addr := range veth.Addrs {
+			w.holders[addr] = pod // its status may not list the address yet
 		}
 	}
 	return held
 }
 
-func (w *World) objection(port Port, pod *cluster.Pod) string {
+func (w *World) reasonToHold(veth Veth, pod *cluster.Pod) string {
 	switch {
-	case pod == nil && !port.Leased:
+	case pod == nil && !veth.Leased:
 		return "no Pod on this node has its address"
-	case port.Pod != "" && (pod == nil || (port.UID != "" && port.UID != pod.UID)):
-		return "its Pod, " + port.Pod + ", is not in the API, or has ended"
+	case veth.Pod != "" && (pod == nil || (veth.UID != "" && veth.UID != pod.UID)):
+		return "its Pod, " + veth.Pod + ", is not in the API, or has ended"
 	}
-	for _, addr := range port.Addrs {
-		// Other nodes would give it that Pod's rights.
+	for _, addr := range veth.Addrs {
+		// While another Pod lists the address, other nodes would give this pod that Pod's rights.
 		if holder, listed := w.holders[addr]; listed && (holder != pod || holder == nil) {
 			return "another Pod still lists " + addr.String()
-		} else if !listed && !port.Leased {
+		} else if !listed && !veth.Leased {
 			return "its Pod does not list " + addr.String()
 		}
 	}
 	return ""
 }
 
-// Admitted returns the index of the port that may use each address.
+// Admitted returns the index of the host veth that may use each address.
 func (w *World) Admitted() map[netip.Addr]int {
 	indexes := map[netip.Addr]int{}
-	for _, port := range w.ports {
-		for _, addr := range port.Addrs {
-			indexes[addr] = port.Index
+	for _, veth := range w.veths {
+		for _, addr := range veth.Addrs {
+			indexes[addr] = veth.Index
 		}
 	}
 	return indexes
@@ -120,8 +125,8 @@ func (w *World) Vacated(before *World) (addrs []netip.Addr) {
 	return addrs
 }
 
-// Name returns the pod that has an address, or "".
-func (w *World) Name(addr netip.Addr) string {
+// PodName returns the namespace/name of the Pod that has an address, or "".
+func (w *World) PodName(addr netip.Addr) string {
 	if pod := w.holders[addr]; pod != nil {
 		return pod.String()
 	}
@@ -139,11 +144,11 @@ func isolating(policies []*cluster.Policy, pod *cluster.Pod, d cluster.Direction
 	return found
 }
 
-// reaches reports whether a peer of a policy in home looks for pods in a namespace. It looks
-// in none whose labels have not arrived, since no labels at all would meet a NotIn.
-func (w *World) reaches(peer cluster.Peer, home, namespace string) bool {
+// selectsNamespace reports whether a policy's peer looks for pods in a namespace. A namespace that is not in the cache
+// yet is never selected: treating it as having no labels would match every NotIn.
+func (w *World) selectsNamespace(peer cluster.Peer, policyNamespace, namespace string) bool {
 	if !peer.OtherNamespaces {
-		return namespace == home
+		return namespace == policyNamespace
 	}
 	known := w.Namespaces[namespace]
 	return known != nil && peer.Namespaces.Matches(known.Labels)

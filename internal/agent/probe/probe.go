@@ -1,139 +1,142 @@
-// Package probe finds out whether the tunnel to each peer carries packets, and packets of full size.
+// Package probe finds out whether the path to each peer carries packets, and packets of full size.
 package probe
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"os"
-	"slices"
-	"sync"
 	"time"
 
-	"weave-cni/internal/agent/overlay"
+	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 	"weave-cni/internal/ping"
 )
 
 const (
-	// At most perRound peers are probed each time Round is called, however large the cluster.
+	// perRound bounds the probes that start each tick, however large the cluster.
 	perRound = 10
 	interval = 10 * time.Second
-	patience = time.Second
+	timeout  = time.Second
+	// retryAfter is the interval after a failure, which may only be a peer that was starting. No probe lasts longer.
+	retryAfter = 2 * timeout
 )
 
-// A path is what a result holds for.
-type path struct {
-	peer              string
-	underlay, gateway netip.Addr
-	mtu               int
+// A Pinger sends packets of a size until one is answered or the timeout passes, as [ping.Until] does.
+type Pinger func(addr netip.Addr, size int, timeout time.Duration) error
+
+type outcome struct {
+	target paths.Target
+	result paths.Result
 }
 
-type result struct {
-	state, cause string
-	started      time.Time
+type controller struct {
+	ping     Pinger
+	in       reconcile.Input[datapath.Status]
+	out      *reconcile.Output[paths.Probes]
+	loop     *reconcile.Loop
+	outcomes chan outcome // from the probes in flight
+
+	probes    paths.Probes
+	started   map[paths.Target]time.Time
+	next      int // the place among the paths at which the last round stopped
+	lastRound time.Time
 }
 
-// A Prober remembers the last result for each peer. It is safe for concurrent use.
-type Prober struct {
-	mutex        sync.Mutex
-	results      map[path]result
-	next         int
-	terminations int
+// New returns the controller.
+func New(ping Pinger, in reconcile.Input[datapath.Status], out *reconcile.Output[paths.Probes]) *reconcile.Loop {
+	p := &controller{ping: ping, in: in, out: out, outcomes: make(chan outcome, perRound), started: map[paths.Target]time.Time{}}
+	p.probes.Results = map[paths.Target]paths.Result{}
+	p.loop = &reconcile.Loop{Name: "probe", Interval: reconcile.Tick, Reconcile: p.reconcile}
+	return p.loop
 }
 
-// pathTo returns one without a gateway if the peer has none that we route to it.
-func pathTo(peer overlay.Peer, mtu int) path {
-	p := path{peer: peer.Name, underlay: peer.Addr, mtu: mtu}
-	for _, gateway := range slices.Backward(peer.Published.Gateways) {
-		if peer.Addr.IsValid() && slices.ContainsFunc(peer.Blocks, func(b netip.Prefix) bool { return b.Contains(gateway) }) {
-			p.gateway = gateway
+func (p *controller) reconcile(ctx context.Context) error {
+	status := p.in.Load()
+	if status == nil {
+		return nil
+	}
+	changed := false
+	for len(p.outcomes) > 0 {
+		changed = p.record(<-p.outcomes) || changed
+	}
+	if len(p.started) > 2*len(status.Paths) {
+		p.prune(status.Paths)
+		changed = true
+	}
+	if changed {
+		p.out.Publish(&paths.Probes{Results: maps.Clone(p.probes.Results), Terminations: p.probes.Terminations})
+	}
+	if time.Since(p.lastRound) < reconcile.Tick*9/10 { // this run is for an outcome, and not a tick
+		return nil
+	}
+	p.lastRound = time.Now()
+	for _, target := range p.takeDue(status.Paths, p.lastRound) {
+		go func() {
+			select {
+			case p.outcomes <- outcome{target, probe(p.ping, target)}:
+				p.loop.Trigger(reconcile.Settle)
+			case <-ctx.Done():
+			}
+		}()
+	}
+	return nil
+}
+
+// takeDue returns the next targets to probe, round-robin, and marks them as started.
+func (p *controller) takeDue(all []paths.Path, now time.Time) (due []paths.Target) {
+	for looked := 0; looked < len(all) && len(due) < perRound; looked++ {
+		p.next = (p.next + 1) % len(all)
+		target := all[p.next].Target
+		age, failed := now.Sub(p.started[target]), p.probes.Results[target].State == api.Failed
+		if target != (paths.Target{}) && (age >= interval || (failed && age > retryAfter)) {
+			p.started[target] = now
+			due = append(due, target)
 		}
 	}
-	return p
+	return due
 }
 
-// Round starts the probes that are due, going on from where the last round stopped.
-func (p *Prober) Round(peers []overlay.Peer, mtu int) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	if p.results == nil || len(p.results) > 2*len(peers) {
-		p.forgetAllBut(peers, mtu)
+func (p *controller) record(o outcome) (changed bool) {
+	last := p.probes.Results[o.target]
+	p.probes.Results[o.target] = o.result
+	if last.State == api.Established && o.result.State == api.Failed {
+		p.probes.Terminations++
 	}
-	for looked, started := 0, 0; looked < len(peers) && started < perRound; looked++ {
-		p.next = (p.next + 1) % len(peers)
-		to := pathTo(peers[p.next], mtu)
-		if last := p.results[to]; to.gateway.IsValid() && last.due() {
-			last.started = time.Now()
-			p.results[to] = last
-			started++
-			go p.probe(to)
-		}
+	if o.result.Cause != last.Cause {
+		slog.Info("connection "+o.result.State, "peer", o.target.Peer, "address", o.target.Underlay, "cause", o.result.Cause)
 	}
+	return o.result != last
 }
 
-// due comes sooner after a failure, which may only be a peer that was starting.
-func (r result) due() bool {
-	age := time.Since(r.started)
-	return age >= interval || (r.state == api.Failed && age > 2*patience)
-}
-
-func (p *Prober) forgetAllBut(peers []overlay.Peer, mtu int) {
-	kept := map[path]result{}
-	for _, peer := range peers {
-		if last, ok := p.results[pathTo(peer, mtu)]; ok {
-			kept[pathTo(peer, mtu)] = last
-		}
+// prune drops what is known of targets that no path has any more.
+func (p *controller) prune(all []paths.Path) {
+	current := map[paths.Target]bool{}
+	for _, path := range all {
+		current[path.Target] = true
 	}
-	p.results = kept
+	maps.DeleteFunc(p.started, func(t paths.Target, _ time.Time) bool { return !current[t] })
+	maps.DeleteFunc(p.probes.Results, func(t paths.Target, _ paths.Result) bool { return !current[t] })
 }
 
-func (p *Prober) probe(to path) {
-	state, cause := api.Failed, ""
-	switch err := ping.Until(to.gateway, ping.Small, patience); {
+func probe(send Pinger, to paths.Target) paths.Result {
+	var cause string
+	switch err := send(to.Gateway, ping.Small, timeout); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d, or ping to %s", overlay.Port, to.gateway)
+		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d, or ping to %s",
+			paths.VXLANPort, to.Gateway)
 	case err != nil:
 		cause = "cannot send through the tunnel: " + err.Error()
-	case ping.Until(to.gateway, to.mtu, patience) != nil:
-		cause = fmt.Sprintf("small packets pass, but large ones are dropped: the path must carry %d bytes; raise its MTU, or lower WEAVE_MTU",
-			to.mtu+overlay.Overhead(to.underlay))
+	case send(to.Gateway, to.MTU, timeout) != nil:
+		cause = fmt.Sprintf("small packets pass, but large ones are dropped: the path must carry %d bytes; "+
+			"raise its MTU, or lower WEAVE_MTU", to.MTU+paths.VXLANOverhead(to.Underlay))
 	default:
-		state = api.Established
+		return paths.Result{State: api.Established}
 	}
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	last := p.results[to]
-	if last.state == api.Established && state == api.Failed {
-		p.terminations++
-	}
-	if cause != last.cause {
-		slog.Info("connection "+state, "peer", to.peer, "address", to.underlay, "cause", cause)
-	}
-	p.results[to] = result{state, cause, last.started}
-}
-
-// State returns that of the connection to a peer, and the cause if it is not established.
-func (p *Prober) State(peer overlay.Peer, mtu int) (state, cause string) {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	to := pathTo(peer, mtu)
-	switch last := p.results[to]; {
-	case !peer.Addr.IsValid():
-		return api.Failed, "its Node has no InternalIP in this node's family"
-	case !to.gateway.IsValid():
-		return api.Pending, "its agent has not claimed a block and a gateway yet"
-	case last.state == "":
-		return api.Pending, "not probed yet"
-	default:
-		return last.state, last.cause
-	}
-}
-
-// Terminations counts the connections that have failed after being established.
-func (p *Prober) Terminations() int {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	return p.terminations
+	return paths.Result{State: api.Failed, Cause: cause}
 }

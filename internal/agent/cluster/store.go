@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"sync"
+)
+
+// A Cache is the agent's copy of the cluster. With policy turned off, Namespaces and Policies stay empty.
+type Cache struct {
+	Nodes      Store[Node]
+	Blocks     Store[Block]
+	Pods       Store[Pod]
+	Namespaces Store[Namespace]
+	Policies   Store[Policy]
+}
+
+// A Store holds the objects of one kind, by name or namespace/name. It is safe for concurrent use.
+type Store[T any] struct {
+	subscribers []func()
+
+	mutex   sync.Mutex
+	values  map[string]*T
+	version uint64
+	// Copies for readers, made when first asked for after a change.
+	list   []*T
+	byName map[string]*T
+}
+
+// Subscribe has notify called after each change. It must come before the first Set.
+func (s *Store[T]) Subscribe(notify func()) { s.subscribers = append(s.subscribers, notify) }
+
+// Set adds or replaces a value, or with nil deletes it. An equal value is no change, as with most updates of an object.
+func (s *Store[T]) Set(name string, value *T) {
+	if s.replace(name, value) {
+		for _, notify := range s.subscribers {
+			notify()
+		}
+	}
+}
+
+func (s *Store[T]) replace(name string, value *T) (changed bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	switch {
+	case reflect.DeepEqual(s.values[name], value):
+		return false
+	case value == nil:
+		delete(s.values, name)
+	case s.values == nil:
+		s.values = map[string]*T{name: value}
+	default:
+		s.values[name] = value
+	}
+	s.list, s.byName = nil, nil
+	s.version++
+	return true
+}
+
+// Version counts the changes. Read it before the values that it should stand for.
+func (s *Store[T]) Version() uint64 {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.version
+}
+
+// Get returns one value, or nil.
+func (s *Store[T]) Get(name string) *T {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.values[name]
+}
+
+// List returns the values in no order. The caller must not change the slice.
+func (s *Store[T]) List() []*T {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.list == nil {
+		s.list = slices.AppendSeq(make([]*T, 0, len(s.values)), maps.Values(s.values))
+	}
+	return s.list
+}
+
+// ByName returns the values by name. The caller must not change the map.
+func (s *Store[T]) ByName() map[string]*T {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.byName == nil {
+		s.byName = maps.Clone(s.values)
+	}
+	return s.byName
+}

@@ -1,0 +1,144 @@
+package datapath
+
+import (
+	"cmp"
+	"sync/atomic"
+	"time"
+
+	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/netwatch"
+	"weave-cni/internal/node"
+	"weave-cni/netutil"
+)
+
+// auditPauseFactor keeps the search for damage to a hundredth of a core. It is slow with a huge table of legacy iptables.
+const auditPauseFactor = 100
+
+// links are the indexes of our devices.
+type links struct {
+	bridge int
+	vxlan  vxlan.Links
+}
+
+// A kernel keeps the node's network equal to a State. Only noteChange is safe for concurrent use.
+type kernel struct {
+	host          *node.Node
+	vxlan         *vxlan.Driver
+	applied       *State // nil if the last apply failed
+	throttle      reconcile.Throttle
+	installed     entries
+	installedOn   links
+	removedChains bool // those of an earlier agent with other settings
+
+	// mustReread is set when the kernel's routes and neighbours may differ from installed.
+	mustReread atomic.Bool
+	watched    atomic.Pointer[links]
+}
+
+func newKernel(host *node.Node) *kernel {
+	k := &kernel{host: host, vxlan: vxlan.NewDriver(host)}
+	k.watched.Store(&links{})
+	k.mustReread.Store(true)
+	return k
+}
+
+// noteChange has the next apply read the routes and neighbours again, if the change could have damaged them.
+func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
+	damaging = couldDamage(c, *k.watched.Load())
+	if damaging {
+		k.mustReread.Store(true)
+	}
+	return damaging
+}
+
+func couldDamage(c netwatch.Change, ours links) bool {
+	onTunnel := c.Link == ours.vxlan.Unicast || c.Link == ours.vxlan.Flood
+	switch c.Object {
+	case netwatch.Route:
+		ourRoute := c.Protocol == node.RouteProtocol
+		if c.Replaced {
+			return !ourRoute // another program's may have taken the place of ours
+		}
+		return ourRoute && !c.Added
+	case netwatch.Neighbour:
+		return onTunnel && !c.Added
+	case netwatch.Link, netwatch.Address: // the kernel drops IPv4 routes with these, and sends no notification for the routes
+		return onTunnel || c.Link == ours.bridge
+	}
+	return true
+}
+
+// apply changes only what differs. Given the same pointer again, it just looks for damage.
+func (k *kernel) apply(s *State) error {
+	changed := s != k.applied
+	if !changed && !k.mustReread.Load() && k.throttle.Remaining() > 0 {
+		return nil
+	}
+	start := time.Now()
+	k.applied, k.throttle = nil, reconcile.Throttle{}
+	devices, err := k.ensureDevices(s, changed)
+	if err != nil {
+		return err
+	}
+	k.watched.Store(&devices)
+	entriesErr := k.ensureEntries(s, devices, changed)
+	chainsErr := k.ensureChains(s)
+	if err := cmp.Or(entriesErr, chainsErr); err != nil {
+		return err
+	}
+	k.applied = s
+	if !changed {
+		k.throttle.Pause(start, auditPauseFactor)
+	}
+	return nil
+}
+
+func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error) {
+	tunnels := vxlan.Config{Node: s.Node, Underlay: s.Underlay.Addr, MTU: s.MTU, Ranges: s.Ranges, Gateways: s.Segment.Gateways}
+	// The filter comes first, so that no tunnel ever listens without it.
+	if k.vxlan.FilterDamaged() || changed {
+		if err := k.vxlan.ApplyFilter(tunnels, s.Paths, TrustedLinks()); err != nil {
+			return devices, err
+		}
+	}
+	bridge, err := k.ensureBridge(s)
+	if err != nil {
+		return devices, err
+	}
+	devices.bridge = bridge.Index
+	devices.vxlan, err = k.vxlan.EnsureDevices(tunnels, bridge)
+	return devices, err
+}
+
+// entriesFor asks the driver of the path's kind for its routes and neighbours.
+func entriesFor(path paths.Path, devices links) ([]netutil.Route, []netutil.Neighbour) {
+	if path.Kind == paths.VXLAN {
+		return devices.vxlan.Entries(path.Peer)
+	}
+	return nil, nil
+}
+
+func (k *kernel) ensureChains(s *State) error {
+	chains := s.Segment.PeerChains(PeerLinks(), s.MasqueradeToLocal)
+	if len(netutil.MissingChains(chains)) > 0 {
+		if err := netutil.RepairChains(chains); err != nil {
+			return err
+		}
+	}
+	if k.removedChains || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
+		return nil
+	}
+	tables, err := netutil.Tables()
+	for _, table := range tables {
+		for _, c := range node.ChainsIn(table) {
+			if node.Outdated(c, chains) {
+				removeErr := c.Remove()
+				err = cmp.Or(err, removeErr)
+			}
+		}
+	}
+	k.removedChains = err == nil
+	return err
+}

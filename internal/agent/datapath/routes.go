@@ -1,0 +1,127 @@
+package datapath
+
+import (
+	"cmp"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/node"
+	"weave-cni/netutil"
+)
+
+const (
+	defaultIPv6Metric = 1024
+	// unreachableMetric puts the range's unreachable route behind the route of a block that is the whole range.
+	unreachableMetric = 2048
+)
+
+// entries is the part of the kernel's state that grows with the cluster.
+type entries struct {
+	routes     map[netutil.Route]bool
+	neighbours map[netutil.Neighbour]bool
+}
+
+func newEntries() entries { return entries{map[netutil.Route]bool{}, map[netutil.Neighbour]bool{}} }
+
+func wantedEntries(s *State, devices links) entries {
+	e := newEntries()
+	addRoute := func(r netutil.Route) {
+		if r.Dst.Addr().Is6() { // the kernel would fill this in, and the route must equal what is read back
+			r.Metric = cmp.Or(r.Metric, defaultIPv6Metric)
+		}
+		r.Protocol = node.RouteProtocol
+		e.routes[r] = true
+	}
+	for _, whole := range s.Ranges {
+		// Without it, a packet for an unclaimed block would leave by the default route.
+		addRoute(netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
+	}
+	for _, block := range s.Local {
+		addRoute(node.BlockRoute(block, netutil.Link{Index: devices.bridge}))
+	}
+	for _, path := range s.Paths {
+		routes, neighbours := entriesFor(path, devices)
+		for _, r := range routes {
+			addRoute(r)
+		}
+		for _, n := range neighbours {
+			e.neighbours[n] = true
+		}
+	}
+	return e
+}
+
+func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error) {
+	defer func() {
+		if err != nil {
+			k.mustReread.Store(true)
+		}
+	}()
+	if k.mustReread.Swap(false) || devices != k.installedOn {
+		if k.installed, err = k.readEntries(devices); err != nil {
+			return err
+		}
+	} else if !changed {
+		return nil
+	}
+	have, want := k.installed, wantedEntries(s, devices)
+	k.installed, k.installedOn = want, devices
+	// Add before deleting. An entry that the kernel refuses does not hold up the others; the first error stands for all.
+	errs := []error{
+		forEach(missingFrom(have.neighbours, want.neighbours), k.host.SetNeighbour),
+		forEach(missingFrom(have.routes, want.routes), k.host.ReplaceRoute),
+		forEach(missingFrom(want.routes, have.routes), k.host.DeleteRoute),
+		forEach(obsoleteNeighbours(have, want), k.host.DeleteNeighbour),
+	}
+	return cmp.Or(errs...)
+}
+
+// missingFrom returns the items that set lacks.
+func missingFrom[T comparable](set, items map[T]bool) (missing []T) {
+	for item := range items {
+		if !set[item] {
+			missing = append(missing, item)
+		}
+	}
+	return missing
+}
+
+func forEach[T any](items []T, do func(T) error) (first error) {
+	for _, item := range items {
+		if err := do(item); first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// obsoleteNeighbours spares a next hop whose address has passed to another node: the kernel deletes those by address alone.
+func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
+	nextHops := map[netip.Addr]bool{}
+	for n := range want.neighbours {
+		if !n.Forwarding && !have.neighbours[n] {
+			nextHops[n.Addr] = true
+		}
+	}
+	for _, n := range missingFrom(want.neighbours, have.neighbours) {
+		if n.Forwarding || !nextHops[n.Addr] {
+			obsolete = append(obsolete, n)
+		}
+	}
+	return obsolete
+}
+
+func (k *kernel) readEntries(devices links) (entries, error) {
+	e := newEntries()
+	routes, err := k.host.Routes(func(r netutil.Route) bool { return r.Protocol == node.RouteProtocol && r.Table == unix.RT_TABLE_MAIN })
+	for _, r := range routes {
+		r.Table = 0
+		e.routes[r] = true
+	}
+	neighbours, neighboursErr := k.vxlan.Neighbours(devices.vxlan)
+	for _, n := range neighbours {
+		e.neighbours[n] = true
+	}
+	return e, cmp.Or(err, neighboursErr)
+}

@@ -1,0 +1,204 @@
+// Package enforcer keeps NetworkPolicy in the kernel, as the tables that package policy compiles.
+package enforcer
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"time"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node"
+	"weave-cni/ipam"
+)
+
+// Name is the loop's.
+const Name = "policy"
+
+// Status is what is in force. Pods may start once the first has been published.
+type Status struct {
+	Summary api.Policy
+	World   *policy.World // empty while the cluster has no policy
+}
+
+// A Kernel is what the enforcer needs of the node.
+type Kernel struct {
+	Tables   Tables
+	IsLocal  func(netip.Addr) bool // the node itself has the address
+	Announce func([]ipam.Lease)    // must not block
+}
+
+// Tables are the policy tables, as an [nft.Keeper] keeps them.
+type Tables interface {
+	Apply(...nft.Table) error
+	Damaged() bool
+	Elements(family nft.Family, set string) (keys []string, found bool, err error)
+}
+
+// Inputs are what the enforcer reads besides the kernel.
+type Inputs struct {
+	Policies   *cluster.Store[cluster.Policy]
+	Namespaces *cluster.Store[cluster.Namespace]
+	Pods       *cluster.Store[cluster.Pod]
+	Blocks     *cluster.Store[cluster.Block]
+	LocalPods  pods.Source
+	Flushed    reconcile.Input[conntrack.Serial]
+	// TrustedLinks are the only links by which packets from a pod's address may arrive.
+	TrustedLinks []string
+}
+
+// Outputs are what it publishes.
+type Outputs struct {
+	Status reconcile.Output[Status]
+	Flush  reconcile.Output[conntrack.Request]
+}
+
+// A revision identifies the inputs of one compile.
+type revision struct {
+	policies, namespaces uint64
+	local                *pods.Snapshot
+	churn                [2]uint64 // Pods and blocks, which in a large cluster never stop changing
+}
+
+type controller struct {
+	config config.Config
+	kernel Kernel
+	in     Inputs
+	out    *Outputs
+	loop   *reconcile.Loop
+
+	compiled revision // zero if the next run must compile
+	throttle reconcile.Throttle
+	handover handover
+}
+
+// New returns the controller.
+func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loop {
+	e := &controller{config: c, kernel: kernel, in: in, out: out, handover: handover{isLocal: kernel.IsLocal}}
+	e.loop = &reconcile.Loop{Name: Name, Reason: api.ReasonPolicyFailed, Interval: reconcile.Tick, Reconcile: e.reconcile}
+	return e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Blocks, in.LocalPods, in.Flushed)
+}
+
+func (e *controller) reconcile(context.Context) error {
+	defer func() { e.out.Flush.PublishIfChanged(new(e.handover.flush)) }()
+	now := revision{e.in.Policies.Version(), e.in.Namespaces.Version(), e.in.LocalPods.Load(), [...]uint64{
+		e.in.Pods.Version(), e.in.Blocks.Version(),
+	}}
+	policies := e.in.Policies.List()
+	if len(policies) == 0 {
+		return e.removeTables()
+	}
+	if err := e.checkTables(); err != nil {
+		return err
+	}
+	if done := e.in.Flushed.Load(); done != nil && e.handover.noteFlushed(*done) {
+		e.compiled = revision{}
+	}
+	if e.handover.needsFullFlush || now.local == nil {
+		// A stale snapshot would have a new pod's connections flushed with those of the unused addresses.
+		local, err := e.in.LocalPods.Refresh()
+		if err != nil {
+			return err
+		}
+		now.local, e.compiled = local, revision{}
+	}
+	if !e.isDue(now) {
+		return nil
+	}
+	defer e.throttle.Pause(time.Now(), 1)
+	e.compiled = now
+	return e.apply(policies, now.local)
+}
+
+func (e *controller) removeTables() error {
+	e.handover.reset()
+	e.compiled = revision{}
+	if err := e.kernel.Tables.Apply(); err != nil {
+		return err
+	}
+	e.out.Status.PublishIfChanged(&Status{api.Policy{Enabled: e.config.EnforcePolicy, Held: []string{}}, &policy.World{}})
+	return nil
+}
+
+// checkTables takes over from an earlier agent's tables, and notices if something has changed ours.
+func (e *controller) checkTables() error {
+	if e.handover.admitted == nil {
+		if err := e.handover.inherit(e.kernel.Tables, e.ownBlocks()); err != nil {
+			return err
+		}
+	}
+	if e.kernel.Tables.Damaged() && e.out.Status.Load() != nil {
+		slog.Warn("something changed the nftables table " + node.PolicyTable + "; recreating it")
+		e.handover.needsFullFlush = true
+	}
+	return nil
+}
+
+// isDue reports whether to compile now. If only Pods and blocks have changed, compiling takes at most half of a core.
+func (e *controller) isDue(now revision) bool {
+	churned := now.churn != e.compiled.churn
+	now.churn = e.compiled.churn
+	if now != e.compiled {
+		return true
+	}
+	pause := e.throttle.Remaining()
+	if churned && pause > 0 {
+		e.loop.Trigger(pause)
+	}
+	return churned && pause == 0
+}
+
+func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) error {
+	w := &policy.World{
+		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
+		BridgeMAC: local.Bridge.MAC, TrustedLinks: e.in.TrustedLinks, Exempt: vethsOnOtherBridges(local),
+	}
+	clean, waiting := e.handover.partition(vethsOnBridge(local))
+	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...)
+	tables, localPolicies := policy.Compile(w)
+	if err := e.kernel.Tables.Apply(tables...); err != nil {
+		e.compiled = revision{}
+		return err
+	}
+	var vacatedAnywhere []netip.Addr
+	if last := e.out.Status.Load(); last != nil && localPolicies > 0 { // other nodes' addresses matter only to an isolated pod
+		vacatedAnywhere = w.Vacated(last.World)
+	}
+	admitted := w.Admitted()
+	e.kernel.Announce(newlyAdmitted(local.Leases, e.handover.admitted, admitted))
+	e.handover.commit(admitted, vacatedAnywhere, w.Blocks)
+	if !e.handover.await(waiting) {
+		e.compiled = revision{}
+		e.loop.Trigger(0)
+	}
+	for _, veth := range waiting {
+		held = append(held, fmt.Sprintf("%s %v: the connections of its address's last holder are still tracked", veth.Name, veth.Addrs))
+	}
+	e.out.Status.Publish(&Status{api.Policy{Enabled: true, Cluster: len(policies), Local: localPolicies, Held: held}, w})
+	return nil
+}
+
+func (e *controller) ownBlocks() (own []netip.Prefix) {
+	for _, b := range e.in.Blocks.List() {
+		if b.Node == e.config.Node {
+			own = append(own, b.CIDR)
+		}
+	}
+	return own
+}
+
+// newlyAdmitted returns the leases with an address that a host veth may use now, and could not before.
+func newlyAdmitted(leases []ipam.Lease, before, now map[netip.Addr]int) []ipam.Lease {
+	return slices.DeleteFunc(slices.Clone(leases), func(lease ipam.Lease) bool {
+		return !slices.ContainsFunc(lease.Addrs, func(addr netip.Addr) bool { return now[addr] != 0 && now[addr] != before[addr] })
+	})
+}

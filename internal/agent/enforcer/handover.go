@@ -1,0 +1,98 @@
+package enforcer
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/agent/policy"
+)
+
+// A handover keeps the next holder of an address from inheriting the last holder's connections:
+// the new pod is admitted only once conntrack has been flushed for the address.
+type handover struct {
+	isLocal func(netip.Addr) bool
+	// admitted is the index of the host veth that the kernel lets use each address. It is nil while there are no tables.
+	admitted map[netip.Addr]int
+	// needsFullFlush: the policy tables were missing for a time, so flush conntrack for every unused local address.
+	needsFullFlush bool
+	flush          conntrack.Request
+}
+
+// reset is for a cluster with no policy. No pod is held back there, so a late flush could hit the next holder's connections.
+func (h *handover) reset() { h.admitted, h.flush = nil, h.flush.Cancelled() }
+
+// inherit reads what an earlier agent had admitted, so that an address which has changed hands since is noticed.
+func (h *handover) inherit(tables Tables, ownBlocks []netip.Prefix) error {
+	admitted, hadTables := map[netip.Addr]int{}, false
+	for _, set := range policy.AdmissionSets {
+		keys, found, err := tables.Elements(nft.Bridge, set)
+		if err != nil {
+			return err
+		}
+		hadTables = hadTables || found
+		for _, key := range keys {
+			addr, index := policy.ParseAdmission(key)
+			admitted[addr] = index
+		}
+	}
+	h.admitted, h.needsFullFlush = admitted, !hadTables
+	if hadTables {
+		// That agent may have stopped with flushes pending. Pods that have come since have passed no packet, so they lose nothing.
+		h.flush = h.flush.With(h.unused(ownBlocks))
+	}
+	return nil
+}
+
+// noteFlushed reports whether a pod was waiting for a flush that is done now.
+func (h *handover) noteFlushed(done conntrack.Serial) (released bool) {
+	before := h.flush
+	h.flush = before.After(done)
+	return before.Urgent && h.flush.Len() < before.Len()
+}
+
+// partition separates the host veths that must wait: one of their addresses is still admitted for another, or not flushed yet.
+func (h *handover) partition(veths []policy.Veth) (clean, waiting []policy.Veth) {
+	for _, veth := range veths {
+		mustWait := slices.ContainsFunc(veth.Addrs, func(addr netip.Addr) bool {
+			holder := h.admitted[addr]
+			return holder != veth.Index && (holder != 0 || h.flush.Has(addr))
+		})
+		if mustWait {
+			waiting = append(waiting, veth)
+		} else {
+			clean = append(clean, veth)
+		}
+	}
+	return clean, waiting
+}
+
+// commit records what the kernel's tables admit now, and asks for a flush of the addresses that have lost their holder.
+func (h *handover) commit(admitted map[netip.Addr]int, vacatedAnywhere []netip.Addr, ownBlocks []netip.Prefix) {
+	vacated := slices.AppendSeq(vacatedAnywhere, maps.Keys(h.admitted))
+	h.admitted = admitted
+	vacated = slices.DeleteFunc(vacated, h.inUse)
+	if h.needsFullFlush {
+		vacated = append(vacated, h.unused(ownBlocks)...)
+	}
+	h.flush, h.needsFullFlush = h.flush.With(vacated), false
+}
+
+// await makes the flush urgent if any host veth is waiting. It returns false if one has nothing left to wait for.
+func (h *handover) await(waiting []policy.Veth) bool {
+	h.flush.Urgent = len(waiting) > 0
+	return !slices.ContainsFunc(waiting, func(veth policy.Veth) bool { return !slices.ContainsFunc(veth.Addrs, h.flush.Has) })
+}
+
+func (h *handover) unused(blocks []netip.Prefix) (addrs []netip.Addr) {
+	for _, block := range blocks {
+		for addr := block.Addr(); block.Contains(addr); addr = addr.Next() {
+			addrs = append(addrs, addr)
+		}
+	}
+	return slices.DeleteFunc(addrs, h.inUse)
+}
+
+func (h *handover) inUse(addr netip.Addr) bool { return h.admitted[addr] != 0 || h.isLocal(addr) }

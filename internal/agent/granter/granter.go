@@ -1,0 +1,164 @@
+// Package granter writes the grant file, which tells the plugin the blocks that it may give addresses from.
+//
+// Whatever a plan says, a block is granted only while the cache shows it as this node's, and only after the datapath has
+// had its turn to route it. To give a block back, the granter takes it out of the grant and only then looks for leases in
+// it. ADD commits its lease and only then reads the grant again, so one of the two always sees the other.
+package granter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node/grant"
+)
+
+// A File holds the grant.
+type File interface {
+	Load() (grant.Grant, error)
+	Save(grant.Grant) error
+}
+
+// NodeFile is the [File] that the plugin reads.
+type NodeFile struct{}
+
+// Load implements [File].
+func (NodeFile) Load() (grant.Grant, error) { return grant.Load() }
+
+// Save implements [File].
+func (NodeFile) Save(g grant.Grant) error { return g.Save() }
+
+// Inputs are what the granter reads besides the file.
+type Inputs struct {
+	Blocks    *cluster.Store[cluster.Block]
+	Datapath  reconcile.Input[datapath.Status]
+	LocalPods pods.Source
+	Claims    func() reconcile.Status // to say why the node has no block
+}
+
+// Outputs are what it publishes.
+type Outputs struct {
+	Usable  reconcile.Output[bool]             // an ADD would get an address that works
+	Retired reconcile.Output[[]*cluster.Block] // spare blocks that are out of the grant for good, and not yet deleted
+}
+
+type controller struct {
+	node      string
+	file      File
+	in        Inputs
+	out       *Outputs
+	retired   []*cluster.Block
+	wasUsable bool
+}
+
+// New returns the controller for the named node.
+func New(node string, file File, in Inputs, out *Outputs) *reconcile.Loop {
+	g := &controller{node: node, file: file, in: in, out: out}
+	loop := &reconcile.Loop{Name: "granter", Reason: api.ReasonInstallFailed, Interval: reconcile.Tick, Reconcile: g.reconcile}
+	return loop.Watch(reconcile.Settle, in.Blocks).Watch(0, in.Datapath)
+}
+
+func (g *controller) reconcile(context.Context) error {
+	routed := g.in.Datapath.Load()
+	err := g.update(routed)
+	usable := err == nil && routed.Active() && routed.InSync
+	// The pods that have waited for a new node come in a burst, so the first time wait for the spare block too.
+	usable = usable && (g.wasUsable || !slices.ContainsFunc(routed.Plan.Ranges, func(p blocks.Plan) bool { return p.Claim.IsValid() }))
+	g.wasUsable = g.wasUsable || usable
+	g.out.Usable.PublishIfChanged(&usable)
+	return err
+}
+
+func (g *controller) update(routed *datapath.Status) error {
+	all := g.in.Blocks.List()
+	g.retired = slices.DeleteFunc(g.retired, func(b *cluster.Block) bool { return !hasBlock(all, b) })
+	// This needs nothing else to work, so an agent that gets no further still leaves the plugin nothing to duplicate.
+	if err := g.withdrawLost(all); err != nil || !routed.Active() {
+		return err
+	}
+	if routed.WasInSync {
+		if err := g.file.Save(g.keepOwn(routed.Plan.Grant(), all)); err != nil {
+			return err
+		}
+		if err := g.retireSpares(routed.Plan.Ranges); err != nil {
+			return err
+		}
+	}
+	return checkBlocks(routed.Plan.Ranges, g.in.Claims().Err)
+}
+
+func (g *controller) withdrawLost(all []*cluster.Block) error {
+	current, _ := g.file.Load() // an unreadable grant grants nothing
+	kept := g.keepOwn(current, all)
+	if kept.String() == current.String() {
+		return nil
+	}
+	slog.Warn("the node has lost blocks, and gives out no more of their addresses")
+	return g.file.Save(kept)
+}
+
+// keepOwn leaves out the blocks that are retired or not this node's, and any share whose gateway another node has now.
+func (g *controller) keepOwn(shares grant.Grant, all []*cluster.Block) (kept grant.Grant) {
+	for _, share := range shares {
+		own, gatewayLost := map[netip.Prefix]bool{}, false
+		for _, b := range all {
+			if b.Node == g.node {
+				own[b.CIDR] = !hasBlock(g.retired, b)
+			} else if b.CIDR.Contains(share.Gateway.Addr()) && b.Range == share.Range() {
+				gatewayLost = true
+			}
+		}
+		share.Blocks = slices.DeleteFunc(slices.Clone(share.Blocks), func(block netip.Prefix) bool { return !own[block] })
+		if len(share.Blocks) > 0 && !gatewayLost {
+			kept = append(kept, share)
+		}
+	}
+	return kept
+}
+
+// retireSpares must follow the Save that left the plans' spare blocks out.
+func (g *controller) retireSpares(plans []blocks.Plan) error {
+	for _, p := range plans {
+		if p.Spare == nil || hasBlock(g.retired, p.Spare) {
+			continue
+		}
+		local, err := g.in.LocalPods.Refresh()
+		if err != nil {
+			return err
+		}
+		if !(blocks.Facts{Leased: local.Leased()}).LeasedIn(p.Spare.CIDR) {
+			g.retired = append(g.retired, p.Spare)
+			g.out.Retired.Publish(new(slices.Clone(g.retired)))
+		}
+	}
+	return nil
+}
+
+func hasBlock(list []*cluster.Block, block *cluster.Block) bool {
+	return slices.ContainsFunc(list, func(b *cluster.Block) bool { return b.UID == block.UID })
+}
+
+// checkBlocks fails if the node has no block of some range.
+func checkBlocks(plans []blocks.Plan, claimErr error) error {
+	for _, p := range plans {
+		switch {
+		case len(p.Share.Blocks) > 0:
+		case p.Share.Exhausted:
+			return reconcile.Error{Reason: api.ReasonRangeExhausted, Err: fmt.Errorf(
+				"the range %s is used up, and this node has no block of it; remove nodes, or use a wider IPALLOC_RANGE", p.Range)}
+		default:
+			waiting := fmt.Errorf("waiting for a block of %s", p.Range)
+			return reconcile.Error{Reason: api.ReasonNoAddressBlock, Err: errors.Join(waiting, claimErr), Quiet: true}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package installer
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/install"
+	"weave-cni/internal/node/settings"
+	"weave-cni/plugin"
+)
+
+// checkInterval is how often the files are checked for changes.
+const checkInterval = 3 * reconcile.Tick
+
+var dirs = cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}
+
+// runInstall does what weave install does, and logs its changes and those of its warnings that are not in logged.
+func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []string, err error) {
+	outcome, err := install.Install(install.Options{
+		Dirs: dirs, PluginsOnly: pluginsOnly, Program: install.Shipped("weave"),
+		Cluster: &settings.Settings{Cluster: true, Range: c.RangeText(), IPTables: c.IPTables, NoHairpin: !c.Hairpin},
+	})
+	for _, change := range outcome.Changes {
+		slog.Info(change)
+	}
+	for _, warning := range outcome.Warnings {
+		if !slices.Contains(logged, warning) {
+			slog.Warn(warning)
+		}
+	}
+	if err != nil {
+		err = fmt.Errorf("install the plugin (its directories are the DaemonSet's volumes): %w", err)
+	}
+	return outcome.Warnings, err
+}
+
+// fingerprint changes when any file that an install writes does.
+func fingerprint() (text string) {
+	paths := []string{settings.Path, filepath.Join(dirs.Conf, install.ConflistName)}
+	for _, name := range []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap, settings.MarkerName} {
+		paths = append(paths, filepath.Join(dirs.Bin, name))
+	}
+	for _, path := range paths {
+		text += path
+		if info, err := os.Stat(path); err == nil {
+			text += fmt.Sprintln(info.Size(), info.Mode(), info.ModTime().UnixNano())
+		}
+	}
+	return text
+}

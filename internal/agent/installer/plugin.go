@@ -1,0 +1,113 @@
+// Package installer keeps the plugin's files on the node. One controller installs the programs before
+// the network is made; another writes the conflist last, since that makes the node Ready.
+package installer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/migrate"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/underlay"
+	"weave-cni/internal/api"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/node"
+	"weave-cni/plugin"
+)
+
+// Installed is published once the programs are in place. From then on the plugin gives out only granted addresses.
+type Installed struct {
+	// The conflist may have been edited, and the agent must keep the same iptables rules in place as ADD does.
+	NetworkName string
+	Masquerade  bool
+
+	warnings []string // already logged
+}
+
+// PluginInputs show whether the node may be changed: it must enforce policy, have an address, and have the cluster's range.
+type PluginInputs struct {
+	Policy   reconcile.Input[enforcer.Status]
+	Underlay reconcile.Input[underlay.Endpoint]
+	Blocks   *cluster.Store[cluster.Block]
+}
+
+type pluginInstaller struct {
+	config config.Config
+	host   *node.Node
+	in     PluginInputs
+	out    *reconcile.Output[Installed]
+
+	prepared    bool
+	warnings    []string
+	fingerprint string // of the files when the conflist was last read
+}
+
+// NewPlugin returns the controller that installs the programs and removes Weave Net, once.
+func NewPlugin(c config.Config, host *node.Node, in PluginInputs, out *reconcile.Output[Installed]) *reconcile.Loop {
+	p := &pluginInstaller{config: c, host: host, in: in, out: out}
+	loop := &reconcile.Loop{Name: "plugin", Reason: api.ReasonInstallFailed, Interval: checkInterval, Reconcile: p.reconcile}
+	return loop.Watch(0, in.Policy, in.Underlay).Watch(reconcile.Settle, in.Blocks)
+}
+
+func (p *pluginInstaller) reconcile(context.Context) error {
+	if !p.prepared {
+		if !p.mayChangeNode() {
+			return nil // the controller that we wait for reports why
+		}
+		if err := p.prepare(); err != nil {
+			return err
+		}
+		p.prepared = true
+	}
+	now := fingerprint()
+	if now == p.fingerprint {
+		return nil
+	}
+	configs, err := cniconf.Load(dirs.Conf)
+	if err != nil {
+		return err
+	}
+	p.fingerprint = now
+	network := describeNetwork(configs)
+	p.out.PublishIfChanged(&Installed{network.Name, network.IPMasq, p.warnings})
+	return nil
+}
+
+func (p *pluginInstaller) mayChangeNode() bool {
+	return p.in.Policy.Load() != nil && p.in.Underlay.Load() != nil && blocks.CheckRanges(p.config.Ranges, p.in.Blocks.List()) == nil
+}
+
+func (p *pluginInstaller) prepare() (err error) {
+	p.warnings, err = runInstall(p.config, true, p.warnings)
+	if err := errors.Join(err, p.loadBridgeNetfilter()); err != nil {
+		return err
+	}
+	return migrate.RemoveWeaveNet(p.host)
+}
+
+// loadBridgeNetfilter runs modprobe if it must: the kernel never autoloads br_netfilter.
+func (p *pluginInstaller) loadBridgeNetfilter() error {
+	if _, err := p.host.Sysctl("bridge/bridge-nf-call-iptables"); err == nil {
+		return nil
+	}
+	if output, err := exec.Command("modprobe", "br_netfilter").CombinedOutput(); err != nil {
+		return fmt.Errorf("load the kernel module br_netfilter, which Services and NetworkPolicy need: %w: %.200s", err, output)
+	}
+	return nil
+}
+
+// describeNetwork returns the stock network if the conflist is missing or broken. ADD and the doctor say what is wrong with it.
+func describeNetwork(configs []cniconf.Config) plugin.Network {
+	_, request := cniconf.FirstWith(configs, plugin.NetName)
+	network, err := plugin.Describe(request, dirs.Bin, func(string) string { return "" })
+	if err != nil {
+		return plugin.Network{Name: "weave", IPMasq: true}
+	}
+	return network
+}

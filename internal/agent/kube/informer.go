@@ -1,0 +1,185 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/api/crd"
+)
+
+const pageSize = 500
+
+// Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
+type Informers struct {
+	host string
+	all  []*informer
+}
+
+// Informers returns those that fill the cache once they run. Only withPolicy do they read NetworkPolicies and Namespaces.
+func (c *Client) Informers(into *cluster.Cache, withPolicy bool) *Informers {
+	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
+	all := []*informer{
+		newInformer(c.core, "nodes", "", reduceNode, &into.Nodes),
+		newInformer(c.blocks, crd.AddressBlocks, "", reduceBlock, &into.Blocks),
+		newInformer(c.core, "pods", notEnded, reducePod, &into.Pods),
+	}
+	if withPolicy {
+		all = append(all,
+			newInformer(c.core, "namespaces", "", reduceNamespace, &into.Namespaces),
+			newInformer(c.networking, "networkpolicies", "", reducePolicy, &into.Policies))
+	}
+	for _, i := range all {
+		i.host = c.host
+	}
+	return &Informers{c.host, all}
+}
+
+// Run returns once ctx is done.
+func (is *Informers) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	for _, i := range is.all {
+		running.Go(func() { i.controller.RunWithContext(ctx) })
+	}
+	running.Wait()
+}
+
+// State reports whether the cache has ever been complete, and why it is not up to date, if it is not.
+func (is *Informers) State() (synced bool, problem error) {
+	synced = true
+	for _, i := range is.all {
+		synced = synced && i.controller.HasSynced()
+		if failure := i.failure.Load(); failure != nil {
+			problem = cmp.Or(problem, *failure)
+		}
+	}
+	if !synced && problem == nil {
+		problem = fmt.Errorf("waiting for the Kubernetes API at %s", is.host)
+	}
+	return synced, problem
+}
+
+// An informer watches one resource, and keeps only a small value of each object.
+type informer struct {
+	client                        *rest.RESTClient
+	host, resource, fieldSelector string
+	reduce                        func(runtime.Object) any
+	controller                    cache.Controller
+	failure                       atomic.Pointer[error] // of the last request
+}
+
+// An entry is what client-go holds in the place of an object.
+type entry struct {
+	metav1.TypeMeta
+	metav1.ObjectMeta
+	value any
+}
+
+func (e *entry) DeepCopyObject() runtime.Object { return new(*e) } // values are never changed
+
+// newInformer leaves out the objects for which reduce returns nil.
+func newInformer[O runtime.Object, T any](
+	client *rest.RESTClient, resource, fieldSelector string, reduce func(O) *T, store *cluster.Store[T],
+) *informer {
+	i := &informer{client: client, resource: resource, fieldSelector: fieldSelector}
+	i.reduce = func(object runtime.Object) any { return reduce(object.(O)) }
+	set := func(object any, value *T) {
+		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
+			store.Set(key, value)
+		}
+	}
+	_, i.controller = cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: pagedSource{&cache.ListWatch{ListWithContextFunc: i.list, WatchFuncWithContext: i.watch}},
+		ObjectType:    &entry{},
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc:    func(object any) { set(object, object.(*entry).value.(*T)) },
+			UpdateFunc: func(_, object any) { set(object, object.(*entry).value.(*T)) },
+			DeleteFunc: func(object any) { set(object, nil) },
+		},
+	})
+	return i
+}
+
+// pagedSource turns off streaming lists: paged lists work the same on every API server.
+type pagedSource struct{ *cache.ListWatch }
+
+func (pagedSource) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (i *informer) request(options metav1.ListOptions) *rest.Request {
+	options.FieldSelector = i.fieldSelector
+	return i.client.Get().Resource(i.resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+// list reduces each page before it asks for the next. client-go's own transform
+// runs only once the whole list is decoded, which takes four times the memory.
+func (i *informer) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	all := &metav1.List{}
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		page, err := i.request(options).Timeout(pageTimeout).Do(ctx).Get()
+		i.recordOutcome(ctx, err)
+		if err != nil {
+			return nil, err
+		}
+		err = meta.EachListItem(page, func(object runtime.Object) error {
+			all.Items = append(all.Items, runtime.RawExtension{Object: newEntry(object, i.reduce(object))})
+			return nil
+		})
+		position := page.(metav1.ListInterface)
+		all.ResourceVersion, options.Continue = position.GetResourceVersion(), position.GetContinue()
+		if err != nil || options.Continue == "" {
+			return all, err
+		}
+	}
+}
+
+func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	events, err := i.request(options).Watch(ctx)
+	i.recordOutcome(ctx, err)
+	if err != nil {
+		return nil, err
+	}
+	return watch.Filter(events, func(event watch.Event) (watch.Event, bool) {
+		if event.Type == watch.Bookmark {
+			event.Object = newEntry(event.Object, nil)
+		} else if event.Type != watch.Error {
+			event.Object = newEntry(event.Object, i.reduce(event.Object))
+		}
+		return event, true
+	}), nil
+}
+
+func newEntry(object runtime.Object, value any) *entry {
+	m := object.(metav1.Object)
+	identity := metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), ResourceVersion: m.GetResourceVersion()}
+	return &entry{ObjectMeta: identity, value: value}
+}
+
+// recordOutcome keeps a request's error for State, and logs the first of a series.
+func (i *informer) recordOutcome(ctx context.Context, err error) {
+	switch {
+	case err == nil || apierrors.IsResourceExpired(err) || ctx.Err() != nil:
+		i.failure.Store(nil)
+		return
+	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
+		err = fmt.Errorf("cannot watch %s: %w; apply the whole manifest, with its RBAC and its CustomResourceDefinition", i.resource, err)
+	default:
+		err = fmt.Errorf("cannot reach the Kubernetes API at %s: %w; if that is its Service address, check kube-proxy on this node",
+			i.host, err)
+	}
+	if i.failure.Swap(&err) == nil {
+		slog.Warn(err.Error())
+	}
+}

@@ -1,0 +1,79 @@
+// Package paths decides how each other node is reached, from what the nodes publish and what probes have found. It is pure.
+package paths
+
+import (
+	"net/netip"
+
+	"weave-cni/internal/api"
+)
+
+// A Kind is a way to carry packets to a peer. Each has a driver under package datapath.
+type Kind int
+
+// The kinds of path.
+const (
+	None Kind = iota
+	VXLAN
+)
+
+// VXLANPort is the tunnels' UDP port. It must be the same in all releases.
+const VXLANPort = 6784
+
+// VXLANOverhead returns the bytes that VXLAN adds to each packet that is sent from or to an underlay address.
+func VXLANOverhead(underlay netip.Addr) int {
+	if underlay.Is4() {
+		return 50
+	}
+	return 70
+}
+
+// A Path is the way to one peer, and how well it works.
+type Path struct {
+	Peer
+	Kind         Kind
+	Target       Target // zero if there is nothing to probe
+	State, Cause string // the cause is empty if the state is api.Established
+}
+
+// A Target is what to probe. A result holds only for as long as all of it stays the same.
+type Target struct {
+	Peer              string
+	Underlay, Gateway netip.Addr
+	MTU               int
+}
+
+// A Result is the outcome of a target's last probe.
+type Result struct{ State, Cause string }
+
+// Probes are the latest results.
+type Probes struct {
+	Results      map[Target]Result
+	Terminations int // how often an established path has failed
+}
+
+// Choose returns the path to each peer, for pods with the given MTU.
+func Choose(peers []Peer, mtu int, probes Probes) []Path {
+	all := make([]Path, len(peers))
+	for i, peer := range peers {
+		all[i] = choose(peer, mtu, probes)
+	}
+	return all
+}
+
+// choose keeps a path whose probes fail: there is no other to try, and a firewall may drop only the probes.
+func choose(peer Peer, mtu int, probes Probes) Path {
+	if !peer.Addr.IsValid() {
+		return Path{Peer: peer, State: api.Failed, Cause: "its Node has no InternalIP in this node's family"}
+	}
+	path := Path{Peer: peer, Kind: VXLAN, State: api.Pending}
+	gateway := peer.gateway()
+	if !gateway.IsValid() {
+		path.Cause = "its agent has not claimed a block and a gateway yet"
+		return path
+	}
+	path.Target, path.Cause = Target{peer.Name, peer.Addr, gateway, mtu}, "not probed yet"
+	if result, probed := probes.Results[path.Target]; probed {
+		path.State, path.Cause = result.State, result.Cause
+	}
+	return path
+}

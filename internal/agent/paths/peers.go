@@ -1,0 +1,57 @@
+package paths
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/agent/cluster"
+)
+
+// A Peer is another node.
+type Peer struct {
+	*cluster.Node
+	Addr   netip.Addr // on the underlay; zero if it has none in our family
+	Blocks []netip.Prefix
+}
+
+// Peers returns the other nodes in order of name, with their blocks in the ranges.
+func Peers(self string, underlay netip.Addr, ranges []netip.Prefix, nodes map[string]*cluster.Node, blocks []*cluster.Block) []Peer {
+	owned := make(map[string][]netip.Prefix, len(nodes))
+	for _, b := range blocks {
+		if slices.Contains(ranges, b.Range) {
+			owned[b.Node] = append(owned[b.Node], b.CIDR)
+		}
+	}
+	peers := make([]Peer, 0, len(nodes))
+	for name, n := range nodes {
+		// Another Node with our address is left over from an earlier machine.
+		if addr := n.Underlay(underlay.Is6()); name != self && addr != underlay {
+			slices.SortFunc(owned[name], netip.Prefix.Compare)
+			peers = append(peers, Peer{n, addr, owned[name]})
+		}
+	}
+	slices.SortFunc(peers, func(a, b Peer) int { return strings.Compare(a.Name, b.Name) })
+	return peers
+}
+
+// ClusterMTU returns the lowest MTU that any node has published, ignoring those below floor.
+// A link drops an oversized frame silently, so path MTU discovery would not find it.
+func ClusterMTU(own, floor int, peers []Peer) int {
+	for _, peer := range peers {
+		if peer.Published.MTU >= floor {
+			own = min(own, peer.Published.MTU)
+		}
+	}
+	return own
+}
+
+// gateway returns the first of the peer's gateways that is in one of its blocks, and so is routed to it.
+func (p Peer) gateway() netip.Addr {
+	for _, gateway := range p.Published.Gateways {
+		if slices.ContainsFunc(p.Blocks, func(b netip.Prefix) bool { return b.Contains(gateway) }) {
+			return gateway
+		}
+	}
+	return netip.Addr{}
+}

@@ -1,0 +1,142 @@
+// Package planner is the controller that feeds package blocks with facts, and publishes its plans. It changes nothing itself.
+package planner
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node/grant"
+)
+
+// A Plan is what to do about the node's address blocks.
+type Plan struct {
+	// Ranges has a plan for each configured range. It is empty if those are not the cluster's: the node is then left as it is.
+	Ranges    []blocks.Plan
+	Swept     []*cluster.Block // to delete, besides those in Ranges
+	StalePods []api.StalePod
+
+	// The objects that it was made from, so that the routes agree with it.
+	Nodes  map[string]*cluster.Node
+	Blocks []*cluster.Block
+}
+
+// Grant returns the blocks that the plugin should give addresses from.
+func (p *Plan) Grant() (shares grant.Grant) {
+	for _, r := range p.Ranges {
+		if len(r.Share.Blocks) > 0 {
+			shares = append(shares, r.Share)
+		}
+	}
+	return shares
+}
+
+// Inputs are all that the planner reads.
+type Inputs struct {
+	Nodes     *cluster.Store[cluster.Node]
+	Blocks    *cluster.Store[cluster.Block]
+	Pods      *cluster.Store[cluster.Pod]
+	LocalPods pods.Source
+	Installed reconcile.Input[installer.Installed]
+	Retired   reconcile.Input[[]*cluster.Block] // spare blocks that are out of the grant for good
+}
+
+type controller struct {
+	config   config.Config
+	in       Inputs
+	out      *reconcile.Output[Plan]
+	planners []*blocks.Planner
+	sweeper  blocks.Sweeper
+}
+
+// New returns the controller.
+func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loop {
+	p := &controller{config: c, in: in, out: out, sweeper: blocks.Sweeper{Node: c.Node, Ranges: c.Ranges, Grace: c.BlockGrace}}
+	for _, whole := range c.Ranges {
+		p.planners = append(p.planners, blocks.NewPlanner(c.Node, whole))
+	}
+	loop := &reconcile.Loop{Name: "planner", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: p.reconcile}
+	return loop.Watch(0, in.Installed).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.LocalPods, in.Retired).Watch(reconcile.Tick, in.Pods)
+}
+
+func (p *controller) reconcile(context.Context) (err error) {
+	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List()}
+	if err := blocks.CheckRanges(p.config.Ranges, plan.Blocks); err != nil {
+		return reconcile.Error{Reason: api.ReasonRangeMismatch, Err: errors.Join(err, p.sweepOnly(plan))}
+	}
+	if p.in.Installed.Load() == nil {
+		return nil
+	}
+	local := p.in.LocalPods.Load()
+	if last := p.out.Load(); last == nil || len(last.Ranges) == 0 {
+		// Until it was installed, the plugin may have given out any address.
+		if local, err = p.in.LocalPods.Refresh(); err != nil {
+			return err
+		}
+	}
+	if retired := p.in.Retired.Load(); retired != nil {
+		p.retire(*retired)
+	}
+	allPods := p.in.Pods.List()
+	facts := gatherFacts(p.config.Node, plan, allPods, local)
+	plan.Swept = p.sweeper.Sweep(facts)
+	for _, planner := range p.planners {
+		plan.Ranges = append(plan.Ranges, planner.Plan(facts))
+	}
+	plan.StalePods = findStalePods(p.config, allPods, local, plan.Ranges)
+	p.out.Publish(plan)
+	return nil
+}
+
+// sweepOnly is for a node whose range is not the cluster's. It still sweeps, since the block that
+// it disagrees with may be a deleted Node's.
+func (p *controller) sweepOnly(plan *Plan) error {
+	local, err := p.in.LocalPods.Refresh()
+	if err == nil {
+		plan.Swept = p.sweeper.Sweep(gatherFacts(p.config.Node, plan, nil, local))
+	}
+	p.retire(plan.Swept) // in case our range becomes the cluster's while these are being deleted
+	p.out.Publish(plan)
+	return err
+}
+
+func (p *controller) retire(retired []*cluster.Block) {
+	for _, planner := range p.planners {
+		for _, b := range retired {
+			planner.Retire(b)
+		}
+	}
+}
+
+func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
+	f := blocks.Facts{
+		Now: time.Now(), Blocks: plan.Blocks, Nodes: plan.Nodes,
+		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{},
+	}
+	for addr := range local.Foreign {
+		f.Foreign[addr] = true
+	}
+	for _, pod := range allPods {
+		if pod.Node != self && !pod.HostNetwork {
+			f.Remote = append(f.Remote, pod.Addrs...)
+		}
+	}
+	for _, share := range local.Grant {
+		f.Gateways = append(f.Gateways, share.Gateway.Addr())
+	}
+	for _, address := range local.BridgeAddrs {
+		f.Gateways = append(f.Gateways, address.Addr())
+	}
+	if n := plan.Nodes[self]; n != nil {
+		f.Gateways = append(f.Gateways, n.Published.Gateways...)
+	}
+	return f
+}

@@ -1,0 +1,58 @@
+package planner
+
+import (
+	"net/netip"
+	"slices"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/api"
+)
+
+// findStalePods lists the local pods that only a restart will join to the cluster.
+func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot, plans []blocks.Plan) (stale []api.StalePod) {
+	names := map[netip.Addr]string{}
+	add := func(addr netip.Addr, cause string) {
+		samePod := func(s api.StalePod) bool { return s.Address == addr || (s.Pod != "" && s.Pod == names[addr]) }
+		if !slices.ContainsFunc(stale, samePod) {
+			stale = append(stale, api.StalePod{Pod: names[addr], Address: addr, Cause: cause})
+		}
+	}
+	for _, lease := range local.Leases {
+		for _, addr := range lease.Addrs {
+			names[addr] = lease.Pod
+		}
+	}
+	for _, pod := range allPods {
+		if pod.Node != c.Node || pod.HostNetwork || len(pod.Addrs) == 0 {
+			continue
+		}
+		for _, addr := range pod.Addrs {
+			if names[addr] == "" {
+				names[addr] = pod.String()
+			}
+			if !c.InRange(addr) {
+				add(addr, "its address is outside the cluster's range")
+			}
+		}
+	}
+	for addr := range local.Foreign {
+		add(addr, "an earlier network attached it")
+	}
+	for _, p := range plans {
+		for _, addr := range p.Lost {
+			add(addr, "its block belongs to another node now")
+		}
+		for _, veth := range local.HostVeths {
+			for _, addr := range veth.Addrs() {
+				if p.Range.Contains(addr) && !slices.Contains(veth.Label.Gateways, p.Share.Gateway) {
+					add(addr, "its gateway is no longer the node's")
+				}
+			}
+		}
+	}
+	slices.SortFunc(stale, func(a, b api.StalePod) int { return a.Address.Compare(b.Address) })
+	return stale
+}

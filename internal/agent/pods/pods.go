@@ -1,0 +1,149 @@
+// Package pods watches the pods that are attached on this node, for all the controllers that need them.
+package pods
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
+	"weave-cni/internal/node/settings"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+)
+
+// policyDelay lets the link changes of one ADD become one snapshot. It is short because under policy a new pod waits for it.
+const policyDelay = 2 * time.Millisecond
+
+// A Snapshot is the node's pods according to both the kernel and the lease store: either may know one that the other does not.
+type Snapshot struct {
+	// Grant was read before the rest, so any later lease is in one of its blocks, or in a block granted since.
+	Grant       grant.Grant
+	Bridge      netutil.Link
+	BridgeAddrs []netip.Prefix
+	HostVeths   []node.HostVeth
+	Leases      []ipam.Lease                // without those whose host veth is gone
+	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
+}
+
+// Leased returns the addresses that our plugin has given out.
+func (s *Snapshot) Leased() map[netip.Addr]bool {
+	leased := map[netip.Addr]bool{}
+	for _, lease := range s.Leases {
+		for _, addr := range lease.Addrs {
+			leased[addr] = true
+		}
+	}
+	for _, veth := range s.HostVeths {
+		for _, addr := range veth.Addrs() {
+			leased[addr] = true
+		}
+	}
+	return leased
+}
+
+// A Source is what other controllers see of the [Watcher].
+type Source interface {
+	reconcile.Input[Snapshot]
+	// Refresh returns a snapshot taken after the call began, for decisions that a stale one would make unsafe.
+	Refresh() (*Snapshot, error)
+}
+
+// Inputs are what the watcher reads besides the kernel and the store.
+type Inputs struct {
+	Links    reconcile.Source
+	Pods     reconcile.Source // a lease of weave-ipam changes no link here, so a Pod's change is the only sign of it
+	Policies *cluster.Store[cluster.Policy]
+}
+
+// A Watcher publishes snapshots. It is safe for concurrent use.
+type Watcher struct {
+	reconcile.Output[Snapshot]
+	Loop *reconcile.Loop
+
+	ranges []netip.Prefix
+	mutex  sync.Mutex // guards host, and keeps snapshots in order
+	host   *node.Node
+}
+
+// New returns a watcher of the pods in the ranges.
+func New(ranges []netip.Prefix, host *node.Node, in Inputs) *Watcher {
+	w := &Watcher{ranges: ranges, host: host}
+	w.Loop = &reconcile.Loop{Name: "pods", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: w.reconcile}
+	in.Links.Subscribe(func() {
+		if len(in.Policies.List()) > 0 {
+			w.Loop.Trigger(policyDelay)
+		} else {
+			w.Loop.Trigger(reconcile.Settle)
+		}
+	})
+	w.Loop.Watch(reconcile.Tick, in.Pods)
+	return w
+}
+
+func (w *Watcher) reconcile(context.Context) error {
+	_, err := w.Refresh()
+	return err
+}
+
+// Refresh implements [Source].
+func (w *Watcher) Refresh() (*Snapshot, error) {
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	s, err := w.read()
+	if err != nil {
+		return nil, err
+	}
+	w.PublishIfChanged(s)
+	return w.Load(), nil
+}
+
+func (w *Watcher) read() (*Snapshot, error) {
+	s := &Snapshot{}
+	s.Grant, _ = grant.Load() // an unreadable grant grants nothing
+	links, err := w.host.Links()
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(links, func(l netutil.Link) bool { return l.Name == node.ClusterBridge }); i >= 0 {
+		s.Bridge = links[i]
+		s.BridgeAddrs, _ = w.host.Addresses(s.Bridge) // only a hint of earlier gateways
+	}
+	s.HostVeths = node.HostVethsAmong(links)
+	if s.Foreign, err = w.host.ForeignPods(links, w.ranges); err != nil {
+		return nil, err
+	}
+	// The leases come last, so that every host veth that was seen with an address has its lease here.
+	store, err := w.host.OpenStore(settings.DefaultDataDir, "")
+	if err != nil {
+		return nil, err
+	}
+	s.Leases, err = store.Leases()
+	s.reconcileLeases(func(link ipam.Link) bool {
+		state, _ := w.host.LinkState(link) // a link whose state is unknown counts as alive
+		return state == ipam.LinkGone
+	})
+	return s, errors.Join(err, store.Close())
+}
+
+// reconcileLeases drops the leases whose link is gone, and counts no leased address as foreign:
+// weave-ipam gave it to another plugin, or its host veth had no label yet.
+func (s *Snapshot) reconcileLeases(isGone func(ipam.Link) bool) {
+	listed := map[int]bool{}
+	for _, veth := range s.HostVeths {
+		listed[veth.Index] = true
+	}
+	s.Leases = slices.DeleteFunc(s.Leases, func(lease ipam.Lease) bool {
+		return lease.Link.Index != 0 && !listed[lease.Link.Index] && isGone(lease.Link)
+	})
+	for addr := range s.Leased() {
+		delete(s.Foreign, addr)
+	}
+}

@@ -1,0 +1,123 @@
+// Package status tells how the agent is doing: over HTTP, as metrics, on its socket, and on its Node.
+// It only reads what the controllers publish.
+package status
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/denials"
+	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/version"
+)
+
+// A Reporter is the inputs of all that this package says. It is safe for concurrent use once they are set.
+type Reporter struct {
+	Config     config.Config
+	Cache      *cluster.Cache
+	CacheState func() (synced bool, problem error)
+	Loops      []*reconcile.Loop
+	Policy     reconcile.Input[enforcer.Status]
+	Denied     *denials.Counts
+	Datapath   reconcile.Input[datapath.Status]
+	Probes     reconcile.Input[paths.Probes]
+	Up         reconcile.Input[installer.Up]
+}
+
+func (r *Reporter) report() api.Report {
+	routed := r.Datapath.Load()
+	report := api.Report{
+		Version: version.Version, Ready: r.ready(), Problems: r.problems(routed), Node: r.Config.Node, MAC: vxlan.MAC(r.Config.Node).String(),
+		Peers: []api.Peer{}, StalePods: []api.StalePod{}, Policy: api.Policy{Enabled: r.Config.EnforcePolicy, Held: []string{}},
+	}
+	if enforced := r.Policy.Load(); enforced != nil {
+		report.Policy = enforced.Summary
+	}
+	if !routed.Active() {
+		for _, whole := range r.Config.Ranges {
+			report.Ranges = append(report.Ranges, api.Range{CIDR: whole, Blocks: []netip.Prefix{}})
+		}
+		return report
+	}
+	report.Address, report.MTU, report.StalePods = routed.Underlay.Addr, routed.MTU, append(report.StalePods, routed.Plan.StalePods...)
+	for _, p := range routed.Plan.Ranges {
+		report.Ranges = append(report.Ranges, api.Range{
+			CIDR: p.Range, Gateway: p.Share.Gateway.Addr(), Blocks: append([]netip.Prefix{}, p.Share.Blocks...),
+			Used: p.Used, Free: p.Free, Unclaimed: p.Unclaimed, Exhausted: p.Share.Exhausted,
+		})
+	}
+	for _, path := range routed.Paths {
+		report.Peers = append(report.Peers, api.Peer{
+			Node: path.Name, MAC: vxlan.MAC(path.Name).String(), Address: netip.AddrPortFrom(path.Addr, paths.VXLANPort),
+			Blocks: append([]netip.Prefix{}, path.Blocks...), State: path.State, Cause: path.Cause,
+		})
+	}
+	return report
+}
+
+// ready reports whether a new pod would have a network.
+func (r *Reporter) ready() bool {
+	return r.Up.Load() != nil && !slices.ContainsFunc(r.Loops, func(l *reconcile.Loop) bool { return l.Status().Reason != "" })
+}
+
+func (r *Reporter) problems(routed *datapath.Status) []string {
+	synced, apiErr := r.CacheState()
+	errs := []error{apiErr}
+	for _, loop := range r.Loops {
+		errs = append(errs, loop.Status().Err)
+	}
+	if synced && r.Cache.Nodes.Get(r.Config.Node) == nil {
+		errs = append(errs, errors.New("this node's Node object is gone, so other nodes do not reach it and may take its blocks; "+
+			"restart the kubelet to register it again"))
+	}
+	if routed.Active() && r.Config.MTU > routed.Underlay.PodMTU {
+		errs = append(errs, fmt.Errorf("WEAVE_MTU is %d, but the link of %s leaves pods %d, so large packets are fragmented or lost; "+
+			"lower it, or leave it out", r.Config.MTU, routed.Underlay.Addr, routed.Underlay.PodMTU))
+	}
+	problems := []string{}
+	for _, err := range errs {
+		if err != nil && !slices.Contains(problems, reconcile.OneLine(err)) {
+			problems = append(problems, reconcile.OneLine(err))
+		}
+	}
+	return problems
+}
+
+// answer carries out a request from the socket.
+func (r *Reporter) answer(request api.Request) api.Response {
+	switch request.Ask {
+	case api.AskReport:
+		return api.Response{Result: r.report()}
+	case api.AskExplain:
+		return r.explain(request)
+	}
+	return api.Response{Error: fmt.Sprintf("the agent does not know the request %.64q", request.Ask), BadRequest: true}
+}
+
+// explain works from the cache, and not from what is enforced, so that it can answer for a cluster with no policy too.
+func (r *Reporter) explain(request api.Request) api.Response {
+	if synced, problem := r.CacheState(); !synced {
+		return api.Response{Error: problem.Error()}
+	}
+	w := &policy.World{Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName()}
+	w.Admit(r.Config.Node, r.Cache.Pods.List(), nil)
+	e, err := w.Explain(r.Cache.Nodes.ByName(), request.From, request.To, request.Port)
+	if err != nil {
+		return api.Response{Error: err.Error(), BadRequest: true}
+	}
+	if !r.Config.EnforcePolicy {
+		e.Egress.Reason, e.Ingress.Reason = "EXPECT_NPC=0 turns policy off", "EXPECT_NPC=0 turns policy off"
+	}
+	return api.Response{Result: e}
+}

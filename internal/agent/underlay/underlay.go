@@ -1,0 +1,84 @@
+// Package underlay finds this node's address on the network between the nodes, and the MTU that its link leaves for pods.
+package underlay
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node"
+	"weave-cni/internal/node/settings"
+)
+
+const ethernetMTU = 1500
+
+// An Endpoint is where other nodes reach this one.
+type Endpoint struct {
+	Addr   netip.Addr
+	PodMTU int // the largest packet that a tunnel from Addr can carry
+}
+
+// Inputs are what the controller reads besides the kernel.
+type Inputs struct {
+	Nodes *cluster.Store[cluster.Node]
+	Links reconcile.Source
+}
+
+// New returns the controller. While it fails, out keeps the last endpoint.
+func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Endpoint]) *reconcile.Loop {
+	var addr netip.Addr
+	find := func(context.Context) error {
+		addr = chooseAddr(in.Nodes.Get(c.Node), addr)
+		if !addr.IsValid() {
+			return fmt.Errorf("there is no Node %q with an InternalIP; HOSTNAME must be the node's name, "+
+				"and the kubelet must report an address", c.Node)
+		}
+		mtu, err := linkMTU(host, addr)
+		if err != nil {
+			return err
+		}
+		endpoint, err := newEndpoint(c, addr, mtu)
+		if err == nil {
+			out.PublishIfChanged(endpoint)
+		}
+		return err
+	}
+	loop := &reconcile.Loop{Name: "underlay", Reason: api.ReasonTunnelFailed, Interval: reconcile.Resync, Reconcile: find}
+	return loop.Watch(reconcile.Settle, in.Nodes, in.Links)
+}
+
+// chooseAddr prefers IPv4, and keeps the last address while the Node is deleted.
+func chooseAddr(self *cluster.Node, last netip.Addr) netip.Addr {
+	if self == nil {
+		return last
+	}
+	return cmp.Or(self.Underlay(false), self.Underlay(true), last)
+}
+
+func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, error) {
+	podMTU := min(linkMTU, settings.MaxMTU) - paths.VXLANOverhead(addr)
+	if c.MTU == 0 && podMTU < c.MinMTU() {
+		return nil, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise it, or set WEAVE_MTU",
+			addr, podMTU, c.MinMTU())
+	}
+	return &Endpoint{addr, podMTU}, nil
+}
+
+func linkMTU(host *node.Node, addr netip.Addr) (int, error) {
+	index := host.Holder(addr)
+	if index == 0 {
+		return 0, fmt.Errorf("no link here has the Node's InternalIP, %s; correct the kubelet's --node-ip", addr)
+	}
+	link, err := host.LinkAt(index)
+	if err == nil && (link.Name == "lo" || link.Kind == "dummy") {
+		// A routing daemon announces the address, and packets leave by the default route.
+		link, err = host.Uplink()
+	}
+	return cmp.Or(link.MTU, ethernetMTU), err
+}

@@ -1,0 +1,24 @@
+// Package api is what the agent shares with the tools that ask it: its report, its socket, and its names in Kubernetes.
+// The plugin's binary links this package, so it imports next to nothing.
+package api
+
+// Domain is that of our API group and annotations.
+const Domain = "weave-cni.internal"
+
+// The annotations on a Node. Agents of all releases read each other's.
+const (
+	GatewaysAnnotation = Domain + "/gateways"
+	MTUAnnotation      = Domain + "/mtu"
+)
+
+// The reasons of a Node's NetworkUnavailable condition, and of Events.
+const (
+	ReasonUp             = "WeaveIsUp"
+	ReasonRangeMismatch  = "RangeMismatch"
+	ReasonNoAddressBlock = "NoAddressBlock"
+	ReasonRangeExhausted = "RangeExhausted"
+	ReasonBlockLost      = "BlockLost"
+	ReasonTunnelFailed   = "TunnelFailed"
+	ReasonPolicyFailed   = "PolicyFailed"
+	ReasonInstallFailed  = "InstallFailed"
+)
