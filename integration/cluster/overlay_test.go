@@ -15,6 +15,7 @@ import (
 
 	"weave-cni/integration/harness"
 	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/paths"
 )
 
 func TestPodsShareOneFlatNetwork(t *testing.T) {
@@ -213,7 +214,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 	nodes[1].Sh("ip address add 172.30.0.102/24 dev eth0")
 	listener := victim.ListenUDP(9)
 	tunnel := func(from *harness.Pod, to any, text string) {
-		conn, err := from.Dial("udp", to, overlay.Port, harness.Timeout)
+		conn, err := from.Dial("udp", to, paths.VXLANPort, harness.Timeout)
 		from.Node.Must(err)
 		defer conn.Close()
 		header := slices.Concat([]byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}, vxlan.MAC("node2"), vxlan.MAC("node1"), []byte{8, 0})
@@ -227,7 +228,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 	tunnel(c.TheSwitch(), "172.30.0.2", "an outsider")
 	tunnel(nodes[0].Self(), "172.30.0.2", "a node")
 	harness.Equal(t, "what came through", fmt.Sprint(harness.Drain(listener, time.Second)), "[a node]")
-	far.ReachPort(victim, overlay.Port, fmt.Sprintf("%s#%d", victim.Addrs[0], overlay.Port)) // pods may use the port themselves
+	far.ReachPort(victim, paths.VXLANPort, fmt.Sprintf("%s#%d", victim.Addrs[0], paths.VXLANPort)) // pods may use the port themselves
 }
 
 func TestAgentTouchesOnlyTheEntriesOfTheNodeThatChanged(t *testing.T) {

@@ -100,7 +100,8 @@ func wire(
 	localPods := pods.New(c.Ranges, host(), pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
 	claimer := claims.New(c.Node, client, &plan)
 	reporter = &status.Reporter{
-		Config: c, Cache: cache, CacheState: informers.State, Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
+		Config: c, Cache: cache, CacheState: informers.State,
+		Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
 	}
 	// If several fail, the first names the Node's condition.
 	reporter.Loops = []*reconcile.Loop{
@@ -111,10 +112,13 @@ func wire(
 		conntrack.New(netutil.ForgetFlows, &policy.Flush, &flushed),
 		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &policy.Status}, &denied),
 		planner.New(c, planner.Inputs{
-			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Pods: &cache.Pods, LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
+			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Pods: &cache.Pods,
+			LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
 		}, &plan),
 		underlay.New(c, host(), underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
-		installer.NewPlugin(c, host(), installer.PluginInputs{Policy: &policy.Status, Underlay: &endpoint, Blocks: &cache.Blocks}, &installed),
+		installer.NewPlugin(c, host(), installer.PluginInputs{
+			Policy: &policy.Status, Underlay: &endpoint, Blocks: &cache.Blocks,
+		}, &installed),
 		localPods.Loop,
 		datapath.New(c, host(), datapath.Inputs{
 			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,

@@ -25,8 +25,8 @@ func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
 	for i, b := range firsts {
 		usesFamily := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() })
 		if !slices.Contains(ranges, b.Range) && (i == 0 || usesFamily) {
-			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; set it to that on this node too",
-				ranges, b.Range, b.Name, b.Node)
+			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; "+
+				"set it to that on this node too", ranges, b.Range, b.Name, b.Node)
 		}
 	}
 	return nil

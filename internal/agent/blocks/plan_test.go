@@ -137,7 +137,8 @@ type modelAgent struct {
 }
 
 func newModel(seed uint64, whole string, nodes int) *model {
-	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0), api: map[netip.Prefix]*cluster.Block{}, nodes: map[string]*cluster.Node{}}
+	m := &model{Rand: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0)}
+	m.api, m.nodes = map[netip.Prefix]*cluster.Block{}, map[string]*cluster.Node{}
 	for i := range nodes {
 		name := fmt.Sprint("node", i)
 		m.nodes[name] = &cluster.Node{Name: name}
@@ -161,7 +162,9 @@ func (m *model) plan(a *modelAgent) {
 	m.requests = append(m.requests, func() {
 		if p.Claim.IsValid() && m.api[p.Claim] == nil {
 			m.writes++
-			m.api[p.Claim] = &cluster.Block{UID: fmt.Sprint(m.writes), CIDR: p.Claim, Range: p.Range, Node: a.node, Revision: uint64(m.writes)}
+			m.api[p.Claim] = &cluster.Block{
+				UID: fmt.Sprint(m.writes), CIDR: p.Claim, Range: p.Range, Node: a.node, Revision: uint64(m.writes),
+			}
 		}
 		for _, b := range p.Delete {
 			if m.api[b.CIDR] == b {

@@ -9,8 +9,10 @@ import (
 func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
 	const want = "{node1 [10.32.0.0/12 fd00::/64] 1376 false true false legacy 30m0s :7000  0.0.0.0:6782 []}"
 	for _, environ := range []string{
-		"HOSTNAME=node1|IPALLOC_RANGE=10.32.0.0/12,fd00::/64|WEAVE_MTU=1376|HAIRPIN_MODE=false|NO_MASQ_LOCAL=0|EXPECT_NPC=0|IPTABLES_BACKEND=legacy|WEAVE_BLOCK_GRACE=30m|WEAVE_HTTP_ADDR=:7000",
-		"HOSTNAME=Node1|IPALLOC_RANGE='fd00::/64, 10.32.0.0/12'|WEAVE_MTU=\"1376\"|HAIRPIN_MODE=FALSE|NO_MASQ_LOCAL=0\r\n|EXPECT_NPC= 0|IPTABLES_BACKEND=Legacy|WEAVE_BLOCK_GRACE=0.5h|WEAVE_HTTP_ADDR=:7000 |WEAVE_PASSWORD=",
+		"HOSTNAME=node1|IPALLOC_RANGE=10.32.0.0/12,fd00::/64|WEAVE_MTU=1376|HAIRPIN_MODE=false|NO_MASQ_LOCAL=0|" +
+			"EXPECT_NPC=0|IPTABLES_BACKEND=legacy|WEAVE_BLOCK_GRACE=30m|WEAVE_HTTP_ADDR=:7000",
+		"HOSTNAME=Node1|IPALLOC_RANGE='fd00::/64, 10.32.0.0/12'|WEAVE_MTU=\"1376\"|HAIRPIN_MODE=FALSE|NO_MASQ_LOCAL=0\r\n|" +
+			"EXPECT_NPC= 0|IPTABLES_BACKEND=Legacy|WEAVE_BLOCK_GRACE=0.5h|WEAVE_HTTP_ADDR=:7000 |WEAVE_PASSWORD=",
 	} {
 		if c, err := Load(strings.Split(environ, "|")); fmt.Sprint(c) != want || err != nil {
 			t.Errorf("%q gives %v, %v", environ, c, err)
@@ -20,7 +22,8 @@ func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
 
 func TestABadValueIsRefusedByName(t *testing.T) {
 	for _, variable := range []string{
-		"IPALLOC_RANGE=10.0.0.0/8,11.0.0.0/8", "IPALLOC_RANGE=pods", "WEAVE_MTU=1400 bytes", "WEAVE_MTU=100", "WEAVE_MTU=65535", "HAIRPIN_MODE=maybe",
+		"IPALLOC_RANGE=10.0.0.0/8,11.0.0.0/8", "IPALLOC_RANGE=pods",
+		"WEAVE_MTU=1400 bytes", "WEAVE_MTU=100", "WEAVE_MTU=65535", "HAIRPIN_MODE=maybe",
 		"IPTABLES_BACKEND=nftables", "WEAVE_BLOCK_GRACE=60", "WEAVE_METRICS_ADDR=6782", "WEAVE_STATUS_ADDR=:99999", "WEAVE_PASSWORD= ",
 	} {
 		name, _, _ := strings.Cut(variable, "=")
@@ -41,8 +44,11 @@ func TestOnlyZeroTurnsPolicyOff(t *testing.T) {
 }
 
 func TestALikelyTypoGetsALine(t *testing.T) {
-	c, err := Load([]string{"IPALLOC_RANGE=10.23.0.0/12", "WEAVE_MUT=1400", "WEAVE_MTU=1400", "WEAVE_PASSWORD=", "WEAVE_NET_SERVICE_HOST=10.96.0.9"})
-	const want = "[10.16.0.0/12] [IPALLOC_RANGE has 10.23.0.0/12, which counts as 10.16.0.0/12 WEAVE_MUT is unknown, and has no effect; is it misspelt?]"
+	c, err := Load([]string{
+		"IPALLOC_RANGE=10.23.0.0/12", "WEAVE_MUT=1400", "WEAVE_MTU=1400", "WEAVE_PASSWORD=", "WEAVE_NET_SERVICE_HOST=10.96.0.9",
+	})
+	const want = "[10.16.0.0/12] [IPALLOC_RANGE has 10.23.0.0/12, which counts as 10.16.0.0/12 " +
+		"WEAVE_MUT is unknown, and has no effect; is it misspelt?]"
 	if got := fmt.Sprint(c.Ranges, c.Notes); got != want || err != nil {
 		t.Fatalf("got %s, %v", got, err)
 	}

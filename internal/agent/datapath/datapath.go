@@ -145,7 +145,8 @@ func newState(c config.Config, f facts, mtu int, all []paths.Path) *State {
 		}
 	}
 	s.Segment = node.Segment{
-		Network: f.installed.NetworkName, Bridge: node.ClusterBridge, IsGateway: true, Masquerade: f.installed.Masquerade, BackEnd: c.IPTables,
+		Network: f.installed.NetworkName, Masquerade: f.installed.Masquerade,
+		Bridge: node.ClusterBridge, IsGateway: true, BackEnd: c.IPTables,
 	}
 	var pools []ipam.Pool
 	shares := f.plan.Grant()

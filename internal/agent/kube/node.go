@@ -99,8 +99,9 @@ func (c *Client) Warn(ctx context.Context, node, reason, message string) error {
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "weave-net-"},
 		// The UID is the node's name: the kubelet writes it so, and kubectl describe node searches by it.
 		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)},
-		Type:           corev1.EventTypeWarning, Reason: reason, Action: "Networking", Message: fmt.Sprintf("%.*s", longestMessage, message),
-		EventTime: metav1.NowMicro(), ReportingController: api.Domain + "/weave-kube", ReportingInstance: fmt.Sprintf("%.128s", node),
+		Type:           corev1.EventTypeWarning, Reason: reason, Action: "Networking", EventTime: metav1.NowMicro(),
+		Message:             fmt.Sprintf("%.*s", longestMessage, message),
+		ReportingController: api.Domain + "/weave-kube", ReportingInstance: fmt.Sprintf("%.128s", node),
 	}
 	err := c.core.Post().Namespace(metav1.NamespaceSystem).Resource("events").Body(event).Timeout(requestTimeout).Do(ctx).Error()
 	if err != nil {

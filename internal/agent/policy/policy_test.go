@@ -33,12 +33,14 @@ func TestAHostVethIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 		veth Veth
 		want string // its pod, or why it is held
 	}{
-		"before its status":       {Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9")}, "a/new"},
-		"outside Kubernetes":      {Veth{Leased: true, Addrs: addrs("10.0.0.9")}, ""},
-		"with a lost lease":       {Veth{Addrs: addrs("10.0.0.2")}, "a/old"},
-		"a namesake":              {Veth{Leased: true, Pod: "a/old", UID: "5", Addrs: addrs("10.0.0.9")}, "is not in the API"},
-		"another node's Pod":      {Veth{Leased: true, Pod: "a/far", UID: "3", Addrs: addrs("10.0.0.9")}, "is not in the API"},
-		"an address still listed": {Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9", "10.0.0.2")}, "another Pod still lists 10.0.0.2"},
+		"before its status":  {Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9")}, "a/new"},
+		"outside Kubernetes": {Veth{Leased: true, Addrs: addrs("10.0.0.9")}, ""},
+		"with a lost lease":  {Veth{Addrs: addrs("10.0.0.2")}, "a/old"},
+		"a namesake":         {Veth{Leased: true, Pod: "a/old", UID: "5", Addrs: addrs("10.0.0.9")}, "is not in the API"},
+		"another node's Pod": {Veth{Leased: true, Pod: "a/far", UID: "3", Addrs: addrs("10.0.0.9")}, "is not in the API"},
+		"an address still listed": {
+			Veth{Leased: true, Pod: "a/new", UID: "1", Addrs: addrs("10.0.0.9", "10.0.0.2")}, "another Pod still lists 10.0.0.2",
+		},
 		"a nameless heir":         {Veth{Leased: true, Addrs: addrs("10.0.0.2")}, "another Pod still lists"},
 		"a far address, unleased": {Veth{Addrs: addrs("10.0.0.3")}, "no Pod on this node"},
 		"an address listed twice": {Veth{Leased: true, Pod: "a/twin", UID: "4", Addrs: addrs("10.0.0.4")}, "another Pod still lists"},
@@ -84,7 +86,8 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Vet
 		for j := range podsEach {
 			pods = append(pods, &cluster.Pod{
 				Namespace: space, Name: fmt.Sprint(j), Node: fmt.Sprint("node", j), Labels: map[string]string{"app": fmt.Sprint(j % 10)},
-				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 33, byte(i), byte(j)})}, Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
+				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 33, byte(i), byte(j)})},
+				Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
 			})
 		}
 		ports = append(ports, Veth{Index: 1 + i, Addrs: pods[i*podsEach].Addrs})
@@ -93,7 +96,9 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Vet
 				Peers: []cluster.Peer{{Pods: is("app", i/10), Namespaces: is("team", i+j)[:j%2], OtherNamespaces: j%3 > 0}},
 				Ports: []cluster.Port{{Protocol: cluster.TCP, Name: "web"}, {Protocol: cluster.TCP, First: 1, Last: 2}},
 			}}
-			w.Policies = append(w.Policies, &cluster.Policy{Namespace: space, Name: fmt.Sprint(j), Isolates: [2]bool{true, true}, Rules: [2][]cluster.Rule{rules, rules}})
+			w.Policies = append(w.Policies, &cluster.Policy{
+				Namespace: space, Name: fmt.Sprint(j), Isolates: [2]bool{true, true}, Rules: [2][]cluster.Rule{rules, rules},
+			})
 		}
 	}
 	return w, pods, ports
@@ -125,5 +130,18 @@ func BenchmarkCompile(b *testing.B) {
 	for b.Loop() {
 		w.Admit("node0", pods, ports)
 		Compile(w)
+	}
+}
+
+func TestOnlyTheTrustedLinksMayCarryAPodsAddress(t *testing.T) {
+	whole := netip.MustParsePrefix("10.32.0.0/12")
+	w := &World{Policies: []*cluster.Policy{{}}, Ranges: []netip.Prefix{whole}, TrustedLinks: []string{"weave", "weave-wg", "eth0"}}
+	tables, _ := Compile(w)
+	from := func(link string) nft.Step { return nft.Not(nft.Is(nft.InName, nft.Name(link))) }
+	want := nft.Rule{
+		nft.IPv4.Packet, nft.Within(nft.IPv4.Source, whole), from("weave"), from("weave-wg"), from("eth0"), nft.Count, nft.Drop,
+	}
+	if !slices.ContainsFunc(tables[0].Chains["ingress"].Rules, func(r nft.Rule) bool { return slices.Equal(r, want) }) {
+		t.Error("no rule drops what arrives by any other link")
 	}
 }

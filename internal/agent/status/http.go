@@ -26,7 +26,10 @@ func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 	for _, s := range []struct {
 		variable, address string
 		handler           http.Handler
-	}{{"WEAVE_HTTP_ADDR", c.HTTPAddr, status}, {"WEAVE_STATUS_ADDR", c.StatusAddr, status}, {"WEAVE_METRICS_ADDR", c.MetricsAddr, metrics}} {
+	}{
+		{"WEAVE_HTTP_ADDR", c.HTTPAddr, status}, {"WEAVE_STATUS_ADDR", c.StatusAddr, status},
+		{"WEAVE_METRICS_ADDR", c.MetricsAddr, metrics},
+	} {
 		if s.address == "" || listening[s.address] {
 			continue
 		}

@@ -1,0 +1,38 @@
+package agent
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/netwatch"
+)
+
+func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
+	c, err := config.Load(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	reporter, err := wire(c, nil, nil, &cluster.Cache{}, &netwatch.Watcher{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	page, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, diagram, _ := strings.Cut(string(page), "```mermaid")
+	diagram, _, _ = strings.Cut(diagram, "```")
+	seen := map[string]bool{}
+	for _, loop := range reporter.Loops {
+		if seen[loop.Name] || !strings.Contains(diagram, " "+loop.Name+"[") {
+			t.Errorf("the controller %q is wired twice, or is not in the diagram", loop.Name)
+		}
+		seen[loop.Name] = true
+	}
+	if drawn := strings.Count(diagram, `["`); drawn != len(seen) {
+		t.Errorf("the diagram has %d controllers, and %d are wired", drawn, len(seen))
+	}
+}

@@ -1,0 +1,155 @@
+package datapath
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/planner"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/underlay"
+	"weave-cni/internal/api"
+	"weave-cni/internal/netwatch"
+	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
+	"weave-cni/netutil"
+)
+
+var (
+	prefix, addr = netip.MustParsePrefix, netip.MustParseAddr
+	whole        = prefix("10.32.0.0/12")
+	devices      = links{bridge: 1, vxlan: vxlan.Links{Unicast: 2, Flood: 3}}
+)
+
+// A rig is a controller on a node with one block, one spare block and one peer. It records what reaches the kernel.
+type rig struct {
+	controller
+	plan    reconcile.Output[planner.Plan]
+	probed  reconcile.Output[paths.Probes]
+	applied *State
+	err     error
+}
+
+func newRig() *rig {
+	r, endpoint, installed := &rig{}, &reconcile.Output[underlay.Endpoint]{}, &reconcile.Output[installer.Installed]{}
+	r.config, r.out = config.Config{Node: "here", Ranges: []netip.Prefix{whole}}, &reconcile.Output[Status]{}
+	r.in = Inputs{Plan: &r.plan, Underlay: endpoint, Installed: installed, Probes: &r.probed}
+	r.apply = func(s *State) error { r.applied = s; return r.err }
+	endpoint.Publish(&underlay.Endpoint{Addr: addr("192.0.2.1"), PodMTU: 1450})
+	installed.Publish(&installer.Installed{NetworkName: "weave"})
+	published := cluster.Published{MTU: 1400, Gateways: []netip.Addr{addr("10.33.0.1")}}
+	r.plan.Publish(&planner.Plan{
+		Ranges: []blocks.Plan{{
+			Share: grant.Share{Gateway: prefix("10.32.0.1/12"), Blocks: []netip.Prefix{prefix("10.32.0.0/26")}},
+			Spare: &cluster.Block{CIDR: prefix("10.32.0.64/26")},
+		}},
+		Nodes:  map[string]*cluster.Node{"peer": {Name: "peer", Addrs: []netip.Addr{addr("192.0.2.2")}, Published: published}},
+		Blocks: []*cluster.Block{{Node: "peer", Range: whole, CIDR: prefix("10.33.0.0/26")}},
+	})
+	return r
+}
+
+func (r *rig) run(t *testing.T) *Status {
+	t.Helper()
+	if err := r.reconcile(t.Context()); !errors.Is(err, r.err) {
+		t.Fatal(err)
+	}
+	return r.out.Load()
+}
+
+func TestEveryBlockIsRoutedAndTheRestOfTheRangeIsUnreachable(t *testing.T) {
+	status := newRig().run(t)
+	var routes []string
+	for r := range maps.Keys(wantedEntries(&status.State, devices).routes) {
+		routes = append(routes, fmt.Sprint(r.Dst, r.Link, r.Refuses, r.Protocol))
+	}
+	slices.Sort(routes)
+	want := []string{"10.32.0.0/12 0 true 87", "10.32.0.0/26 1 false 87", "10.32.0.64/26 1 false 87", "10.33.0.0/26 2 false 87"}
+	if !slices.Equal(routes, want) || status.MTU != 1400 {
+		t.Errorf("the routes are %q, and the MTU is %d", routes, status.MTU)
+	}
+}
+
+func TestAProbeThatChangesNoPathChangesNothingInTheKernel(t *testing.T) {
+	r := newRig()
+	target, before := r.run(t).Paths[0].Target, r.applied
+	r.probed.Publish(&paths.Probes{Results: map[paths.Target]paths.Result{target: {State: api.Established}}})
+	if state := r.run(t).Paths[0].State; state != api.Established || r.applied != before {
+		t.Errorf("the path is %s; the same state was applied: %t", state, r.applied == before)
+	}
+}
+
+func TestTheStatusRemembersThatTheNodeWasInSync(t *testing.T) {
+	r, failure := newRig(), errors.New("no")
+	var seen []string
+	for _, r.err = range []error{failure, nil, failure} {
+		status := r.run(t)
+		seen = append(seen, fmt.Sprint(status.InSync, status.WasInSync))
+	}
+	if want := []string{"false false", "true true", "false true"}; !slices.Equal(seen, want) {
+		t.Errorf("got %q", seen)
+	}
+}
+
+func TestAPlanWithNoRangesLeavesTheKernelAlone(t *testing.T) {
+	r := newRig()
+	r.run(t)
+	r.applied = nil
+	r.plan.Publish(&planner.Plan{})
+	if r.run(t).Active() || r.applied != nil {
+		t.Errorf("it applied %+v", r.applied)
+	}
+}
+
+func TestOnlyChangesThatCouldDamageOurRoutesCount(t *testing.T) {
+	const ours, theirs = node.RouteProtocol, 4
+	for change, want := range map[netwatch.Change]bool{
+		{}:                                       true,
+		{Object: netwatch.Route, Protocol: ours}: true,
+		{Object: netwatch.Route, Protocol: ours, Added: true}:      false,
+		{Object: netwatch.Route, Protocol: ours, Replaced: true}:   false,
+		{Object: netwatch.Route, Protocol: theirs}:                 false,
+		{Object: netwatch.Route, Protocol: theirs, Replaced: true}: true,
+		{Object: netwatch.Neighbour, Link: 3}:                      true,
+		{Object: netwatch.Neighbour, Link: 3, Added: true}:         false,
+		{Object: netwatch.Neighbour, Link: 1}:                      false,
+		{Object: netwatch.Address, Link: 1}:                        true,
+		{Object: netwatch.Link, Link: 2, Added: true}:              true,
+		{Object: netwatch.Link, Link: 9}:                           false,
+	} {
+		if got := couldDamage(change, devices); got != want {
+			t.Errorf("%+v: got %t", change, got)
+		}
+	}
+}
+
+func TestANextHopThatPassesToAnotherNodeIsNotDeleted(t *testing.T) {
+	hop, peer := addr("10.33.0.1"), addr("192.0.2.2")
+	gone, forwarding := netutil.Neighbour{Addr: addr("10.34.0.1")}, netutil.Neighbour{Addr: peer, MAC: [6]byte{1}, Forwarding: true}
+	have := entries{neighbours: map[netutil.Neighbour]bool{{Addr: hop, MAC: [6]byte{1}}: true, gone: true, forwarding: true}}
+	want := entries{neighbours: map[netutil.Neighbour]bool{{Addr: hop, MAC: [6]byte{2}}: true, {Addr: peer, Forwarding: true}: true}}
+	if got := obsoleteNeighbours(have, want); len(got) != 2 || !slices.Contains(got, gone) || !slices.Contains(got, forwarding) {
+		t.Errorf("it deletes %v", got)
+	}
+}
+
+func TestAnotherNetworksGatewayGoesOnlyAtTheStartAndIfUnused(t *testing.T) {
+	s := &State{Ranges: []netip.Prefix{whole}, Gateways: []netip.Prefix{prefix("10.32.0.1/12")}}
+	veths := []node.HostVeth{{Label: node.Label{Segment: node.Segment{Gateways: []netip.Prefix{prefix("10.1.0.1/24")}}}}}
+	for address, want := range map[string]string{ // while starting, and later
+		"10.32.0.1/12": "false false", "10.40.0.1/12": "true true", "10.1.0.1/24": "false false", "10.2.0.1/24": "true false",
+	} {
+		if got := fmt.Sprint(isStaleGateway(prefix(address), s, true, veths), isStaleGateway(prefix(address), s, false, nil)); got != want {
+			t.Errorf("%s: stale is %s, want %s", address, got, want)
+		}
+	}
+}

@@ -1,0 +1,198 @@
+package enforcer
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/node"
+	"weave-cni/ipam"
+	"weave-cni/netutil"
+)
+
+var gateway, podAddr, unusedAddr = netip.MustParseAddr("10.32.0.1"), netip.MustParseAddr("10.32.0.2"), netip.MustParseAddr("10.32.0.3")
+
+// A rig is an enforcer and a flusher, with tables and pods that the test controls.
+type rig struct {
+	cluster.Cache
+	reconcile.Output[pods.Snapshot]
+	t                 *testing.T
+	out               *Outputs
+	enforcer, flusher *reconcile.Loop
+
+	tables    []nft.Table
+	applies   int
+	damaged   bool
+	applyErr  error
+	flushed   []netip.Addr
+	announced int
+}
+
+func (r *rig) Refresh() (*pods.Snapshot, error) { return r.Load(), nil }
+func (r *rig) Damaged() bool                    { return r.damaged }
+
+func (r *rig) Apply(tables ...nft.Table) error {
+	time.Sleep(time.Millisecond)
+	if r.applyErr == nil {
+		r.tables, r.damaged, r.applies = tables, false, r.applies+1
+	}
+	return r.applyErr
+}
+
+func (r *rig) Elements(_ nft.Family, set string) ([]string, bool, error) {
+	if len(r.tables) == 0 {
+		return nil, false, nil
+	}
+	return r.tables[1].Sets[set].Elements, true, nil
+}
+
+func withRig(t *testing.T, test func(*rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{t: t}
+		r.Blocks.Set("b", &cluster.Block{CIDR: netip.MustParsePrefix("10.32.0.0/30"), Node: "here"})
+		r.Policies.Set("a/deny", &cluster.Policy{Namespace: "a", Isolates: [2]bool{true, true}})
+		r.attach(7)
+		r.restart()
+		test(r)
+	})
+}
+
+func (r *rig) restart() {
+	var done reconcile.Output[conntrack.Serial]
+	r.out = &Outputs{}
+	kernel := Kernel{r, func(a netip.Addr) bool { return a == gateway }, func(leases []ipam.Lease) { r.announced += len(leases) }}
+	c := config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true}
+	r.enforcer = New(c, kernel, Inputs{&r.Policies, &r.Namespaces, &r.Pods, &r.Blocks, r, &done, []string{"weave"}}, r.out)
+	r.flusher = conntrack.New(func(match func(netip.Addr) bool) error {
+		r.flushed = slices.DeleteFunc([]netip.Addr{gateway, podAddr, unusedAddr}, func(a netip.Addr) bool { return !match(a) })
+		return nil
+	}, &r.out.Flush, &done)
+}
+
+// attach gives podAddr to a container outside Kubernetes, behind the host veth with that index.
+func (r *rig) attach(index int) {
+	link := netutil.Link{Index: index, AltNames: []string{"weave-" + podAddr.String()}}
+	r.Publish(&pods.Snapshot{
+		HostVeths: []node.HostVeth{{Link: link, Label: node.Label{Segment: node.Segment{Bridge: "weave"}}}},
+		Leases:    []ipam.Lease{{Addrs: []netip.Addr{podAddr}, Holder: ipam.Holder{Link: ipam.Link{Index: index}, Sandbox: "/x"}}},
+	})
+}
+
+// enforce runs once, and wants the tables to admit podAddr behind that host veth, or with 0 behind none.
+func (r *rig) enforce(want int) {
+	r.t.Helper()
+	if err := r.enforcer.Reconcile(r.t.Context()); !errors.Is(err, r.applyErr) {
+		r.t.Fatal(err)
+	}
+	got := 0
+	if keys, _, _ := r.Elements(nft.Bridge, policy.AdmissionSets[0]); len(keys) > 0 {
+		_, got = policy.ParseAdmission(keys[0])
+	}
+	if got != want {
+		r.t.Fatalf("the tables admit host veth %d, want %d", got, want)
+	}
+}
+
+func (r *rig) flush(want ...netip.Addr) {
+	r.t.Helper()
+	r.flushed = nil
+	if err := r.flusher.Reconcile(r.t.Context()); err != nil || !slices.Equal(r.flushed, want) {
+		r.t.Fatalf("it flushed %v, want %v; the error is %v", r.flushed, want, err)
+	}
+}
+
+func TestTheNextHolderOfAnAddressWaitsForItsFlush(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		withRig(t, func(r *rig) {
+			r.enforce(7)
+			r.flush(unusedAddr)
+			r.attach(8)
+			want := []netip.Addr{podAddr}
+			if restart {
+				r.restart()
+				want = append(want, unusedAddr)
+			}
+			r.enforce(0)
+			r.enforce(0)
+			if held := r.out.Status.Load().Summary.Held; len(held) != 1 || !r.out.Flush.Load().Urgent {
+				r.t.Fatalf("held are %q, and the request is %+v", held, r.out.Flush.Load())
+			}
+			r.flush(want...)
+			r.enforce(8)
+			r.flush()
+			if r.announced != 2 {
+				r.t.Errorf("%d announcements, want one for each holder", r.announced)
+			}
+		})
+	}
+}
+
+func TestDamagedTablesAreRecreatedAndUnusedAddressesFlushed(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.enforce(7)
+		r.flush(unusedAddr)
+		r.tables, r.damaged = nil, true
+		r.enforce(7)
+		r.flush(unusedAddr)
+	})
+}
+
+func TestTheLastPolicyTakesTheTablesAndPendingFlushesWithIt(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.enforce(7)
+		r.Policies.Set("a/deny", nil)
+		r.enforce(0)
+		r.flush()
+		if summary := fmt.Sprint(r.out.Status.Load().Summary); summary != "{true 0 0 []}" || r.tables != nil {
+			r.t.Errorf("the summary is %s, with %d tables", summary, len(r.tables))
+		}
+	})
+}
+
+func TestPolicyIsNotInForceUntilTheKernelHasTakenIt(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.applyErr = errors.New("no")
+		r.enforce(0)
+		if r.out.Status.Load() != nil {
+			r.t.Fatal("it is in force")
+		}
+		r.applyErr = nil
+		r.enforce(7)
+		r.applyErr = errors.New("no")
+		r.attach(8)
+		r.enforce(7)
+		r.applyErr = nil
+		r.enforce(0)
+	})
+}
+
+func TestOnlyChangesToPodsAreThrottled(t *testing.T) {
+	withRig(t, func(r *rig) {
+		wantApplies := func(after string, want int) {
+			r.t.Helper()
+			r.enforce(7)
+			if r.applies != want {
+				r.t.Fatalf("after %s there have been %d applies, want %d", after, r.applies, want)
+			}
+		}
+		wantApplies("the start", 1)
+		wantApplies("no change", 1)
+		r.Namespaces.Set("a", &cluster.Namespace{})
+		wantApplies("a Namespace", 2)
+		r.Pods.Set("b/far", &cluster.Pod{})
+		wantApplies("a Pod", 2)
+		time.Sleep(time.Millisecond)
+		wantApplies("the pause", 3)
+	})
+}

@@ -1,0 +1,55 @@
+package installer
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/underlay"
+	"weave-cni/internal/cniconf"
+)
+
+func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
+	ours := netip.MustParsePrefix("10.32.0.0/12")
+	for _, missing := range []string{"", "policy", "underlay", "range"} {
+		var policy reconcile.Output[enforcer.Status]
+		var endpoint reconcile.Output[underlay.Endpoint]
+		var blocks cluster.Store[cluster.Block]
+		blocks.Set("b", &cluster.Block{Range: ours})
+		policy.Publish(&enforcer.Status{})
+		endpoint.Publish(&underlay.Endpoint{})
+		switch missing {
+		case "policy":
+			policy.Publish(nil)
+		case "underlay":
+			endpoint.Publish(nil)
+		case "range":
+			blocks.Set("b", &cluster.Block{Range: netip.MustParsePrefix("10.244.0.0/16")})
+		}
+		p := &pluginInstaller{config: config.Config{Ranges: []netip.Prefix{ours}}, in: PluginInputs{&policy, &endpoint, &blocks}}
+		if got := p.mayChangeNode(); got != (missing == "") {
+			t.Errorf("without %q: got %t", missing, got)
+		}
+	}
+}
+
+func TestTheAgentFollowsAnEditedConflistButNotABrokenOne(t *testing.T) {
+	for keys, wantEdited := range map[string]bool{`"ipMasq": false`: true, `"ipMasq": false, "mtu": "x"`: false} {
+		dir := t.TempDir()
+		conflist := `{"cniVersion": "1.0.0", "name": "edited",
+			"plugins": [{"type": "weave-net", "ipam": {"subnet": "10.1.0.0/24"}, ` + keys + `}]}`
+		if err := os.WriteFile(filepath.Join(dir, "10-weave.conflist"), []byte(conflist), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		configs, err := cniconf.Load(dir)
+		network := describeNetwork(configs)
+		if err != nil || (network.Name == "edited") != wantEdited || network.IPMasq == wantEdited {
+			t.Errorf("%s: got %q with masquerade %t, and %v", keys, network.Name, network.IPMasq, err)
+		}
+	}
+}

@@ -1,0 +1,149 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http/httptest"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/denials"
+	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/planner"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+)
+
+// A rig is a reporter on a node that has just started. It stands in for the API server too.
+type rig struct {
+	Reporter
+	policy   reconcile.Output[enforcer.Status]
+	routed   reconcile.Output[datapath.Status]
+	up       reconcile.Output[installer.Up]
+	cacheErr error
+	writes   []string
+}
+
+func newRig() *rig {
+	r := &rig{}
+	r.Reporter = Reporter{
+		Config: config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true},
+		Cache:  &cluster.Cache{}, CacheState: func() (bool, error) { return r.cacheErr == nil, r.cacheErr },
+		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
+	}
+	r.Cache.Nodes.Set("here", &cluster.Node{Name: "here"})
+	return r
+}
+
+func (r *rig) Publish(_ context.Context, n *cluster.Node, p cluster.Published) error {
+	r.writes = append(r.writes, "condition "+p.Condition.Reason)
+	r.Cache.Nodes.Set(n.Name, &cluster.Node{Name: n.Name, Published: p})
+	return nil
+}
+
+func (r *rig) Warn(_ context.Context, _, reason, _ string) error {
+	r.writes = append(r.writes, "event "+reason)
+	return nil
+}
+
+// fail adds a loop that fails for a while.
+func (r *rig) fail(t *testing.T, reason string, duration time.Duration) {
+	until := time.Now().Add(duration)
+	loop := &reconcile.Loop{Reason: reason, Reconcile: func(context.Context) error {
+		if time.Now().Before(until) {
+			return errors.New("it is broken")
+		}
+		return nil
+	}}
+	r.Loops = append(r.Loops, loop)
+	go loop.Run(t.Context())
+	synctest.Wait()
+}
+
+func TestTheNodeHearsOfEachLastingFailureOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		publisher := NewPublisher(r, &r.Reporter)
+		wantWrites := func(when string, want ...string) {
+			t.Helper()
+			r.writes = nil
+			for range 20 {
+				if err := publisher.Reconcile(t.Context()); err != nil {
+					t.Fatal(err)
+				}
+				time.Sleep(time.Second)
+			}
+			if !slices.Equal(r.writes, want) {
+				t.Fatalf("%s it wrote %q, want %q", when, r.writes, want)
+			}
+		}
+		wantWrites("while starting")
+		r.up.Publish(&installer.Up{})
+		wantWrites("once up", "condition WeaveIsUp")
+		r.fail(t, api.ReasonTunnelFailed, time.Second)
+		r.fail(t, "", time.Hour)
+		wantWrites("after a brief failure, and one that pods do not notice,")
+		r.fail(t, api.ReasonPolicyFailed, 10*time.Second)
+		r.fail(t, api.ReasonTunnelFailed, 10*time.Second)
+		wantWrites("after two lasting failures", "event PolicyFailed", "condition PolicyFailed", "condition WeaveIsUp")
+		lost := blocks.Plan{Lost: []netip.Addr{netip.MustParseAddr("10.32.0.2")}}
+		r.routed.Publish(&datapath.Status{Plan: &planner.Plan{Ranges: []blocks.Plan{lost}}})
+		wantWrites("with a lost block", "event BlockLost")
+	})
+}
+
+func TestHTTPFollowsReadinessAndNamesNoPod(t *testing.T) {
+	r := newRig()
+	r.policy.Publish(&enforcer.Status{Summary: api.Policy{Enabled: true, Held: []string{"shop/secret"}}})
+	handler, _ := r.handlers()
+	want := func(path string, code int, text string) {
+		t.Helper()
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest("GET", path, nil))
+		if body := w.Body.String(); w.Code != code || !strings.Contains(body, text) || strings.Contains(body, "secret") {
+			t.Errorf("%s: got %d, want %d and %q:\n%s", path, w.Code, code, text, body)
+		}
+	}
+	r.cacheErr = errors.New("no API")
+	want("/status", 503, "Problem: no API")
+	want("/healthz", 200, "")
+	want("/metrics", 200, "weave_max_ips 1.048576e+06")
+	want("/report", 404, "")
+	r.up.Publish(&installer.Up{})
+	want("/status/ipam", 200, "(here)")
+}
+
+func TestTheSocketAnswersJSONAndTheReleasedRoutes(t *testing.T) {
+	r := newRig()
+	for request, want := range map[string][]string{
+		`{"ask": "report"}`: {`{"result":{"version"`},
+		`{"ask": "reboot"}`: {`"badRequest":true`, "reboot"},
+		`{"ask": 1}`:        {`"badRequest":true`},
+		`{"ask": "explain", "from": "10.0.0.1", "to": "10.0.0.2", "port": "80"}`: {`{"result":{"allowed":true`},
+		"GET /report HTTP/1.0\r\n\r\n":                                           {"HTTP/1.0 200 ", "\r\n\r\n{\"version\""},
+		"GET /explain?from=a%2Fb&to=10.0.0.2&port=80 HTTP/1.0\r\n\r\n":           {"HTTP/1.0 400 ", `"a/b" is neither`},
+		"DELETE /report HTTP/1.0\r\n\r\n":                                        {"HTTP/1.0 405 "},
+		"GET /status HTTP/1.0\r\n\r\n":                                           {"HTTP/1.0 404 "},
+	} {
+		client, server := net.Pipe()
+		go func() { _, _ = fmt.Fprint(client, request) }()
+		go func() { _, _ = r.serveConn(server), server.Close() }()
+		got, _ := io.ReadAll(client)
+		if slices.ContainsFunc(want, func(text string) bool { return !strings.Contains(string(got), text) }) {
+			t.Errorf("%q: got %q, want %q in it", request, got, want)
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package api
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// askAgentThatSays serves one connection.
+func askAgentThatSays(t *testing.T, response string) (r Report, err error) {
+	socket := filepath.Join(t.TempDir(), "s")
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		if conn, err := listener.Accept(); err == nil {
+			_, _ = bufio.NewReader(conn).ReadString('\n')
+			_, _ = io.WriteString(conn, response)
+			_ = conn.Close()
+		}
+	}()
+	err = ask(socket, Request{Ask: AskReport}, &r)
+	return r, err
+}
+
+func TestAnswersAreToldApart(t *testing.T) {
+	if r, err := askAgentThatSays(t, `{"result": {"node": "a", "later": 1}}`); r.Node != "a" || err != nil {
+		t.Errorf("got %v, %v", r, err)
+	}
+	if _, err := askAgentThatSays(t, `{"error": "no such pod", "badRequest": true}`); !errors.Is(err, BadQuestion("no such pod")) {
+		t.Errorf("a bad question gives %v", err)
+	}
+	for response, want := range map[string]string{
+		`{"error": "no API"}`: "cannot answer: no API", "HTTP/1.1 400 Bad Request\r\n": "earlier release", "": "ask the agent",
+	} {
+		if _, err := askAgentThatSays(t, response); err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, ErrNoAgent) {
+			t.Errorf("%q gives %v, want %q", response, err, want)
+		}
+	}
+	if err := ask(filepath.Join(t.TempDir(), "none"), Request{}, nil); !errors.Is(err, ErrNoAgent) {
+		t.Errorf("no socket gives %v", err)
+	}
+}
+
+func TestStatusHasWeaveNetsLines(t *testing.T) {
+	blocks := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/26"), netip.MustParsePrefix("10.0.0.64/26")}
+	r := Report{
+		Node: "a", Ranges: []Range{{CIDR: netip.MustParsePrefix("10.0.0.0/24"), Blocks: blocks, Exhausted: true}},
+		Peers: []Peer{{Node: "b", State: Established}, {Node: "c", State: Failed, Blocks: blocks[:1]}},
+	}
+	for topic, wants := range map[string][]string{
+		"":     {"Connections: 2 (1 established, 1 failed)\n", "Blocks: 10.0.0.0/26 10.0.0.64/26\n", "10.0.0.0/24 is used up"},
+		"ipam": {"128 IPs (50.0% of total) (0 active)", "64 IPs (25.0% of total) - unreachable!"},
+	} {
+		lines, _ := r.Topic(topic)
+		for _, want := range wants {
+			if text := strings.Join(lines, "\n"); !strings.Contains(text, want) {
+				t.Errorf("want %q in:\n%s", want, text)
+			}
+		}
+	}
+}
