@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"weave-cni/internal/agent/datapath/device"
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
@@ -27,12 +26,12 @@ func (k *kernel) ensureBridge(s *State) (netutil.Link, error) {
 		return bridge, err
 	}
 	return bridge, errors.Join(
-		device.EnsureMTU(k.host, bridge, s.MTU), // new pods get the bridge's MTU
+		k.host.EnsureMTU(bridge, s.MTU), // new pods get the bridge's MTU
 		k.host.FilterBridged(bridge),
 		// Pods in two blocks of this node talk through the gateway, and must get no ICMP redirect for that.
 		// Linux sends redirects if either the link's or all's setting is on, so clear both.
-		device.EnsureSysctl(k.host, "ipv4/conf/"+bridge.Name+"/send_redirects", "0"),
-		device.EnsureSysctl(k.host, "ipv4/conf/all/send_redirects", "0"),
+		k.host.EnsureSysctl("ipv4/conf/"+bridge.Name+"/send_redirects", "0"),
+		k.host.EnsureSysctl("ipv4/conf/all/send_redirects", "0"),
 	)
 }
 
@@ -44,7 +43,7 @@ func (k *kernel) deleteStaleGateways(s *State, bridge netutil.Link) (err error) 
 			return err
 		}
 	}
-	_, err = device.DeleteAddresses(k.host, bridge, func(address netip.Prefix) bool { return isStaleGateway(address, s, starting, veths) })
+	_, err = k.host.DeleteAddresses(bridge, func(address netip.Prefix) bool { return isStaleGateway(address, s, starting, veths) })
 	return err
 }
 

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weave-cni/internal/agent/datapath/device"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
@@ -47,13 +46,13 @@ func (d *Driver) ensureSourceAddresses(link netutil.Link, gateways []netip.Prefi
 	for _, gateway := range gateways {
 		wanted = append(wanted, netip.PrefixFrom(gateway.Addr(), gateway.Addr().BitLen()))
 	}
-	present, err := device.DeleteAddresses(d.host, link, func(address netip.Prefix) bool { return !slices.Contains(wanted, address) })
+	present, err := d.host.DeleteAddresses(link, func(address netip.Prefix) bool { return !slices.Contains(wanted, address) })
 	for _, address := range wanted {
 		if slices.Contains(present, address) {
 			continue
 		}
 		if address.Addr().Is6() {
-			err = errors.Join(err, device.EnsureSysctl(d.host, "ipv6/conf/"+link.Name+"/disable_ipv6", "0"))
+			err = errors.Join(err, d.host.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "0"))
 		}
 		err = errors.Join(err, d.host.AddAddress(link, address, false))
 	}
@@ -66,7 +65,7 @@ func (d *Driver) ensureFlood(c Config, bridge netutil.Link) (netutil.Link, error
 		return link, err
 	}
 	// With IPv6 on, the device would send its own MLD to every node. This fails on a kernel without IPv6, which is fine.
-	_ = device.EnsureSysctl(d.host, "ipv6/conf/"+link.Name+"/disable_ipv6", "1")
+	_ = d.host.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "1")
 	if link.Master != bridge.Index || !link.Up {
 		if err := d.host.JoinBridge(link, bridge, false); err != nil {
 			return link, err
@@ -89,9 +88,9 @@ func (d *Driver) ensureTunnel(c Config, name string, want netutil.VXLAN) (netuti
 			return link, err
 		}
 	case link.VXLAN.Local != want.Local:
-		return link, errors.Join(d.host.SetVXLANSource(link, want.Local), device.EnsureMTU(d.host, link, c.MTU))
+		return link, errors.Join(d.host.SetVXLANSource(link, want.Local), d.host.EnsureMTU(link, c.MTU))
 	default:
-		return link, device.EnsureMTU(d.host, link, c.MTU)
+		return link, d.host.EnsureMTU(link, c.MTU)
 	}
 	if err := d.host.AddVXLAN(name, mac, c.MTU, want); errors.Is(err, fs.ErrExist) {
 		return link, fmt.Errorf("%w; remove the other device with VNI %d on UDP %d (ip -d link show type vxlan)", err, want.VNI, want.Port)
