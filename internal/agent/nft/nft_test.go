@@ -70,12 +70,13 @@ func TestAnAuditRunsOnlyAfterAChangeAndAPause(t *testing.T) {
 		}
 		try(1)
 		try(1) // the same ruleset
-		try(0) // an unknown one
+		try(0) // an unknown one, which may have changed each time
+		try(0)
 		a.due = time.Now().Add(time.Second)
 		try(2) // too soon
 		time.Sleep(time.Second)
 		try(2)
-		if got := fmt.Sprint(passed); got != "[false true false true false]" {
+		if got := fmt.Sprint(passed); got != "[false true false false true false]" {
 			t.Errorf("got %s", got)
 		}
 	})
