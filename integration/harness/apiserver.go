@@ -25,9 +25,10 @@ import (
 
 // The tests' own network namespace is the switch that joins bare nodes, and runs their API server.
 const (
-	Switch4, Switch6 = "172.30.0.254", "fd00:30::fe"
-	OutsideAddr      = "198.51.100.1" // behind the switch, with no route to pods
-	BlocksPath       = "/apis/weave-cni.internal/v1/addressblocks"
+	Switch4     = "172.30.0.254"
+	Switch6     = "fd00:30::fe"
+	OutsideAddr = "198.51.100.1" // behind the switch, with no route to pods
+	BlocksPath  = "/apis/weave-cni.internal/v1/addressblocks"
 )
 
 func trySwitch(stdin, format string, args ...any) (output string, err error) {

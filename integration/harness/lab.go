@@ -95,7 +95,7 @@ func (l *Lab) Deploy(env Labels) {
 	} else {
 		var patch []any
 		for name, value := range env {
-			patch = append(patch, JsonPatch(ContainerPath+"/env/-", Labels{"name": name, "value": value}))
+			patch = append(patch, JSONPatch(ContainerPath+"/env/-", Labels{"name": name, "value": value}))
 		}
 		l.ApplyPatched(Checkout, patch...)
 	}
@@ -105,8 +105,8 @@ func (l *Lab) Deploy(env Labels) {
 // ContainerPath leads to the agent's container in the DaemonSet.
 const ContainerPath = "/spec/template/spec/containers/0"
 
-// JsonPatch is one step of a JSON patch.
-func JsonPatch(path string, value any) any {
+// JSONPatch is one step of a JSON patch.
+func JSONPatch(path string, value any) any {
 	return map[string]any{"op": "add", "path": path, "value": value}
 }
 

@@ -192,8 +192,10 @@ func (p *Pod) ReachPod(other *Pod) {
 
 // The node's uplink, and the router at its other end.
 const (
-	Node4, Outside4 = "192.0.2.1", "192.0.2.254"
-	Node6, Outside6 = "2001:db8::1", "2001:db8::fe"
+	Node4    = "192.0.2.1"
+	Outside4 = "192.0.2.254"
+	Node6    = "2001:db8::1"
+	Outside6 = "2001:db8::fe"
 )
 
 // Outside gives the node an uplink, eth0. The router has no route to pods, so it answers them only through masquerade.

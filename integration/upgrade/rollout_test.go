@@ -12,7 +12,7 @@ import (
 func TestARollingUpdateFromTheReleaseLosesNothing(t *testing.T) {
 	l := harness.NewLab(t, "")
 	l.Run("load %s/dist/weave-cni.tar", harness.ReleasedTree())
-	l.ApplyPatched(harness.ReleasedTree(), harness.JsonPatch(harness.ContainerPath+"/image", "weave-cni.internal/weave-kube:released"))
+	l.ApplyPatched(harness.ReleasedTree(), harness.JSONPatch(harness.ContainerPath+"/image", "weave-cni.internal/weave-kube:released"))
 	l.AwaitNodes()
 	wantReleased := func(want string) {
 		t.Helper()
@@ -80,7 +80,7 @@ func TestARollingUpdateFromTheReleaseLosesNothing(t *testing.T) {
 	}
 
 	// OnDelete holds the update after one node.
-	l.ApplyPatched(harness.Checkout, harness.JsonPatch("/spec/updateStrategy/type", "OnDelete"))
+	l.ApplyPatched(harness.Checkout, harness.JSONPatch("/spec/updateStrategy/type", "OnDelete"))
 	l.Kubectl("delete pod -n kube-system -l name=weave-net --field-selector spec.nodeName=node2")
 	wantReleased("node1 node3")
 	casts = append(casts, start("second")...)
