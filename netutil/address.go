@@ -99,9 +99,8 @@ func (ns *Namespace) Holder(addr netip.Addr) (index int) {
 	header := &nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(family(addr)), Dst_len: uint8(addr.BitLen()), Flags: unix.RTM_F_FIB_MATCH}}
 	// Ignore the error: the lookup fails for an address without a route, which no link has.
 	_ = ns.query(unix.RTM_GETROUTE, 0, func(payload []byte) error {
-		link := attribute(payload[unix.SizeofRtMsg:], unix.RTA_OIF)
-		if len(link) == 4 && nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL {
-			index = int(binary.NativeEndian.Uint32(link))
+		if nl.DeserializeRtMsg(payload).Type == unix.RTN_LOCAL {
+			index = intAttribute(payload[unix.SizeofRtMsg:], unix.RTA_OIF)
 		}
 		return nil
 	}, header, nl.NewRtAttr(unix.RTA_DST, addr.AsSlice()))

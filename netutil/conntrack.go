@@ -41,9 +41,8 @@ func ForgetFlows(stale func(netip.Addr) bool) error {
 }
 
 func tupleMatches(tuple []byte, match func(netip.Addr) bool) bool {
-	ends, _ := nl.ParseRouteAttr(attribute(tuple, nl.CTA_TUPLE_IP))
-	for _, end := range ends {
-		if addr, ok := netip.AddrFromSlice(end.Value); ok && match(addr) {
+	for _, value := range attributes(attribute(tuple, nl.CTA_TUPLE_IP)) {
+		if addr, ok := netip.AddrFromSlice(value); ok && match(addr) {
 			return true
 		}
 	}

@@ -50,20 +50,38 @@ func withoutStatistics() part {
 	return uint32Attr(unix.IFLA_EXT_MASK, skipStats)
 }
 
+// parseLink decodes only the attributes that a Link has. The library's decoder, which adds 3% to an ADD,
+// is left for the kinds of link that ADD does not read.
 func parseLink(payload []byte) (Link, error) {
+	header, attrs := nl.DeserializeIfInfomsg(payload), payload[unix.SizeofIfInfomsg:]
+	link := Link{
+		Index:         int(header.Index),
+		Name:          unix.ByteSliceToString(attribute(attrs, unix.IFLA_IFNAME)),
+		Kind:          unix.ByteSliceToString(attribute(attrs, unix.IFLA_LINKINFO, unix.IFLA_INFO_KIND)),
+		Alias:         unix.ByteSliceToString(attribute(attrs, unix.IFLA_IFALIAS)),
+		MTU:           intAttribute(attrs, unix.IFLA_MTU),
+		Master:        intAttribute(attrs, unix.IFLA_MASTER),
+		Peer:          intAttribute(attrs, unix.IFLA_LINK),
+		Up:            header.Flags&unix.IFF_UP != 0,
+		Running:       header.Flags&unix.IFF_RUNNING != 0,
+		peerElsewhere: attribute(attrs, unix.IFLA_LINK_NETNSID) != nil,
+		peerNamespace: intAttribute(attrs, unix.IFLA_LINK_NETNSID),
+	}
+	if mac := attribute(attrs, unix.IFLA_ADDRESS); len(bytes.Trim(mac, "\x00")) > 0 {
+		link.MAC = mac
+	}
+	for _, name := range attributes(attribute(attrs, unix.IFLA_PROP_LIST)) {
+		link.AltNames = append(link.AltNames, unix.ByteSliceToString(name))
+	}
+	if link.Kind == "veth" || link.Kind == "bridge" {
+		return link, nil
+	}
 	parsed, err := netlink.LinkDeserialize(nil, payload)
 	if err != nil {
 		return Link{}, err
 	}
-	attrs := parsed.Attrs()
-	return Link{
-		Index: attrs.Index, Name: attrs.Name, Kind: parsed.Type(), Alias: attrs.Alias, AltNames: attrs.AltNames,
-		MAC: bytes.Clone(attrs.HardwareAddr), MTU: attrs.MTU, Master: attrs.MasterIndex, Peer: attrs.ParentIndex,
-		Up: attrs.RawFlags&unix.IFF_UP != 0, Running: attrs.RawFlags&unix.IFF_RUNNING != 0,
-		VXLAN:         parseVXLAN(parsed),
-		peerElsewhere: attribute(payload[unix.SizeofIfInfomsg:], unix.IFLA_LINK_NETNSID) != nil,
-		peerNamespace: int(int32(attrs.NetNsID)),
-	}, nil
+	link.Kind, link.VXLAN = parsed.Type(), parseVXLAN(parsed)
+	return link, nil
 }
 
 func (ns *Namespace) getLink(parts ...part) (link Link, err error) {

@@ -1,11 +1,9 @@
 package netutil
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
@@ -101,19 +99,6 @@ func replyError(m syscall.NetlinkMessage) error {
 	return errno
 }
 
-// attribute returns a copy of the attribute's value, or nil. Each further kind names an attribute nested in the one before.
-func attribute(data []byte, kinds ...uint16) []byte {
-	for _, kind := range kinds {
-		attrs, _ := nl.ParseRouteAttr(data)
-		i := slices.IndexFunc(attrs, func(a syscall.NetlinkRouteAttr) bool { return a.Attr.Type&nl.NLA_TYPE_MASK == kind })
-		if i < 0 {
-			return nil
-		}
-		data = attrs[i].Value
-	}
-	return bytes.Clone(data)
-}
-
 func (ns *Namespace) query(kind, flags int, visit func([]byte) error, parts ...part) error {
 	if ns.socket == nil {
 		err := ns.Do(func() (err error) {
@@ -152,18 +137,4 @@ func retryDump[T any, K comparable](key func(T) K, dump func(found func(T)) erro
 		}
 	}
 	return items, nil
-}
-
-func uint32Attr(kind, value int) *nl.RtAttr { return nl.NewRtAttr(kind, nl.Uint32Attr(uint32(value))) }
-
-func stringAttr(kind int, value string) *nl.RtAttr {
-	return nl.NewRtAttr(kind, nl.ZeroTerminated(value))
-}
-
-func nested(kind int, children ...part) *nl.RtAttr {
-	attr := nl.NewRtAttr(kind, nil)
-	for _, child := range children {
-		attr.AddChild(child)
-	}
-	return attr
 }

@@ -56,11 +56,7 @@ func TestANeighbourIsReadAsItWasWritten(t *testing.T) {
 		{Addr: netip.MustParseAddr("fd00::1"), Link: 7, MAC: [6]byte{2, 0, 0, 0, 0, 1}},
 		{Addr: netip.MustParseAddr("192.0.2.1"), Link: 8, Forwarding: true},
 	} {
-		var payload []byte
-		for _, part := range want.parts() {
-			payload = append(payload, part.Serialize()...)
-		}
-		if got, permanent := parseNeighbour(payload); got != want || !permanent {
+		if got, permanent := parseNeighbour(serialize(want.parts())); got != want || !permanent {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 // A resultJSON is a result as it is printed, in any version. A test compares it with the CNI
 // library's output; the library's own encoder would add a tenth to the time of an ADD.
+// encoding/json prepares every type that it can reach from here on each call, so the types are few and simple.
 type resultJSON struct {
 	CNIVersion string            `json:"cniVersion"`
 	IP4        *addressJSON      `json:"ip4,omitempty"` // before 0.3.0
@@ -16,26 +17,26 @@ type resultJSON struct {
 	Interfaces []resultInterface `json:"interfaces,omitempty"`
 	IPs        []addressJSON     `json:"ips,omitempty"`
 	Routes     []routeJSON       `json:"routes,omitempty"`
-	DNS        *types.DNS        `json:"dns,omitempty"`
+	DNS        any               `json:"dns,omitempty"` // a types.DNS
 }
 
 type addressJSON struct {
-	Version   string       `json:"version,omitempty"` // from 0.3.0 to 0.4.0
-	Interface *int         `json:"interface,omitempty"`
-	Address   netip.Prefix `json:"address,omitzero"`
-	IP        netip.Prefix `json:"ip,omitzero"` // before 0.3.0
-	Gateway   netip.Addr   `json:"gateway,omitzero"`
-	Routes    []routeJSON  `json:"routes,omitempty"` // before 0.3.0
+	Version   string      `json:"version,omitempty"` // from 0.3.0 to 0.4.0
+	Interface *int        `json:"interface,omitempty"`
+	Address   string      `json:"address,omitempty"`
+	IP        string      `json:"ip,omitempty"` // before 0.3.0
+	Gateway   string      `json:"gateway,omitempty"`
+	Routes    []routeJSON `json:"routes,omitempty"` // before 0.3.0
 }
 
 type routeJSON struct {
-	Dst      netip.Prefix `json:"dst"`
-	Gateway  netip.Addr   `json:"gw,omitzero"`
-	MTU      int          `json:"mtu,omitempty"`
-	AdvMSS   int          `json:"advmss,omitempty"`
-	Priority int          `json:"priority,omitempty"`
-	Table    int          `json:"table,omitempty"`
-	Scope    int          `json:"scope,omitempty"`
+	Dst      string `json:"dst"`
+	Gateway  string `json:"gw,omitempty"`
+	MTU      int    `json:"mtu,omitempty"`
+	AdvMSS   int    `json:"advmss,omitempty"`
+	Priority int    `json:"priority,omitempty"`
+	Table    int    `json:"table,omitempty"`
+	Scope    int    `json:"scope,omitempty"`
 }
 
 // inVersion converts the result to a version of the specification.
@@ -43,7 +44,7 @@ func (r result) inVersion(cniVersion string) resultJSON {
 	out := resultJSON{CNIVersion: cniVersion}
 	beforeV1 := before(cniVersion, "1.0.0")
 	if beforeV1 || !r.dns.IsEmpty() {
-		out.DNS = &r.dns
+		out.DNS = r.dns
 	}
 	if before(cniVersion, "0.3.0") {
 		out.IP4, out.IP6 = r.familyJSON(netip.IPv4Unspecified()), r.familyJSON(netip.IPv6Unspecified())
@@ -56,7 +57,7 @@ func (r result) inVersion(cniVersion string) resultJSON {
 		out.Interfaces = append(out.Interfaces, i)
 	}
 	for _, a := range r.addresses {
-		ip := addressJSON{Address: a.prefix, Gateway: a.gateway}
+		ip := addressJSON{Address: a.prefix.String(), Gateway: addrText(a.gateway)}
 		if a.iface >= 0 {
 			ip.Interface = &a.iface
 		}
@@ -68,7 +69,9 @@ func (r result) inVersion(cniVersion string) resultJSON {
 		out.IPs = append(out.IPs, ip)
 	}
 	for _, rt := range r.routes {
-		out.Routes = append(out.Routes, routeJSON{rt.Dst, rt.Gateway, rt.MTU, rt.AdvMSS, rt.Metric, rt.Table, rt.Scope})
+		out.Routes = append(out.Routes, routeJSON{
+			rt.Dst.String(), addrText(rt.Gateway), rt.MTU, rt.AdvMSS, rt.Metric, rt.Table, rt.Scope,
+		})
 	}
 	return out
 }
@@ -79,13 +82,19 @@ func (r result) familyJSON(family netip.Addr) *addressJSON {
 	if !ok {
 		return nil
 	}
-	ip := &addressJSON{IP: a.prefix, Gateway: a.gateway}
+	ip := &addressJSON{IP: a.prefix.String(), Gateway: addrText(a.gateway)}
 	for _, route := range r.routes {
 		if route.Dst.Addr().Is4() == family.Is4() {
-			ip.Routes = append(ip.Routes, routeJSON{Dst: route.Dst, Gateway: route.Gateway})
+			ip.Routes = append(ip.Routes, routeJSON{Dst: route.Dst.String(), Gateway: addrText(route.Gateway)})
 		}
 	}
 	return ip
+}
+
+// addrText returns "" for a missing address.
+func addrText(addr netip.Addr) string {
+	text, _ := addr.MarshalText()
+	return string(text)
 }
 
 // print writes a result or an error to standard output, as one line of JSON.
