@@ -41,7 +41,7 @@ func (r *Reporter) socketServer(listener net.Listener) Server {
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		for {
 			conn, err := listener.Accept()
-			if ctx.Err() != nil {
+			if errors.Is(err, net.ErrClosed) {
 				return nil
 			} else if err != nil {
 				return err
