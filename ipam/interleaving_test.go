@@ -88,7 +88,7 @@ func atMostOne(w *world) bool { return len(w.held) <= 1 }
 
 var scenarios = []scenario{
 	{"two containers want the last address", 3, emptyPools, callers{lease("a", "a", tiny), lease("b", "b", tiny)}, holders(1)},
-	{"two ADDs of one container", 3, emptyPools, callers{lease("1", "a", tiny, second), lease("2", "a", tiny, second)}, func(w *world) bool {
+	{"two ADDs of one pod", 3, emptyPools, callers{lease("1", "a", tiny, second), lease("2", "a", tiny, second)}, func(w *world) bool {
 		return len(w.held) == 2 && slices.Equal(w.held["1"].Addrs, w.held["2"].Addrs)
 	}},
 	{"DEL overtakes its ADD", 3, emptyPools, callers{lease("", "a", tiny, second), releaseA}, holders(0)},
