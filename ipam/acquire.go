@@ -79,7 +79,7 @@ func (s *Store) Acquire(req Request) (lease Lease, err error) {
 	return lease, err
 }
 
-// reclaimEvery bounds the dead leases in a range that is too large ever to fill up.
+// One lease in reclaimEvery also reclaims, so that dead leases do not pile up in a range that never fills.
 const reclaimEvery = 1024
 
 // isShortage reports whether dead leases could be the cause of err.

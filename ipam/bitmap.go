@@ -17,9 +17,9 @@ const (
 )
 
 // An owner word says who holds an address: a tag in the top 16 bits, then a number.
-// With one of the tags below the address is held. With any other it is free, so
-// that garbage costs no capacity, and the word is a nonce: the time, on the
-// chunk's clock, at which the address was last swept.
+// With one of the tags below the address is held. With any other tag it is free, so
+// a corrupt word loses no address. The word is then a nonce: the value of the
+// chunk's counter, clock, when the address was last swept.
 type owner uint64
 
 const (
@@ -37,7 +37,7 @@ func (o owner) free() bool   { return !o.leased() && o != pinned }
 // A bitmap is the shared state of 65,536 addresses. It is safe for concurrent
 // use, by goroutines and by processes that map the same memory.
 //
-// The owner words are the truth; the map is an index that finds free ones
+// The owner words are authoritative; the map is an index that finds free ones
 // quickly. An address that is held always has its bit set. A set bit over a free
 // owner word is a reservation, perhaps of a caller that has died.
 type bitmap struct {
@@ -48,7 +48,7 @@ type bitmap struct {
 	broadcasts atomic.Uint64
 	// Where each span's search resumes. Only a hint: any value is safe.
 	cursors [cursorSlots]atomic.Uint64
-	// 32 bits of map under 32 of version. Every write raises the version.
+	// The low half of a word has a bit for each of 32 addresses. The high half is a version, which every write increments.
 	words  [chunkAddrs / bitsPerWord]atomic.Uint64
 	owners [chunkAddrs]atomic.Uint64
 }
@@ -103,7 +103,7 @@ func (b *bitmap) sweep(at uint16) owner {
 	}
 }
 
-// pin takes an address out of use for good, unless a lease holds it.
+// pin takes an address out of use until the next boot, unless a lease holds it.
 func (b *bitmap) pin(at uint16) bool {
 	for b.loadOwner(at) != pinned {
 		nonce, reserved := b.reserve(at, true)
@@ -115,8 +115,8 @@ func (b *bitmap) pin(at uint16) bool {
 	return true
 }
 
-// rotate yields the offsets from first to last, starting at the span's cursor:
-// those whose bit is clear, or all.
+// rotate yields the offsets from first to last, starting at the span's cursor and
+// wrapping around. Unless all is true, it skips those whose bit is set.
 func (b *bitmap) rotate(first, last uint16, all bool) iter.Seq[uint16] {
 	return func(yield func(uint16) bool) {
 		from, end := int(first), int(last)+1

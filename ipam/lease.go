@@ -30,7 +30,7 @@ func (a Attachment) String() string {
 type Holder struct {
 	Attachment
 	Pod     string // namespace/name, for operators
-	PodUID  string // tells the pod from an earlier one of its name
+	PodUID  string // distinguishes the pod from an earlier one with the same name
 	Sandbox string // the path of its network namespace, for operators
 	// Link, if set, must exist before the lease is taken. The lease then ends with it.
 	Link Link
@@ -51,7 +51,7 @@ type Lease struct {
 	Fresh bool
 }
 
-// LinkState is what can be proved about a link.
+// LinkState says whether a lease's link still exists.
 type LinkState int
 
 // The states of a link.

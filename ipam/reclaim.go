@@ -27,7 +27,7 @@ func (s *Store) reclaim() error {
 	return s.repairMaps()
 }
 
-// repairMaps released damaged map files, and sets the bits that held addresses have lost.
+// repairMaps replaces damaged map files, and sets the bits that held addresses have lost.
 func (s *Store) repairMaps() error {
 	bases, err := s.chunkBases()
 	if err != nil {
@@ -49,8 +49,8 @@ func (s *Store) repairMaps() error {
 }
 
 // leasedAddrs lists the addresses of each lease id in the maps. Call it before
-// scanning the records: a record outlives its commits, so an id that is listed
-// here and still in place after the scan had no record to be found.
+// scanning the records: a record is removed only after its addresses are freed, so an id
+// that is listed here, has no record in the scan and is still in place has lost its record.
 func (s *Store) leasedAddrs() (map[owner][]netip.Addr, error) {
 	leased := map[owner][]netip.Addr{}
 	chunks, err := s.existingChunks()

@@ -71,7 +71,7 @@ func (r *record) decode(text string) error {
 		}
 	}
 	if !r.wellFormed() {
-		return fmt.Errorf("%w: it is no lease of that id", errDamaged)
+		return fmt.Errorf("%w: its contents do not match its id, or are malformed", errDamaged)
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func (s *Store) release(r *record) error {
 }
 
 // linkState must be called after r was read. A link is created before its record,
-// so only then does a missing link prove that the lease is dead.
+// so a link that is missing after the record was read has been deleted.
 func (s *Store) linkState(r *record) (LinkState, error) {
 	if r.Link == (Link{}) {
 		return LinkUnknown, nil

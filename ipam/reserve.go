@@ -60,7 +60,7 @@ func (s *Store) pinAll(pools []Pool) error {
 	return nil
 }
 
-// pin keeps a range's special addresses from every network that shares the store.
+// pin reserves a range's network, gateway and broadcast addresses, so that no network in the store leases them.
 // A leased gateway is an error; a leased network or broadcast address is pinned after its release.
 func (s *Store) pin(r Range) error {
 	home, err := s.chunk(r.Subnet.Addr())

@@ -58,8 +58,8 @@ func (s *Store) reserveAny(pool Pool, avoid []netip.Addr, contest bool) (netip.A
 	}
 }
 
-// search returns the longest-free of the next free addresses. Unless thorough, it
-// skips those that are reserved, which lets it pass 32 held addresses in one read.
+// search returns, of the next reuseWindow free addresses, the one that has been free longest.
+// Unless thorough, it skips reserved addresses, and so can pass over 32 addresses in one read.
 func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate, error) {
 	var best candidate
 	seen := 0

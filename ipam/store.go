@@ -47,7 +47,7 @@ func Open(dataDir string, witness Witness) (*Store, error) {
 	}
 	s := &Store{
 		dataDir: dataDir,
-		// Containers end with the boot, so their leases do; and nothing needs fsync.
+		// A reboot ends every container, so each boot gets a new directory, and nothing needs fsync.
 		dir:     filepath.Join(dataDir, bootPrefix+string(bytes.TrimSpace(boot))),
 		witness: witness,
 		chunks:  map[netip.Addr]*chunk{},

@@ -53,8 +53,8 @@ func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error)
 	})
 }
 
-// AddAddress gives a link an address, without duplicate address detection, and with a route
-// to its subnet if that is onLink. The error wraps [io/fs.ErrExist] if the link has the address already.
+// AddAddress gives a link an address, without duplicate address detection, and if onLink with a route
+// to its subnet. The error wraps [io/fs.ErrExist] if the link has the address already.
 func (ns *Namespace) AddAddress(link Link, address netip.Prefix, onLink bool) error {
 	parts := addressParts(link, address)
 	if !onLink {

@@ -48,13 +48,13 @@ func (ns *Namespace) JoinBridge(port, bridge Link, hairpin bool) error {
 	return wrap(err, "add %q to the bridge %q", port.Name, bridge.Name)
 }
 
-// FilterBridged has the IP firewall, and so NAT, see what the bridge passes from port to port,
-// whatever net.bridge.bridge-nf-call-iptables says, once br_netfilter is loaded. It also turns
-// snooping off, as AddBridge does.
+// FilterBridged sets the bridge's nf_call_iptables and nf_call_ip6tables. With br_netfilter loaded,
+// bridged packets then pass through the IP firewall and NAT, whatever net.bridge.bridge-nf-call-iptables
+// says. It also turns multicast snooping off, as AddBridge does.
 func (ns *Namespace) FilterBridged(bridge Link) error {
 	err := ns.setOptions(bridge, unix.IFLA_INFO_DATA,
 		map[int]byte{unix.IFLA_BR_NF_CALL_IPTABLES: 1, unix.IFLA_BR_NF_CALL_IP6TABLES: 1, unix.IFLA_BR_MCAST_SNOOPING: 0})
-	return wrap(err, "have the firewall see the traffic of %q", bridge.Name)
+	return wrap(err, "turn on nf_call_iptables for %q", bridge.Name)
 }
 
 // KeepUnicastOff turns off learning and unicast flooding on a bridge port, so that it gets only multicast and broadcast.

@@ -31,7 +31,7 @@ type Chain struct {
 	BackEnd string
 }
 
-// A Rule is the arguments of one iptables rule, and a comment that no other in its chain starts with.
+// A Rule is the arguments of one iptables rule, and its comment. No comment in a chain may be a prefix of another.
 type Rule struct {
 	Comment string
 	Args    []string

@@ -18,7 +18,7 @@ const (
 //
 // The lock is an abstract socket: it belongs to the network namespace, like the
 // rules, needs no disk, and is released when its holder dies. If the holder is frozen,
-// waiters time out and queue for the next tier's lock. After the last tier they proceed unlocked.
+// waiters time out and compete for the next of lockTiers locks. After the last they proceed unlocked.
 func lockFirewall(done func() bool) (unlock func()) {
 	fd, err := unixSocket()
 	if err != nil {

@@ -25,9 +25,9 @@ type Link struct {
 	MTU      int
 	Master   int   // the index of its bridge, or 0
 	Peer     int   // the index of a veth's other end, in that end's namespace
-	Up       bool  // set up by an administrator
-	Running  bool  // and able to pass packets
-	VXLAN    VXLAN // if that is its Kind
+	Up       bool  // administratively up
+	Running  bool  // up, and has a carrier
+	VXLAN    VXLAN // set if Kind is "vxlan"
 
 	peerElsewhere bool
 	peerNamespace int
@@ -121,8 +121,8 @@ func (ns *Namespace) Links() ([]Link, error) {
 	return links, wrap(err, "list links")
 }
 
-// PeerDying reports whether the namespace of a veth's other end has lost its
-// last user, so that the kernel is about to remove both ends.
+// PeerDying reports whether the namespace of a veth's other end is being
+// destroyed, so that the kernel is about to remove both ends.
 func (ns *Namespace) PeerDying(link Link) bool {
 	if !link.peerElsewhere || link.peerNamespace < 0 {
 		return link.peerElsewhere

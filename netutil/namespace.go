@@ -38,7 +38,7 @@ func Current() (*Namespace, error) {
 	return ns, nil
 }
 
-// Open returns the namespace at path. The receiver must be the caller's own namespace, and stay open for as long.
+// Open returns the namespace at path. The receiver must be the caller's own namespace, and stay open while the result is in use.
 func (ns *Namespace) Open(path string) (*Namespace, error) { return openNamespace(path, ns) }
 
 func openNamespace(path string, home *Namespace) (*Namespace, error) {

@@ -44,7 +44,7 @@ func (r Route) String() string {
 	return r.Dst.String()
 }
 
-// AddRoute adds a route, behind any others to the same destination.
+// AddRoute adds a route, after any others to the same destination.
 // The error wraps [io/fs.ErrExist] if the same route is there already.
 func (ns *Namespace) AddRoute(r Route) error {
 	return wrap(ns.change(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_APPEND, r.parts()...), "add the route %s", r)
@@ -108,8 +108,8 @@ func nonZero(kind, value int) []part {
 	return []part{uint32Attr(kind, value)}
 }
 
-// Routes lists the unicast and refusing routes of all tables for which keep is true, one for each
-// next hop. It fills in all but MTU and AdvMSS.
+// Routes lists the unicast, blackhole, unreachable and prohibit routes of all tables for which keep
+// is true, one for each next hop. It fills in all but MTU and AdvMSS.
 func (ns *Namespace) Routes(keep func(Route) bool) ([]Route, error) {
 	everyTable := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
 	routes, err := retryDump(func(r Route) Route { return r }, func(found func(Route)) error {

@@ -14,7 +14,7 @@ import (
 type VXLAN struct {
 	VNI, Port int
 	Local     netip.Addr // the source of its packets
-	Proxy     bool       // it swallows ARP and neighbour solicitations
+	Proxy     bool       // it answers ARP and neighbour solicitations from its neighbour table, and forwards none
 	Learning  bool
 }
 
@@ -38,7 +38,7 @@ func (ns *Namespace) AddVXLAN(name string, mac net.HardwareAddr, mtu int, v VXLA
 // SetVXLANSource changes a tunnel's Local, within its family.
 func (ns *Namespace) SetVXLANSource(link Link, local netip.Addr) error {
 	err := ns.change(unix.RTM_NEWLINK, 0, linkHeader(link.Index), linkInfo("vxlan", vxlanSource(local)))
-	return wrap(err, "have %q send from %s", link.Name, local)
+	return wrap(err, "set the source address of %q to %s", link.Name, local)
 }
 
 func vxlanSource(local netip.Addr) part {

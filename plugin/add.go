@@ -69,7 +69,7 @@ func (a *addition) attach() error {
 	for _, step := range []func() error{
 		a.createVeth, // before the lease, so that a lease without a veth is known to be dead
 		a.takeLease,
-		a.adoptGateways,
+		a.useDelegateGateways,
 		a.guardAddresses,
 		a.configurePod,
 		a.addRoutes,
@@ -153,8 +153,8 @@ func (a *addition) takeLease() (err error) {
 	return err
 }
 
-// adoptGateways assesses the node again with the gateways of another IPAM plugin, which only its result reveals.
-func (a *addition) adoptGateways() (err error) {
+// useDelegateGateways takes the gateways from another IPAM plugin's result, and assesses the node again with them.
+func (a *addition) useDelegateGateways() (err error) {
 	if len(a.Gateways) > 0 {
 		return nil
 	}

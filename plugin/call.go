@@ -57,7 +57,7 @@ func (c *call) readEnvironment() error {
 	case len(id) > maxNameLength:
 		return badVariable("CNI_CONTAINERID %.64q... is longer than the limit of %d characters", id, maxNameLength)
 	case !validIfName(ifName):
-		return badVariable("CNI_IFNAME %.64q is no interface name: use up to %d printable ASCII characters, without space / : %%",
+		return badVariable("CNI_IFNAME %.64q is not an interface name: use up to %d printable ASCII characters, without space / : %%",
 			ifName, maxIfNameLength)
 	case c.netns == "":
 		return badVariable("CNI_NETNS is not set")

@@ -33,7 +33,7 @@ func netCheck(c *call) error {
 	}
 	conf.Gateways = want.gateways()
 	veth, vethErr := c.checkHostVeth(bridge)
-	return checkError(c, errors.Join(
+	return wrapCheckError(c, errors.Join(
 		vethErr,
 		checkPod(sandbox, c.attachment.IfName, veth, want),
 		c.node.Check(conf.Segment, bridge),
@@ -41,7 +41,7 @@ func netCheck(c *call) error {
 	))
 }
 
-func checkError(c *call, problems error) error {
+func wrapCheckError(c *call, problems error) error {
 	if problems == nil {
 		return nil
 	}
@@ -64,7 +64,7 @@ func (c *call) expectedAllocation() (want allocation) {
 		key.invalid("CHECK needs the result of ADD, with the addresses of %q", c.attachment.IfName)
 	}
 	for _, r := range previous.routes {
-		// A result does not say which interface a route is for, so tell by the route's gateway.
+		// A result does not say which interface a route is for, so decide by the route's gateway.
 		ours := !r.Gateway.IsValid() || slices.ContainsFunc(want.addresses, func(a address) bool {
 			return a.gateway == r.Gateway || a.prefix.Contains(r.Gateway)
 		})

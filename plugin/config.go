@@ -20,7 +20,7 @@ const (
 // A header is the part of the configuration that every plugin shares.
 type header struct {
 	cniVersion string
-	network    string // as in an attachment: abbreviated if it is very long
+	network    string // abbreviated if it is very long, as in an attachment
 }
 
 func parseHeader(doc object) (header, error) {
@@ -82,7 +82,7 @@ func parseDelegate(doc object) string {
 	switch name := kind.text(); {
 	case name == IPAMName:
 	case name == NetName:
-		kind.invalid("is no IPAM plugin; use %q, or leave it out", IPAMName)
+		kind.invalid("is not an IPAM plugin; use %q, or leave it out", IPAMName)
 	case strings.ContainsAny(name, "/\\\x00") || name == "." || name == "..":
 		kind.invalid("must be the name of a plugin in CNI_PATH, not a path")
 	default:

@@ -19,9 +19,9 @@ const (
 )
 
 // A field is one value of a JSON document, not yet decoded. Its methods return
-// the zero value if it is absent or wrong, and keep the document's first error, with
-// its key and value, for [field.err]. So a parser checks for errors once, at its end,
-// and a bad key that it does not ask for cannot fail it.
+// the zero value if the field is absent or invalid, and record the document's first
+// error for [field.err]. So a parser checks for errors once, at its end, and is not
+// affected by invalid keys that it does not read.
 type field struct {
 	key      string
 	raw      json.RawMessage // valid JSON, so decoding it cannot fail
@@ -165,7 +165,7 @@ func (f field) addr() netip.Addr {
 	return addr.Unmap()
 }
 
-// prefix treats an absent field as an error too.
+// prefix, unlike the other methods, records an error for an absent field.
 func (f field) prefix() netip.Prefix {
 	prefix, err := netip.ParsePrefix(f.text())
 	if err != nil || prefix.Addr().Is4In6() {

@@ -46,7 +46,7 @@ func (d *delegate) acquire(ipam.Link, []netip.Addr) (allocation, error) {
 	}
 	doc, err := decode(output)
 	if err != nil {
-		return allocation{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is no result", d.name, output)
+		return allocation{}, errorf(types.ErrDecodingFailure, "IPAM plugin %q printed %.200q, which is not a result", d.name, output)
 	}
 	alloc := parseResult(doc).allocation
 	if err := doc.err(); err != nil {

@@ -41,13 +41,13 @@ func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err er
 	if pools, err = ipam.ParsePools(variable); err != nil {
 		return nil, stored, errorf(types.ErrInvalidNetworkConfig, "%s: %w", rangeVariable, err)
 	}
-	narrowDefault(pools, section)
+	narrowDefaultRange(pools, section)
 	return pools, stored, doc.err()
 }
 
-// narrowDefault applies bounds and a gateway that were given without a subnet
-// to the default range that they fall in.
-func narrowDefault(pools []ipam.Pool, section object) {
+// narrowDefaultRange applies rangeStart, rangeEnd and gateway, when there is no subnet,
+// to the default range that contains them.
+func narrowDefaultRange(pools []ipam.Pool, section object) {
 	hint := cmp.Or(section.get("gateway").addr(), section.get("rangeStart").addr(), section.get("rangeEnd").addr())
 	chosen := &pools[0][0]
 	for _, pool := range pools {
@@ -112,7 +112,7 @@ func narrow(r ipam.Range, o object) ipam.Range {
 		return cmp.Or(addr, fallback)
 	}
 	r.First, r.Last, r.Gateway = inside("rangeStart", r.First), inside("rangeEnd", r.Last), inside("gateway", r.Gateway)
-	// The bounds may touch the network and broadcast addresses, which are skipped.
+	// rangeStart and rangeEnd may be the network or broadcast address, so clamp them to the usable addresses.
 	if r.First.Less(whole.First) {
 		r.First = whole.First
 	}

@@ -7,7 +7,7 @@ import (
 	"weave-cni/ipam"
 )
 
-// The verbs of weave-ipam: the built-in allocator, serving another plugin's links.
+// The verbs of weave-ipam: the built-in allocator alone, for a plugin that makes its own links.
 
 func ipamAdd(c *call) error {
 	if err := c.refuseHost(); err != nil {
@@ -30,7 +30,7 @@ func ipamAdd(c *call) error {
 	return c.print(result{allocation: alloc}.inVersion(c.cniVersion))
 }
 
-// refuseHost fails if CNI_NETNS is the host's namespace. Like host-local it accepts any other value, since it never enters it.
+// refuseHost fails if CNI_NETNS is the host's namespace. Like host-local, weave-ipam never enters it, and accepts any other value.
 func (c *call) refuseHost() error {
 	override := c.getenv("CNI_NETNS_OVERRIDE")
 	sandbox, err := c.openSandbox()
@@ -66,7 +66,7 @@ func ipamCheck(c *call) error {
 	if err != nil {
 		return err
 	}
-	return checkError(c, b.check(previous.addrs()))
+	return wrapCheckError(c, b.check(previous.addrs()))
 }
 
 func ipamGC(c *call) error {

@@ -1,5 +1,5 @@
-// Command weave is the CNI plugin weave-net or weave-ipam, by the name it is called
-// under. Under any other name it is the operator's tool.
+// Command weave is a CNI plugin if argv[0] is weave-net or weave-ipam, and
+// otherwise the operator's tool.
 //
 // The plugin lives for milliseconds, so the Go runtime need not watch for changes in CPU limits.
 //
@@ -18,8 +18,8 @@ import (
 )
 
 // growStack grows the stack once, while it is nearly empty. Letting Go double it
-// repeatedly under a deep call chain costs 3% of a CNI call. The frame only has to
-// be reserved, so pass false and its pages are never touched.
+// repeatedly under a deep call chain costs 3% of a CNI call. Pass false: the call
+// then reserves the frame without touching its pages.
 //
 //go:noinline
 func growStack(touch bool) {

@@ -22,7 +22,7 @@ func execute(root *cobra.Command, args []string) (err error) {
 }
 
 // toCobraSyntax rewrites a command line as COMMAND --FLAG=VALUE... -- OPERAND...
-// Scripts rely on the syntax of Go's package flag, which cobra does not accept.
+// Scripts use the syntax of Go's flag package, such as -json, which cobra does not accept.
 func toCobraSyntax(root *cobra.Command, args []string) ([]string, error) {
 	flags, args, err := cutFlags(root, args)
 	switch {
@@ -46,8 +46,8 @@ func toCobraSyntax(root *cobra.Command, args []string) ([]string, error) {
 	return slices.Concat(words[:1], flags, []string{"--"}, words[1:]), err
 }
 
-// cutFlags returns the flags at the start of args, each as one word with two dashes, and the words from the next operand on.
-// "--" marks the one word after it as an operand. All that follows a request for help is dropped.
+// cutFlags splits args at the first operand, and rewrites each flag before it as --FLAG or --FLAG=VALUE.
+// "--" makes the next word an operand. Everything after -h or --help is dropped.
 func cutFlags(cmd *cobra.Command, args []string) (flags, rest []string, err error) {
 	for ; len(args) > 0 && len(args[0]) > 1 && args[0][0] == '-'; args = args[1:] {
 		word := strings.TrimPrefix(args[0][1:], "-")
@@ -59,7 +59,7 @@ func cutFlags(cmd *cobra.Command, args []string) (flags, rest []string, err erro
 			return append(flags, "--help"), nil, nil
 		case flag == nil:
 			return nil, nil, fmt.Errorf("flag provided but not defined: %s", args[0])
-		case hasValue || flag.NoOptDefVal != "": // the latter is a boolean
+		case hasValue || flag.NoOptDefVal != "": // the flag has its value, or is a boolean and needs none
 		case len(args) == 1:
 			return nil, nil, fmt.Errorf("flag needs an argument: %s", args[0])
 		default:
@@ -70,7 +70,7 @@ func cutFlags(cmd *cobra.Command, args []string) (flags, rest []string, err erro
 	return flags, args, nil
 }
 
-// checkOperands counts the operands against the command's usage line, in which an optional one is in brackets.
+// checkOperands checks the number of operands against cmd.Use, where brackets mark an optional operand.
 func checkOperands(cmd *cobra.Command, operands []string) error {
 	_, usage, _ := strings.Cut(cmd.Use, " ")
 	most := len(strings.Fields(usage))

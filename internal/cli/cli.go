@@ -28,7 +28,7 @@ var errReported = errors.New("failed")
 // A usageError is a mistake in the command line.
 type usageError struct{ error }
 
-// A tool holds the flags that all commands share, and where they print.
+// A tool holds the flags and output streams that all commands share.
 type tool struct {
 	cniconf.Dirs
 	program        string // argv[0]
@@ -56,7 +56,7 @@ func (t *tool) exitStatus(err error) int {
 	return exitFailure
 }
 
-// rootCommand builds the commands on demand. As package variables they would slow every start of the plugin.
+// rootCommand builds the commands on demand. Building them in package variables would slow every start of the plugin.
 func (t *tool) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:     "weave COMMAND",

@@ -10,7 +10,7 @@ import (
 func (t *tool) completionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:       "completion bash|zsh|fish|powershell",
-		Short:     "Print a script that makes a shell complete weave's commands",
+		Short:     "Print a shell completion script",
 		Long:      "The script for bash needs the package bash-completion.",
 		Example:   "source <(weave completion bash)\nweave completion fish >~/.config/fish/completions/weave.fish",
 		ValidArgs: []string{"bash", "zsh", "fish", "powershell"},

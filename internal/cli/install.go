@@ -44,14 +44,14 @@ func (t *tool) install(inv *inventory.Inventory, o install.Options) error {
 	return t.printOutcome(outcome, err)
 }
 
-// installWarnings looks at the node again, for what will keep the new install from working as asked.
+// installWarnings takes a new inventory, and lists what will keep the install from working.
 func (t *tool) installWarnings(before *inventory.Inventory, rangeGiven bool) (warnings []string) {
 	inv, err := inventory.Take(before.Node, t.Dirs)
 	if err != nil {
 		return []string{err.Error()}
 	}
 	if rangeGiven && inv.ConfigSetsRange() {
-		warnings = append(warnings, "the range has no effect while "+inv.Ours.Path+" names its own")
+		warnings = append(warnings, "the range has no effect, since "+inv.Ours.Path+" sets its own range")
 	}
 	for _, f := range doctor.CheckRuntimesAndRoutes(inv, t.program) {
 		warnings = append(warnings, f.Cause+"; "+f.Remedy)
@@ -66,7 +66,7 @@ func (t *tool) uninstallCommand() *cobra.Command {
 		Long:    "It restores the configurations that install --exclusive renamed, and leaves everything else alone.",
 		Example: "weave uninstall\nweave uninstall --force",
 	}
-	force := cmd.Flags().Bool("force", false, "go ahead while pods are attached, and cut them off")
+	force := cmd.Flags().Bool("force", false, "uninstall even while pods are attached; they lose their network")
 	cmd.RunE = t.withInventory(func(inv *inventory.Inventory) error { return t.printOutcome(install.Uninstall(inv, *force)) })
 	return cmd
 }

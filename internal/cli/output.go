@@ -32,7 +32,7 @@ func (t *tool) printJSON(value any) error {
 	return encoder.Encode(value)
 }
 
-// printHelp uses no cobra template: text/template would stop the linker from dropping unused methods from the plugin.
+// printHelp avoids cobra's templates: with text/template the linker keeps every unused method, and the plugin grows.
 func printHelp(cmd *cobra.Command, _ []string) {
 	usage := strings.TrimSuffix(cmd.UseLine(), " [flags]")
 	cmd.Printf("Usage: %s [FLAGS]\n\n%s\n", usage, strings.TrimSpace(cmd.Short+".\n\n"+cmd.Long))

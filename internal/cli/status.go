@@ -35,14 +35,14 @@ nodes, connections shows whether each answers through the tunnel, and ipam shows
 		ValidArgs: []string{"peers", "connections", "ipam"},
 		RunE: func(cmd *cobra.Command, operands []string) error {
 			if len(operands) > 0 {
-				return t.topic(operands[0])
+				return t.printTopic(operands[0])
 			}
 			return t.withInventory(t.status)(cmd, operands)
 		},
 	}
 }
 
-func (t *tool) topic(name string) error {
+func (t *tool) printTopic(name string) error {
 	if _, known := (api.Report{}).Topic(name); !known {
 		return usageError{fmt.Errorf("status has no topic %q, only peers, connections and ipam", name)}
 	}

@@ -36,7 +36,7 @@ type Config struct {
 	CNIVersion  string
 	CNIVersions []string
 	Top         Object   // the top-level object
-	Plugins     []Object // for a .conf or .json file, only Top
+	Plugins     []Object // in a .conf or .json file, Top is the only plugin
 }
 
 // An Object is a JSON object, with its keys as they were written.
@@ -75,7 +75,7 @@ func Load(dir string) ([]Config, error) {
 	return configs, nil
 }
 
-// ErrByteOrderMark is a [Config.Err].
+// ErrByteOrderMark is the [Config.Err] of a file that starts with one.
 var ErrByteOrderMark = errors.New("it starts with a UTF-8 byte-order mark, which runtimes reject")
 
 func (c *Config) parse() error {
@@ -89,7 +89,7 @@ func (c *Config) parse() error {
 	case json.Unmarshal(c.Data, &c.Top) != nil:
 		return errors.New("it must be an object, in { }")
 	}
-	// Runtimes match these keys with their letter case, which a tagged struct would not.
+	// Runtimes treat these keys as case-sensitive, so look each one up: decoding into a struct would ignore case.
 	for _, key := range []struct {
 		name, kind string
 		into       any

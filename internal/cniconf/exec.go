@@ -23,7 +23,7 @@ var (
 	ErrNotExecutable = errors.New("is not executable")
 )
 
-// Runnable returns nil, or one of the errors above.
+// Runnable returns nil if path is an executable file, and otherwise one of the errors above.
 func Runnable(path string) error {
 	info, err := os.Stat(path)
 	if _, linkErr := os.Readlink(path); err != nil && linkErr == nil {
@@ -66,7 +66,7 @@ func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 	return output, nil
 }
 
-// Versions asks a plugin which versions of CNI it speaks.
+// Versions asks a plugin which versions of CNI it supports.
 func Versions(path string) ([]string, error) {
 	output, err := Run(path, "VERSION", []byte(`{"cniVersion": "1.0.0"}`))
 	if err != nil {

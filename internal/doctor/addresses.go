@@ -18,7 +18,7 @@ import (
 
 const nearlyFullPercent = 90
 
-func (e *exam) changeRange(what string) string {
+func (e *exam) changeRangeCommand(what string) string {
 	if e.Settings.Cluster {
 		return "kubectl edit -n kube-system daemonset/weave-net   # set IPALLOC_RANGE to " + what
 	}
@@ -47,10 +47,10 @@ func (e *exam) checkRoutes() (string, error) {
 			e.checkOverlap(subnet, r, link.Name)
 		}
 	}
-	return "the range against the host's routes", nil
+	return "compared the range with the host's routes", nil
 }
 
-// checkOverlap judges a route of the host that overlaps the pods' subnet. The narrower of the two wins.
+// checkOverlap reports a host route that overlaps the pods' subnet. Packets follow the longer prefix of the two.
 func (e *exam) checkOverlap(subnet netip.Prefix, r netutil.Route, link string) {
 	if r.Refuses && r.Dst.Bits() > subnet.Bits() {
 		cause := fmt.Sprintf("the range %s overlaps the host's blackhole route %s", subnet, r)
@@ -60,7 +60,7 @@ func (e *exam) checkOverlap(subnet netip.Prefix, r netutil.Route, link string) {
 		return
 	}
 	cause := fmt.Sprintf("the range %s overlaps the host's route %s dev %s", subnet, r, link)
-	remedy := e.changeRange("a range that is free here")
+	remedy := e.changeRangeCommand("a range that is free here")
 	if r.Dst.Bits() < subnet.Bits() {
 		e.warn("hosts behind that route are unreachable, if their address is in the range", cause, remedy)
 	} else {
@@ -70,9 +70,9 @@ func (e *exam) checkOverlap(subnet netip.Prefix, r netutil.Route, link string) {
 
 func (e *exam) checkAddresses() (string, error) {
 	if e.Network.Delegate != "" {
-		return "kept by " + e.Network.Delegate, nil
+		return "allocated by " + e.Network.Delegate, nil
 	}
-	// Errors are left to checkLeases. List the attachments before counting, since listing waits for running ADDs and DELs.
+	// List the attachments before counting, since listing waits for running ADDs and DELs. checkLeases reports the errors.
 	attachments, _ := e.attachments()
 	usage, _ := e.Usage()
 	var summary []string
@@ -96,7 +96,7 @@ func (e *exam) checkPool(pool ipam.Pool, u inventory.PoolUsage, attachments []in
 			}
 		}
 	}
-	remedy := e.changeRange("a wider range")
+	remedy := e.changeRangeCommand("a wider range")
 	if u.Free == 0 {
 		e.fail("no free address in "+u.Range, fmt.Sprintf("%s is full: %d used", u.Range, u.Used), remedy)
 	} else if u.Free <= u.Used*(100-nearlyFullPercent)/nearlyFullPercent {
@@ -113,7 +113,7 @@ func (e *exam) checkLeases() (string, error) {
 		e.checkLease(a)
 	}
 	for _, dir := range e.DataDirs() {
-		if err := e.WithStore(dir, func(store *ipam.Store) error { return e.verify(store, dir) }); err != nil {
+		if err := e.WithStore(dir, func(store *ipam.Store) error { return e.verifyStore(store, dir) }); err != nil {
 			return "", err
 		}
 	}
@@ -121,11 +121,11 @@ func (e *exam) checkLeases() (string, error) {
 	return fmt.Sprintf("%d in %s", len(live), strings.Join(e.DataDirs(), ", ")), nil
 }
 
-func restartCommand(pod, otherwise string) string {
+func restartCommand(pod, container string) string {
 	if namespace, name, ok := strings.Cut(pod, "/"); ok {
 		return fmt.Sprintf("kubectl delete pod -n %s %s", quote(namespace), quote(name))
 	}
-	return "restart " + otherwise
+	return "restart " + container
 }
 
 func (e *exam) checkLease(a inventory.Attachment) {
@@ -146,9 +146,9 @@ func (e *exam) checkLease(a inventory.Attachment) {
 func (e *exam) reportLeak(a inventory.Attachment, who string) {
 	const symptom = "addresses are in use, with no pod behind them"
 	cause := fmt.Sprintf("leaked lease: %s holds %v, but its namespace is gone", who, a.Addresses)
-	if a.HostLink == "" { // lent to another plugin: the namespace may exist where we cannot see it, so --fix keeps the lease
+	if a.HostLink == "" { // weave-ipam's lease for another plugin. Its namespace may only be hidden from us, so --fix keeps it
 		config := fmt.Sprintf(`{"name": %q, "ipam": {"dataDir": %q}}`, a.Network, a.DataDir)
-		e.warn(symptom, cause, fmt.Sprintf("echo %s | CNI_COMMAND=DEL CNI_CONTAINERID=%s CNI_IFNAME=%s %s   # if it is truly gone",
+		e.warn(symptom, cause, fmt.Sprintf("echo %s | CNI_COMMAND=DEL CNI_CONTAINERID=%s CNI_IFNAME=%s %s   # if the container is gone",
 			quote(config), quote(a.Container), quote(a.Interface), quote(e.Bin+"/weave-ipam")))
 		return
 	}
@@ -158,13 +158,13 @@ func (e *exam) reportLeak(a inventory.Attachment, who string) {
 	}})
 }
 
-func (e *exam) verify(store *ipam.Store, dir string) error {
+func (e *exam) verifyStore(store *ipam.Store, dir string) error {
 	problems, err := store.Verify()
 	if len(problems) > 0 {
 		const symptom = "weave status and weave ps disagree with the pods"
 		cause := fmt.Sprintf("the store in %s is inconsistent: %v (problems: %d)", dir, problems[0], len(problems))
 		e.report(Finding{Warning, symptom, cause, e.command("doctor --fix"), func() ([]string, error) {
-			return repaired(e.WithStore(dir, rebuild), "rebuilt the store in %s from the pods' links", dir)
+			return repaired(e.WithStore(dir, rebuild), "rebuilt the store in %s from the host veths", dir)
 		}})
 	}
 	return err
@@ -176,7 +176,7 @@ func rebuild(store *ipam.Store) error {
 	}
 	problems, err := store.Verify()
 	if len(problems) > 0 {
-		return fmt.Errorf("no host veth names the owner, so this stays until the container's DEL or a reboot: %w", errors.Join(problems...))
+		return fmt.Errorf("no host veth identifies the lease, so it stays until the container's DEL or a reboot: %w", errors.Join(problems...))
 	}
 	return err
 }

@@ -51,7 +51,7 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 	return fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
 }
 
-// checkPeers warns of unreachable peers. It reports failures only if this node has several peers and reaches none.
+// checkPeers warns of unreachable peers. They are failures only if this node has several peers and reaches none.
 func (e *exam) checkPeers(agent api.Report) {
 	const maxReported = 10
 	report := e.warn

@@ -18,11 +18,11 @@ import (
 func (e *exam) checkConfiguration() (string, error) {
 	broken := false
 	for _, c := range e.Configs {
-		// A runtime gives up at a broken file that comes before the one it would use.
+		// A broken file stops the runtime only if it sorts before our configuration.
 		first := e.Ours == nil || c.Path < e.Ours.Path
 		if c.Err != nil {
 			broken = broken || first
-			e.reportBroken(c, first)
+			e.reportUnparsable(c, first)
 		} else if first && e.Ours != nil && !c.IsMultus() {
 			e.reportOtherNetwork(c)
 		}
@@ -48,7 +48,7 @@ func (e *exam) checkConfiguration() (string, error) {
 	return e.Ours.Path, nil
 }
 
-// reportUnconfigured lets --fix install only into an empty directory: --fix must not switch the node to another network.
+// reportUnconfigured offers a repair only if there is no configuration at all: --fix must not replace another network.
 func (e *exam) reportUnconfigured() {
 	cause := "no configuration in " + e.Conf + " uses " + plugin.NetName
 	switch i := slices.IndexFunc(e.Configs, func(c cniconf.Config) bool { return filepath.Base(c.Path) == install.ConflistName }); {
@@ -63,7 +63,7 @@ func (e *exam) reportUnconfigured() {
 	}
 }
 
-func (e *exam) reportBroken(c cniconf.Config, first bool) {
+func (e *exam) reportUnparsable(c cniconf.Config, first bool) {
 	cause, remedy := fmt.Sprintf("%s does not parse: %v", c.Path, c.Err), edit(c.Path)
 	if errors.Is(c.Err, cniconf.ErrByteOrderMark) {
 		remedy = `sed -i '1s/^\xEF\xBB\xBF//' ` + quote(c.Path)
@@ -107,7 +107,7 @@ func (e *exam) checkVersions(c cniconf.Config) {
 		for _, version := range []string{base, highest} {
 			if !slices.Contains(supported, version) {
 				symptom := fmt.Sprintf("incompatible CNI versions; config is %q, plugin supports %q", version, supported)
-				cause := fmt.Sprintf("%s asks for cniVersion %s, which %s cannot speak", c.Path, version, path)
+				cause := fmt.Sprintf("%s asks for cniVersion %s, which %s does not support", c.Path, version, path)
 				e.fail(symptom, cause, edit(c.Path)+"   # or upgrade that plugin")
 			}
 		}

@@ -57,7 +57,7 @@ func newExam(inv *inventory.Inventory, program string) *exam {
 	return &exam{Inventory: inv, program: program, attachments: sync.OnceValues(inv.Attachments)}
 }
 
-// Examine runs the checks, and changes nothing. Remedies call this tool by the name program.
+// Examine runs the checks, and changes nothing. program is this tool's name, for the commands in remedies.
 func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 	e := newExam(inv, program)
 	for _, check := range []struct {
@@ -96,8 +96,8 @@ func CheckRuntimesAndRoutes(inv *inventory.Inventory, program string) []Finding 
 	return append(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings...)
 }
 
-// Probe attaches a scratch namespace, unless a check has failed:
-// the probe's ADD would then repair the node without being asked to.
+// Probe attaches a scratch namespace. It is skipped if a check has failed,
+// since its ADD would then repair the node without --fix.
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 	if !Healthy(checks) {
 		return skip("probe", "fix the failures above first")
@@ -129,7 +129,7 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 	e.findings = []Finding{}
 	summary, err := check()
 	if err != nil {
-		e.fail("this check could not be made", err.Error(), remedyFor(err, e.runAgain()))
+		e.fail("this check could not run", err.Error(), remedyFor(err, e.runAgain()))
 	}
 	status := OK
 	for _, finding := range e.findings {
@@ -187,7 +187,7 @@ func remedyFor(err error, otherwise string) string {
 
 func edit(path string) string { return "${EDITOR:-vi} " + quote(path) }
 
-// repaired returns the outcome of a repair that has one step.
+// repaired returns the result of a one-step repair: err, or else the message as its only change.
 func repaired(err error, format string, args ...any) ([]string, error) {
 	if err != nil {
 		return nil, err

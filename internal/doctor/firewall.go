@@ -67,7 +67,7 @@ func (e *exam) checkRuleOrder(t netutil.Table) {
 	}
 }
 
-// checkOtherBackEnd looks at a table that the host's iptables does not show. Packets must pass its rules all the same.
+// checkOtherBackEnd checks a table on the back end that the host's iptables does not use. The kernel still applies its rules.
 func (e *exam) checkOtherBackEnd(t netutil.Table, hostBackEnd string, all []netutil.Table) {
 	split := fmt.Sprintf("rules are split between back ends: the host's iptables uses %s, but %s -t %s", hostBackEnd, t.Program(), t.Name)
 	ours, bridge := node.ChainsIn(t), e.Network.Bridge
@@ -89,7 +89,7 @@ func (e *exam) checkOtherBackEnd(t netutil.Table, hostBackEnd string, all []netu
 		e.fail(unreachable, split+" has the FORWARD policy DROP", fmt.Sprintf(accept, t.Program(), bridge))
 	case slices.Contains(t.Chains(), "KUBE-SERVICES") || slices.Contains(t.Chains(), "DOCKER"):
 		remedy := "update-alternatives --set iptables /usr/sbin/iptables-" + t.BackEnd + "   # then reboot"
-		e.warn("Services or published ports work from some places and not from others", split+" holds kube-proxy's or Docker's", remedy)
+		e.warn("Services or published ports work only from some clients", split+" holds kube-proxy's or Docker's rules", remedy)
 	}
 }
 

@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	unreachable      = "pods time out when they connect"
-	addFailed        = `plugin type="weave-net" failed (add): `
-	nearlyCapPercent = 80
+	unreachable             = "pods time out when they connect"
+	addFailed               = `plugin type="weave-net" failed (add): `
+	neighbourWarningPercent = 80
 )
 
 // checkNode looks at the bridge, forwarding and our rules.
@@ -36,7 +36,7 @@ func (e *exam) checkNode() (string, error) {
 	}
 	switch _, overlap := errors.AsType[node.OverlapError](err); {
 	case err == nil:
-		return e.checkPrepared(segment, bridge)
+		return e.checkBridgeAndRules(segment, bridge)
 	case errors.Is(err, netutil.ErrNoIPTables):
 		e.fail(addFailed+err.Error(), err.Error(), "apt-get install iptables   # or your distribution's equivalent")
 	case !overlap: // checkRoutes reports an overlap
@@ -53,17 +53,17 @@ func (e *exam) mtu(bridge netutil.Link) int {
 	return mtu
 }
 
-// checkPrepared compares the node with what earlier ADDs have set up.
-func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string, error) {
+// checkBridgeAndRules checks that what earlier ADDs set up is still there.
+func (e *exam) checkBridgeAndRules(segment node.Segment, bridge netutil.Link) (string, error) {
 	veths, err := e.Node.HostVeths()
 	veths = slices.DeleteFunc(veths, func(v node.HostVeth) bool { return v.Label.Bridge != segment.Bridge || len(v.Addrs()) == 0 })
 	if err != nil || (len(veths) == 0 && !e.Node.IsOwnBridge(bridge)) {
 		return "the first pod will set up the bridge, forwarding and rules", err
 	}
 	// Expect only the gateways that some pod has used. After a change of range, the next ADD adds the new ones.
-	held, err := e.Node.Addresses(bridge)
+	assigned, err := e.Node.Addresses(bridge)
 	segment.Gateways = slices.DeleteFunc(segment.Gateways, func(gateway netip.Prefix) bool {
-		return (bridge.Index == 0 || !slices.Contains(held, gateway)) &&
+		return (bridge.Index == 0 || !slices.Contains(assigned, gateway)) &&
 			!slices.ContainsFunc(veths, func(v node.HostVeth) bool { return slices.Contains(v.Label.Gateways, gateway) })
 	})
 	if bridge.Index != 0 && err != nil {
@@ -77,7 +77,7 @@ func (e *exam) checkPrepared(segment node.Segment, bridge netutil.Link) (string,
 		return repaired(err, "restored the bridge %s, forwarding and our rules", segment.Bridge)
 	}
 	for _, v := range veths {
-		if bridge.Index != 0 && v.Up != (v.Master == bridge.Index) { // during its ADD a host veth is both down and off the bridge
+		if bridge.Index != 0 && v.Up != (v.Master == bridge.Index) { // both down and off the bridge is normal during an ADD
 			cause := fmt.Sprintf("%s is down, or is not on the bridge %s", v.Name, bridge.Name)
 			e.report(Finding{Failure, unreachable, cause, e.command("doctor --fix"), func() ([]string, error) {
 				return repaired(e.Node.JoinBridge(v.Link, bridge, v.Label.Hairpin), "put %s back on the bridge", v.Name)
@@ -141,7 +141,7 @@ func (e *exam) checkNeighbours() (string, error) {
 		}
 		entries := countNeighbours(table.statistics, table.id)
 		summary = fmt.Sprintf("%d of %d entries", entries, limit)
-		if entries*100 >= limit*nearlyCapPercent {
+		if entries*100 >= limit*neighbourWarningPercent {
 			const raise = "sysctl -w net.%[1]s.neigh.default.gc_thresh2=%[2]d net.%[1]s.neigh.default.gc_thresh3=%[3]d"
 			cause := fmt.Sprintf("the %s neighbour table is near its cap: %s", table.family, summary)
 			e.warn("neighbour table overflow, or: No buffer space available", cause, fmt.Sprintf(raise, table.family, 4*limit, 8*limit))
@@ -150,7 +150,7 @@ func (e *exam) checkNeighbours() (string, error) {
 	return summary, nil
 }
 
-// countNeighbours prefers the kernel's own count, which like gc_thresh3 covers all namespaces together.
+// countNeighbours prefers the count in /proc/net/stat: like gc_thresh3, it covers all namespaces.
 func countNeighbours(statistics string, family int) int {
 	data, _ := os.ReadFile("/proc/net/stat/" + statistics)
 	_, rows, _ := strings.Cut(string(data), "\n")

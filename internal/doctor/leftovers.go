@@ -39,7 +39,7 @@ func (e *exam) checkLeftovers() (string, error) {
 			e.fail(unreachable, "Weave Net's policy controller left the rule -A "+drop, t.Program()+" -D "+drop)
 		}
 	}
-	return "of Weave Net or flannel", err
+	return "looked for leftovers of Weave Net and flannel", err
 }
 
 // leftovers returns the links, chains and files that p has left on the node, and the commands that remove them.

@@ -22,7 +22,7 @@ const pingTimeout = 3 * time.Second
 
 // probe does what a runtime does for a pod, with the installed plugins.
 func (e *exam) probe() (summary string, err error) {
-	namespace, err := ns.TempNetNS() // it has no name, so nothing is left behind if we are killed
+	namespace, err := ns.TempNetNS() // not mounted anywhere, so nothing is left behind if we are killed
 	if err != nil {
 		return "", fmt.Errorf("make a network namespace: %w", err)
 	}
@@ -49,11 +49,11 @@ func (e *exam) probe() (summary string, err error) {
 		}
 		result = output
 	}
-	return e.reachGateways(path, result)
+	return e.pingGateways(path, result)
 }
 
-// reachGateways pings each gateway in the result of ADD from the namespace at path.
-func (e *exam) reachGateways(path string, result []byte) (string, error) {
+// pingGateways pings each gateway in the result of ADD from the namespace at path.
+func (e *exam) pingGateways(path string, result []byte) (string, error) {
 	type address struct{ Gateway netip.Addr }
 	var parsed struct {
 		IPs      []address
@@ -75,7 +75,7 @@ func (e *exam) reachGateways(path string, result []byte) (string, error) {
 		var answersARP bool
 		err := sandbox.Do(func() error {
 			err := ping.Until(ip.Gateway, ping.Small, pingTimeout)
-			answersARP = resolved(ip.Gateway)
+			answersARP = hasNeighbourEntry(ip.Gateway)
 			return err
 		})
 		switch {
@@ -92,8 +92,8 @@ func (e *exam) reachGateways(path string, result []byte) (string, error) {
 	return summary + ", detached it", nil
 }
 
-// resolved reports whether addr has answered ARP or neighbour discovery.
-func resolved(addr netip.Addr) bool {
+// hasNeighbourEntry reports whether addr has answered ARP or neighbour discovery.
+func hasNeighbourEntry(addr netip.Addr) bool {
 	neighbours, _ := netlink.NeighList(0, netlink.FAMILY_ALL)
 	return slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool { return n.IP.Equal(addr.AsSlice()) && len(n.HardwareAddr) > 0 })
 }

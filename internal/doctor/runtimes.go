@@ -40,7 +40,7 @@ func (e *exam) reportUnmounted(r inventory.Runtime, dir, severity, symptom strin
 	e.report(Finding{severity, symptom, cause, fmt.Sprintf("start %s's container again with -v %s:%[2]s", r.Name, quote(dir)), nil})
 }
 
-func (e *exam) installFor(r inventory.Runtime) string {
+func (e *exam) installCommandFor(r inventory.Runtime) string {
 	return commandLine(e.program, "install", cniconf.Dirs{Bin: r.BinDirs[0], Conf: r.ConfDir})
 }
 
@@ -50,7 +50,7 @@ func (e *exam) volumesDifferFrom(r inventory.Runtime) bool {
 		return slices.ContainsFunc(theirs, func(dir string) bool {
 			onHost, _ := os.Stat(hostexec.Dir() + dir)
 			volume, _ := os.Stat(ours)
-			// If the volume matches only the host's directory, the volume is right and the runtime lacks a mount.
+			// Accept the host's directory too: then the volume is right, and another check reports the runtime's missing mount.
 			return r.Sees(dir, ours) || os.SameFile(onHost, volume)
 		})
 	}
@@ -76,12 +76,12 @@ func (e *exam) checkPluginsSeenBy(r inventory.Runtime) {
 		switch symptom := notInPath(name, r.BinDirs...); {
 		case err == nil || cniconf.Runnable(filepath.Join(e.Bin, name)) != nil: // checkPlugins reports a plugin that we cannot run either
 		case slices.ContainsFunc(r.BinDirs, func(dir string) bool { return r.Sees(dir, e.Bin) }):
-			const cause = "%s %v in the mount namespace of %s: a link leads out of the directory, or another file hides it"
+			const cause = "%s %v in the mount namespace of %s: a symlink points out of the directory, or another file hides it"
 			e.fail(symptom, fmt.Sprintf(cause, name, err, r), e.command("install"))
 		case slices.Contains(r.BinDirs, e.Bin):
 			e.reportUnmounted(r, e.Bin, Failure, symptom)
 		default:
-			e.fail(symptom, fmt.Sprintf("%s looks for plugins in %v, not in %s", r, r.BinDirs, e.Bin), e.installFor(r))
+			e.fail(symptom, fmt.Sprintf("%s looks for plugins in %v, not in %s", r, r.BinDirs, e.Bin), e.installCommandFor(r))
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (e *exam) checkConfigurationSeenBy(r inventory.Runtime) {
 	case filepath.Clean(r.ConfDir) == e.Conf:
 		e.reportUnmounted(r, e.Conf, Failure, uninitialized)
 	default:
-		e.fail(uninitialized, fmt.Sprintf("%s reads configurations from %s, not from %s", r, r.ConfDir, e.Conf), e.installFor(r))
+		e.fail(uninitialized, fmt.Sprintf("%s reads configurations from %s, not from %s", r, r.ConfDir, e.Conf), e.installCommandFor(r))
 	}
 }
 

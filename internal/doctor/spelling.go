@@ -78,7 +78,7 @@ func resembles(key, known string) bool {
 	return withinEdits(key, known, 1+min(len(known)/longEnough, 1))
 }
 
-// withinEdits reports whether at most that many insertions, deletions, changes or swaps of letters turn a into b.
+// withinEdits reports whether the edit distance from a to b is at most edits. Swapping two adjacent letters is one edit.
 func withinEdits(a, b string, edits int) bool {
 	for a != "" && b != "" && a[0] == b[0] {
 		a, b = a[1:], b[1:]

@@ -31,7 +31,7 @@ func fromEnvironment() func(string) {
 		}
 		armed = false
 		fmt.Fprintf(os.Stderr, "failpoint: %s at %s\n", action, name)
-		// Signal this very thread, so that it runs no further instruction.
+		// Signal this thread, not the process, so that the signal arrives before the step runs.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if err := unix.Tgkill(os.Getpid(), unix.Gettid(), signal); err != nil {

@@ -1,4 +1,4 @@
-// Package hostexec runs the host's own programs from the agent's container, which has none.
+// Package hostexec runs the host's own programs from the agent's container, which has no iptables or modprobe.
 // The agent therefore always uses the same iptables back end as the host.
 package hostexec
 
@@ -42,7 +42,7 @@ func Become(name string, args []string) error {
 	return syscall.Exec(path, append([]string{name}, args...), os.Environ())
 }
 
-// Output runs cmd chrooted to the host's root. The program may have another path there, so it is passed as an open file.
+// Output runs cmd chrooted to the host's root. The program may have another path there, so it is run through a file descriptor.
 func Output(cmd *exec.Cmd) ([]byte, error) {
 	file, err := os.Open(cmd.Path)
 	if err != nil {

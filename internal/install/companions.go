@@ -8,7 +8,7 @@ import (
 	"weave-cni/internal/cniconf"
 )
 
-// The companions: reference plugins that ship beside our binary. containerd needs loopback for every pod.
+// The companions are the standard CNI plugins that ship with our binary. containerd needs loopback for every pod.
 const (
 	Loopback = "loopback"
 	Portmap  = "portmap"
@@ -28,7 +28,7 @@ func (j *job) writeCompanions() error {
 		}
 		data, err := os.ReadFile(Shipped(name))
 		if err != nil {
-			j.warn("%s is missing, and there is no copy beside this program; run install from the release archive", path)
+			j.warn("%s is missing, and there is no copy in this program's directory; run install from the release archive", path)
 		} else if err := j.writeCompanion(path, data); err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (j *job) writeCompanions() error {
 }
 
 func (j *job) writeCompanion(path string, data []byte) error {
-	if err := j.amendReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
+	if err := j.updateReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
 		return err
 	}
 	return j.writeFile(path, data, 0o755)

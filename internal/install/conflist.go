@@ -17,9 +17,9 @@ const (
 	backupSuffix   = ".bak"            // for a file of ours that someone has edited
 )
 
-func conflist(withPortmap, offerNewest, noHairpin bool) string {
+func conflist(withPortmap, offerCNI11, noHairpin bool) string {
 	text := "{\n  \"cniVersion\": \"1.0.0\",\n"
-	if offerNewest {
+	if offerCNI11 {
 		text += `  "cniVersions": ["1.0.0", "1.1.0"],` + "\n"
 	}
 	text += "  \"name\": \"weave\",\n  \"plugins\": [\n    {\"type\": \"weave-net\""
@@ -33,7 +33,7 @@ func conflist(withPortmap, offerNewest, noHairpin bool) string {
 	return text + "\n  ]\n}\n"
 }
 
-// unedited reports whether data is a conflist just as Install writes one.
+// unedited reports whether data is exactly one of the conflists that Install writes.
 func unedited(data []byte) bool {
 	return slices.ContainsFunc([]bool{false, true}, func(noHairpin bool) bool {
 		stock := []string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}
@@ -76,19 +76,19 @@ func (j *job) writeConflist() error {
 	supported, _ := cniconf.Versions(portmap)
 	usable := slices.Contains(supported, "1.0.0")
 	if !usable {
-		j.warn("host ports will not work: %s is missing, or does not speak CNI 1.0.0; "+
+		j.warn("host ports will not work: %s is missing, or does not support CNI 1.0.0; "+
 			"remove it if it is there, and run install from the release archive", portmap)
 	}
 	text := conflist(usable, !usable || slices.Contains(supported, "1.1.0"), j.settings.NoHairpin)
 	return j.writeFile(j.conflistPath(), []byte(text), 0o644)
 }
 
-// handleOtherNetworks disables their configurations if asked to, and otherwise warns of those that sort before ours.
+// handleOtherNetworks disables other configurations with Exclusive, and otherwise warns of those that sort before ours.
 func (j *job) handleOtherNetworks() error {
 	_, others, err := j.configs()
 	for _, c := range others {
 		if j.Exclusive {
-			if err := j.setAside(c.Path, disabledSuffix); err != nil {
+			if err := j.renameWithSuffix(c.Path, disabledSuffix); err != nil {
 				return err
 			}
 		} else if c.Path < j.conflistPath() && exists(j.conflistPath()) && !c.IsMultus() {
@@ -104,7 +104,7 @@ func (j *job) removeConflist() error {
 		return err
 	}
 	if len(ours.Data) > 0 && !unedited(ours.Data) {
-		return j.setAside(ours.Path, backupSuffix)
+		return j.renameWithSuffix(ours.Path, backupSuffix)
 	}
 	return j.remove(j.conflistPath())
 }
@@ -112,7 +112,7 @@ func (j *job) removeConflist() error {
 func (j *job) restoreOtherNetworks() error {
 	for _, disabled := range matching(j.Conf, func(name string) bool { return strings.HasSuffix(name, disabledSuffix) }) {
 		if path := strings.TrimSuffix(disabled, disabledSuffix); exists(path) {
-			j.warn("kept %s, since there is a new %s", disabled, path)
+			j.warn("kept %s, since %s exists again", disabled, path)
 		} else if err := j.rename(disabled, path, "restored "+path); err != nil {
 			return err
 		}

@@ -13,8 +13,8 @@ import (
 	"weave-cni/internal/failpoint"
 )
 
-// draftName is the temporary name of a file, before it is renamed into place. A runtime notices a
-// rename only within one directory, so the draft is made there, with no extension that a runtime loads.
+// draftName is the temporary name of a file, before it is renamed into place. The draft is in the same
+// directory, since a runtime notices only such renames, and has no extension that a runtime loads.
 const draftName = ".weave-cni-draft"
 
 // writeFile replaces path atomically, unless it has this data and mode already.
@@ -57,7 +57,7 @@ func (j *job) replace(path, report string, create func(draft string) error) erro
 	return nil
 }
 
-// rename also syncs the directory, so that a power cut keeps the order of the steps.
+// rename also syncs the directory, so that after a power cut no later step is on disk without this one.
 func (j *job) rename(from, to, report string) error {
 	failpoint.Step("install.rename")
 	if err := os.Rename(from, to); err != nil {
@@ -71,9 +71,9 @@ func (j *job) rename(from, to, report string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// setAside renames a file so that no runtime loads it.
-func (j *job) setAside(path, suffix string) error {
-	if err := j.vacate(path + suffix); err != nil {
+// renameWithSuffix renames a file so that no runtime loads it.
+func (j *job) renameWithSuffix(path, suffix string) error {
+	if err := j.rotate(path + suffix); err != nil {
 		return err
 	}
 	return j.rename(path, path+suffix, "moved "+path+" to "+path+suffix)
@@ -82,14 +82,14 @@ func (j *job) setAside(path, suffix string) error {
 // backUp makes a hard link, not a rename, so that path exists until it is replaced.
 func (j *job) backUp(path string) error {
 	backup := path + backupSuffix
-	if err := j.vacate(backup); err != nil {
+	if err := j.rotate(backup); err != nil {
 		return err
 	}
 	return j.replace(backup, "saved "+path+" as "+backup, func(draft string) error { return os.Link(path, draft) })
 }
 
-// vacate frees a name: it renames the file there, if any, to the first unused of path.1, path.2 and so on.
-func (j *job) vacate(path string) error {
+// rotate renames the file at path, if there is one, to the first unused of path.1, path.2 and so on.
+func (j *job) rotate(path string) error {
 	for i := 1; exists(path); i++ {
 		if older := fmt.Sprint(path, ".", i); !exists(older) {
 			return j.rename(path, older, "moved "+path+" to "+older)

@@ -1,5 +1,5 @@
 // Package install puts the plugin on a node, and takes it off again. Every step
-// is atomic and can be repeated, so both are safe to kill, and to run while a runtime starts pods.
+// is atomic and can be repeated, so Install and Uninstall are safe to kill, and to run while pods start.
 package install
 
 import (
@@ -24,8 +24,8 @@ import (
 
 const (
 	binaryPrefix = "weave-plugin-"
-	// execGrace delays the removal of an old binary, for an exec that has just resolved a symlink to it.
-	execGrace = 200 * time.Millisecond
+	// removalDelay delays the removal of an old binary, for an exec that has just resolved a symlink to it.
+	removalDelay = 200 * time.Millisecond
 )
 
 // Options says where and how to install.
@@ -86,7 +86,7 @@ func (j *job) run(steps ...func() error) (Outcome, error) {
 func Install(o Options) (Outcome, error) {
 	j := newJob(o)
 	if hostexec.Dir() != "" && o.Dirs != (cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}) {
-		return j.Outcome, errors.New("--bin-dir and --conf-dir do not reach the host from the agent's container; " +
+		return j.Outcome, errors.New("in the agent's container, --bin-dir and --conf-dir cannot name the host's directories; " +
 			"change the hostPath of the volumes cni-bin and cni-conf")
 	}
 	if err := j.planSettings(); err != nil {
@@ -106,7 +106,7 @@ func Install(o Options) (Outcome, error) {
 
 // planSettings works out the node settings to write.
 func (j *job) planSettings() (err error) {
-	// Settings that are lost or broken must not quietly become the default range.
+	// Fail on lost or broken settings unless a range is given: falling back to the default would change the node's range.
 	j.settings, err = settings.LoadBeside(j.Bin, true)
 	if (j.Range == "" && j.Cluster == nil) || errors.Is(err, settings.ErrNewer) {
 		return err
@@ -119,7 +119,7 @@ func (j *job) planSettings() (err error) {
 		return nil
 	}
 	if _, lost := settings.LoadBeside(j.Bin, false); lost != nil && !exists(settings.Path) {
-		return fmt.Errorf("this is a cluster's node, and %s is missing; restore it, or remove %s to make the node stand alone",
+		return fmt.Errorf("this is a cluster's node, and %s is missing; restore it, or remove %s to make this a standalone host",
 			settings.Path, filepath.Join(j.Bin, settings.MarkerName))
 	}
 	j.brokenSettings = err != nil && exists(settings.Path)
@@ -197,7 +197,7 @@ func (j *job) binaries(except string) []string {
 func (j *job) removeOldBinaries() error {
 	old := j.binaries(binaryName())
 	if len(old) > 0 {
-		time.Sleep(execGrace)
+		time.Sleep(removalDelay)
 	}
 	return j.remove(old...)
 }

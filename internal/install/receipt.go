@@ -25,7 +25,7 @@ type receipt struct {
 	BinDir  string            `json:"binDir"`
 	ConfDir string            `json:"confDir"`
 	SHA256  map[string]string `json:"sha256"` // by path
-	// Inodes identifies the two directories if the agent installed, since their paths on the host may differ from its own.
+	// Inodes identifies BinDir and ConfDir after an install by the agent, whose container may see them under other paths.
 	Inodes [2]uint64 `json:"inodes,omitzero"`
 }
 
@@ -46,7 +46,7 @@ func (r receipt) checkDirs(dirs cniconf.Dirs) error {
 			"give the hostPath of its volumes cni-bin and cni-conf as --bin-dir and --conf-dir, or --force", dirs.Bin, dirs.Conf)
 	}
 	if !r.byAgent() && r.BinDir != "" && (r.BinDir != dirs.Bin || r.ConfDir != dirs.Conf) {
-		return fmt.Errorf("it was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
+		return fmt.Errorf("the plugin was installed with --bin-dir %s --conf-dir %s, not in %s and %s; give those, or --force",
 			r.BinDir, r.ConfDir, dirs.Bin, dirs.Conf)
 	}
 	return nil
@@ -78,7 +78,7 @@ func loadReceipt(path string) (receipt, error) {
 	return r, nil
 }
 
-func (j *job) amendReceipt(amend func(*receipt)) error {
+func (j *job) updateReceipt(amend func(*receipt)) error {
 	r, err := loadReceipt(receiptPath)
 	if err != nil {
 		return err
@@ -99,7 +99,7 @@ func (j *job) recordDirs() error {
 	if j.settings.Cluster {
 		inodes = inodesOf(j.Dirs)
 	}
-	return j.amendReceipt(func(r *receipt) { r.BinDir, r.ConfDir, r.Inodes = j.Bin, j.Conf, inodes })
+	return j.updateReceipt(func(r *receipt) { r.BinDir, r.ConfDir, r.Inodes = j.Bin, j.Conf, inodes })
 }
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -23,7 +23,7 @@ type removal struct {
 	inventory *inventory.Inventory
 }
 
-// Uninstall removes all that is ours from the node. Unless forced, it refuses while pods are attached.
+// Uninstall removes our files, links and rules from the node. Unless forced, it refuses while pods are attached.
 func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	r := removal{newJob(Options{Dirs: inv.Dirs}), inv}
 	if _, err := api.Fetch(); !errors.Is(err, api.ErrNoAgent) {
@@ -35,9 +35,9 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 		return r.Outcome, err
 	}
 	if err := r.refuseIfInUse(); err != nil && !force {
-		return r.Outcome, fmt.Errorf("%w; delete them first, or cut them off with --force", err)
+		return r.Outcome, fmt.Errorf("%w; delete them first, or use --force, and they lose their network", err)
 	}
-	// The configuration and the plugin go first, so that no new pod recreates the rest.
+	// Remove the configuration and the plugin first, so that no ADD recreates the rest.
 	return r.run(r.removeConflist, r.removeBinaries, r.removeOverlay, r.removeLinks, r.removeRules, r.removeState,
 		r.removeCompanions, r.restoreOtherNetworks, r.removeSettingsDir)
 }

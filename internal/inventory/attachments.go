@@ -17,13 +17,13 @@ import (
 const (
 	Attached = "attached"
 	Lent     = "lent"     // weave-ipam gave the addresses to another plugin
-	Detached = "detached" // its namespace is there, but its link is not
-	Leaked   = "leaked"   // its namespace is gone, but its lease is not
+	Detached = "detached" // the namespace exists, but the veth pair is gone
+	Leaked   = "leaked"   // the namespace is gone, but the lease remains
 
 	ended = "ended" // deleted while it was being listed
 )
 
-// An attachment that looks broken is checked again for far longer than an ADD or DEL takes on a busy node.
+// An attachment that looks broken is checked again for a second, far longer than an ADD or DEL takes on a busy node.
 const (
 	settleAttempts = 10
 	settleInterval = 100 * time.Millisecond
@@ -94,8 +94,8 @@ func merge(linked, leased []Attachment) []Attachment {
 	return all
 }
 
-// leased describes a store's leases. Half way through its ADD or DEL an attachment
-// looks broken, so one that does is given time to settle.
+// leased returns an attachment for each lease. Half way through its ADD or DEL an attachment
+// looks broken, so check such attachments again before reporting them.
 func (inv *Inventory) leased(store *ipam.Store, dataDir string) ([]Attachment, error) {
 	leases, err := store.Leases()
 	all := make([]Attachment, len(leases))
@@ -131,7 +131,7 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 	hasSandbox := err == nil
 	if hasSandbox {
 		defer sandbox.Close()
-		a.inspectInterface(sandbox)
+		a.readPodInterface(sandbox)
 	}
 	switch state, _ := inv.Node.LinkState(lease.Link); {
 	case a.HostLink == "" && hasSandbox:
@@ -146,15 +146,15 @@ func (inv *Inventory) describe(lease ipam.Lease, dataDir string) Attachment {
 	return a
 }
 
-func (a *Attachment) inspectInterface(sandbox *netutil.Namespace) {
+func (a *Attachment) readPodInterface(sandbox *netutil.Namespace) {
 	link, err := sandbox.Link(a.Interface)
 	if err != nil {
 		return
 	}
 	a.MAC = link.MAC.String() // a later plugin may have changed it
-	held, err := sandbox.Addresses(link)
+	assigned, err := sandbox.Addresses(link)
 	for _, addr := range a.Addresses {
-		if err == nil && !slices.ContainsFunc(held, func(p netip.Prefix) bool { return p.Addr() == addr }) {
+		if err == nil && !slices.ContainsFunc(assigned, func(p netip.Prefix) bool { return p.Addr() == addr }) {
 			a.Fault = fmt.Sprintf("%s lacks its address %s", a.Interface, addr)
 		}
 	}

@@ -36,7 +36,7 @@ type Inventory struct {
 	Grant         grant.Grant
 }
 
-// Take looks at the node, and changes nothing.
+// Take makes an inventory of the node, and changes nothing.
 func Take(n *node.Node, dirs cniconf.Dirs) (inv *Inventory, err error) {
 	inv = &Inventory{Dirs: dirs, Node: n, Runtimes: findRuntimes(n.ID()), RangeVariable: os.Getenv(rangeVariable)}
 	if len(inv.Runtimes) > 0 {

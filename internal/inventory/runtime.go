@@ -37,7 +37,7 @@ func (r Runtime) proc(name string) string {
 // findRuntimes lists the runtimes in one network namespace. Those in other namespaces belong to other nodes.
 func findRuntimes(namespace uint64) []Runtime {
 	runtimes := []Runtime{}
-	entries, _ := os.ReadDir(hostexec.Dir() + "/proc") // opening the node has needed /proc already
+	entries, _ := os.ReadDir(hostexec.Dir() + "/proc") // node.Open has already failed if /proc is missing
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
@@ -99,7 +99,7 @@ func (r Runtime) Stat(path string) (fs.FileInfo, error) {
 	return file.Stat()
 }
 
-// Sees reports whether the runtime's path theirs is the same file as our path ours.
+// Sees reports whether two paths, one in the runtime's mount namespace and one in ours, are the same file.
 func (r Runtime) Sees(theirs, ours string) bool {
 	a, theirErr := r.Stat(theirs)
 	b, ourErr := os.Stat(ours)

@@ -18,7 +18,7 @@ import (
 type runtimeConfig struct {
 	Imports         []string
 	DisabledPlugins []string `toml:"disabled_plugins"`
-	// Each version of containerd's format has another name for the plugin with the cni table.
+	// The plugin that has the cni table is named differently in each version of containerd's format.
 	Plugins map[string]struct {
 		CNI struct {
 			BinDir  string   `toml:"bin_dir"`
@@ -68,7 +68,7 @@ func (r *Runtime) readConfig(root string) (usesCNI bool) {
 
 func isCRIPlugin(name string) bool { return name == "cri" || strings.HasSuffix(name, ".v1.cri") }
 
-// setDirs ignores empty names, which mean that the setting is left as it is.
+// setDirs overrides the directories. An empty name leaves the earlier value.
 func (r *Runtime) setDirs(binDirs []string, confDir string) {
 	binDirs = slices.DeleteFunc(binDirs, func(dir string) bool { return dir == "" })
 	if len(binDirs) > 0 {

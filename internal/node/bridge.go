@@ -19,8 +19,8 @@ import (
 
 const (
 	ethernetMTU = 1500
-	// A bridge follows its ports' MTU until its own has been changed once. So it is created with
-	// this MTU and then given the real one. Other callers can tell by it that setup is incomplete.
+	// The kernel adjusts a bridge's MTU to its bridge ports until the MTU has been changed once. So create the bridge
+	// with this MTU, then set the real one. A bridge that is down with this MTU is not fully set up.
 	placeholderMTU = settings.MinMTU
 )
 
@@ -90,7 +90,7 @@ func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, 
 	}), err
 }
 
-// refuseOverlap keeps a new gateway from cutting the host off from a network that it is on.
+// refuseOverlap fails if a new gateway's subnet covers a network that the host is on, which would become unreachable.
 func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 	for _, gateway := range gateways {
 		subnet := gateway.Masked()
@@ -178,7 +178,7 @@ func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
 	return bridge, nil
 }
 
-// pinMAC stops a bridge that another program created from following its ports' MAC.
+// pinMAC sets the MAC of another program's bridge, so that the kernel stops changing it as bridge ports come and go.
 // It leaves the MTU alone: pinning that takes two steps, which a race or a kill could split.
 func (n *Node) pinMAC(bridge netutil.Link) (netutil.Link, error) {
 	failpoint.Step("bridge.mac")

@@ -17,7 +17,7 @@ const (
 	inboundChainPrefix    = "WEAVE-IN-"
 )
 
-// families returns whether each family that the segment uses is IPv6.
+// families has an element for each IP family that the segment uses: true for IPv6, false for IPv4.
 func (s Segment) families() (ipv6 []bool) {
 	for _, gateway := range s.Gateways {
 		if !slices.Contains(ipv6, gateway.Addr().Is6()) {
@@ -60,7 +60,7 @@ func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 }
 
 // PeerChains are the extra chains of a cluster's node, for the links that lead to other nodes' pods.
-// With toBridge, outside clients are masqueraded toward the node's own pods too, and not only into those links.
+// They masquerade traffic from outside the range into those links, and with toBridge into the bridge too.
 func (s Segment) PeerChains(peerLinks []string, toBridge bool) (chains []netutil.Chain) {
 	for _, link := range peerLinks {
 		chains = append(chains, s.forwardChains(link)...)
@@ -141,7 +141,7 @@ func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	return chains
 }
 
-// repairFirewall repairs the caller's segment, the first, last: a later ADD that finds its chains assumes that all are there.
+// repairFirewall repairs the caller's own segment, segments[0], last: a later ADD that finds its chains checks no others.
 func repairFirewall(segments []Segment) error {
 	var chains []netutil.Chain
 	for i, s := range slices.Backward(segments) {

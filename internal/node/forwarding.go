@@ -34,7 +34,7 @@ func (n *Node) enableForwarding(s Segment) error {
 	for _, key := range n.forwardingOff(s) {
 		failpoint.Step("forwarding")
 		if key == forwardIPv6 {
-			if err := n.keepRouterAdvertisements(); err != nil {
+			if err := n.raiseAcceptRA(); err != nil {
 				return err
 			}
 		}
@@ -45,9 +45,9 @@ func (n *Node) enableForwarding(s Segment) error {
 	return nil
 }
 
-// keepRouterAdvertisements raises accept_ra from 1 to 2 on the host's links.
+// raiseAcceptRA raises accept_ra from 1 to 2 on the host's links.
 // At 1, turning forwarding on deletes the routes that a link has learned.
-func (n *Node) keepRouterAdvertisements() error {
+func (n *Node) raiseAcceptRA() error {
 	links, err := n.Links()
 	for _, link := range links {
 		if n.IsOwnBridge(link) || link.Master != 0 || strings.HasPrefix(link.Name, HostVethPrefix) {

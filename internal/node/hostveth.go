@@ -16,7 +16,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// teardownTimeout bounds, for a whole call, the wait for the kernel to remove the links of dead namespaces.
+// teardownTimeout is the total time that one call waits for the kernel to remove the links of deleted namespaces.
 const teardownTimeout = 2 * time.Second
 
 // A HostVeth is the host's end of a pod's veth pair.
@@ -47,7 +47,7 @@ func (veth HostVeth) PodMAC() net.HardwareAddr {
 	return nil
 }
 
-// LeaseLink returns how a lease refers to the host veth.
+// LeaseLink returns the reference to the host veth that a lease stores.
 func (n *Node) LeaseLink(veth HostVeth) ipam.Link {
 	return ipam.Link{Name: veth.Name, Index: veth.Index, Namespace: n.ID()}
 }
@@ -148,8 +148,8 @@ func (n *Node) SetLabel(veth *HostVeth, label Label) error {
 	return n.SetAlias(veth.Link, label.String())
 }
 
-// GuardAddress has the kernel refuse addr to every other host veth of the bridge, for
-// as long as this one exists. The error wraps [ipam.ErrInUse] if another has it.
+// GuardAddress gives the host veth an alternative name made from the bridge and addr. Link names
+// are unique, so no other pod can take addr. The error wraps [ipam.ErrInUse] if another pod has it.
 func (n *Node) GuardAddress(veth HostVeth, addr netip.Addr) error {
 	return n.guard(veth, addressGuard(veth.Label.Bridge, addr), "address "+addr.String())
 }
@@ -188,7 +188,7 @@ func describeHolder(link netutil.Link) string {
 	return fmt.Sprintf("link %q", link.Name)
 }
 
-// RemoveHostVeth deletes the host veth, and with it the pod's interface and the guards.
+// RemoveHostVeth deletes the host veth, and with it the pod's interface and the alternative names.
 func (n *Node) RemoveHostVeth(veth HostVeth) error {
 	failpoint.Step("veth.remove")
 	return n.DeleteLink(veth.Link)

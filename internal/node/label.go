@@ -12,7 +12,7 @@ const (
 	maxLabelLength = 255 // the kernel's limit for an alias
 )
 
-// A Segment is what one network needs of the node.
+// A Segment describes one network on this node: its bridge, gateways and firewall options.
 type Segment struct {
 	Network    string
 	Bridge     string

@@ -25,7 +25,7 @@ func Open() (*Node, error) {
 	return &Node{Namespace: ns}, nil
 }
 
-// OpenStore opens the leases in dataDir, with this node's veths as their second copy.
+// OpenStore opens the leases in dataDir, which the store checks against this node's host veths.
 // Addresses on the given bridge count as taken, whichever store leased them.
 func (n *Node) OpenStore(dataDir, bridge string) (*ipam.Store, error) {
 	return ipam.Open(dataDir, witness{node: n, store: StoreTag(dataDir), bridge: bridge})

@@ -71,14 +71,14 @@ func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) 
 	return err
 }
 
-// Activate brings lo up, and waits until the pod and its gateway answer.
+// Activate brings lo up, and waits until the pod's addresses and its gateway's are usable.
 func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
 	failpoint.Step("pod.activate")
 	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
 		return err
 	}
 	deadline := time.Now().Add(carrierTimeout)
-	awaitLocal(pod.Namespace, addrs, deadline)
+	awaitIPv6Addresses(pod.Namespace, addrs, deadline)
 	if veth.Label.IsGateway {
 		// Ignore a timeout: a bridge that runs STP takes far longer to forward.
 		_ = awaitRunning(n.Namespace, bridge, deadline)
@@ -86,13 +86,13 @@ func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addrs []net
 		for _, gateway := range veth.Label.Gateways {
 			gateways = append(gateways, gateway.Addr())
 		}
-		awaitLocal(n.Namespace, gateways, deadline)
+		awaitIPv6Addresses(n.Namespace, gateways, deadline)
 	}
 	return nil
 }
 
-// awaitLocal gives the kernel time to finish adding IPv6 addresses, which it does in the background.
-func awaitLocal(ns *netutil.Namespace, addrs []netip.Addr, deadline time.Time) {
+// awaitIPv6Addresses gives the kernel time to finish adding IPv6 addresses, which it does in the background.
+func awaitIPv6Addresses(ns *netutil.Namespace, addrs []netip.Addr, deadline time.Time) {
 	for _, addr := range addrs {
 		if addr.Is6() {
 			_, _ = poll(deadline, func() (bool, error) { return ns.IsLocal(addr), nil })

@@ -9,7 +9,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// Needs is what a segment lacks on the node.
+// Needs lists what Prepare must set up for a segment.
 type Needs struct {
 	segment    Segment
 	bridge     netutil.Link

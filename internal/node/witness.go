@@ -8,7 +8,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// witness tells a store which leases the host veths in the kernel carry.
+// witness is the store's view of the kernel: it reads leases back from the host veths' labels and alternative names.
 type witness struct {
 	node          *Node
 	store, bridge string

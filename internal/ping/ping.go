@@ -32,7 +32,7 @@ func Until(addr netip.Addr, size int, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	// A connected socket gets only this address's packets, however many peers are pinged at once.
+	// A connected socket gets only this address's packets, even while other peers are being pinged.
 	conn, err := net.DialIP("ip:"+strconv.Itoa(request.Type.Protocol()), nil, &net.IPAddr{IP: addr.AsSlice()})
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func echoRequest(addr netip.Addr, size, id int) icmp.Message {
 	return icmp.Message{Type: kind, Body: &icmp.Echo{ID: id, Data: make([]byte, size-headerSize-echoHeaderSize)}}
 }
 
-// awaitReply reads for one interval. It skips other packets, and the ICMP errors that the kernel reports as failed reads.
+// awaitReply waits one interval for the echo reply. It ignores other packets, and failed reads, which report ICMP errors.
 func awaitReply(conn net.PacketConn, protocol, id int) bool {
 	packet := make([]byte, Small) // the headers are enough
 	for err := conn.SetReadDeadline(time.Now().Add(interval)); !errors.Is(err, os.ErrDeadlineExceeded); {

@@ -1,4 +1,4 @@
-// Package safefile reads files that may not be what they should: too large, a FIFO, or writable by other users.
+// Package safefile guards against files that are too large, are FIFOs, or can be written by other users.
 package safefile
 
 import (

@@ -1,4 +1,4 @@
-// Package usertext handles text that people and other programs wrote.
+// Package usertext formats untrusted text for messages and terminals.
 package usertext
 
 import (
@@ -10,7 +10,7 @@ import (
 	"unicode"
 )
 
-// Printable makes text from the caller safe for a terminal, and bounds its length.
+// Printable makes untrusted text safe for a terminal, and bounds its length.
 func Printable(text string, limit int) string {
 	if len(text) > limit {
 		text = text[:limit] + "..."

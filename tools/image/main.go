@@ -1,7 +1,7 @@
 // Command image packs the agent's image, with no Docker, and saves or publishes it.
 //
-//	image NAME FILE DIR     save it, for one architecture
-//	image NAME push DIR...  publish it, for several
+//	image NAME FILE DIR     save one architecture's image to FILE
+//	image NAME push DIR...  push a multi-architecture image to the registry
 //
 // Each DIR is named after its architecture, and holds what goes into /home/weave.
 package main

@@ -21,7 +21,7 @@ const (
 	agent = home + "/weave-kube"
 )
 
-// pack gives the same bytes for the same files: the image has no timestamps.
+// pack builds the image from the files in dir. The image has no timestamps, so it is reproducible.
 func pack(dir string) (v1.Image, error) {
 	files, err := rootFiles(dir)
 	if err != nil {
@@ -66,7 +66,7 @@ func rootFiles(dir string) ([]byte, error) {
 	for _, program := range hostexec.Programs() {
 		link("usr/sbin/"+program, agent)
 	}
-	// Leases name their pods' namespaces by the host's paths.
+	// Leases record the host's path of each pod's namespace, so make those paths resolve in the container.
 	link("run/netns", "/host/run/netns")
 	link("var/run/netns", "/host/run/netns")
 	err = errors.Join(err, archive.Close())

@@ -2,7 +2,7 @@
 // this node may allocate from. The agent replaces the file whole, and the plugin only reads it.
 //
 //	weave-grant 1
-//	gateway 10.32.0.1/12    (with the range's prefix length; it starts a share)
+//	gateway 10.32.0.1/12    (with the range's prefix length; starts the lines of one Share)
 //	block 10.32.0.0/26
 //	avoid 10.32.0.5
 //	exhausted
@@ -25,7 +25,7 @@ import (
 	"weave-cni/ipam"
 )
 
-// Path is on tmpfs, so a grant ends with the boot.
+// Path is on tmpfs, so a reboot removes the grant.
 const Path = settings.DefaultDataDir + "/grant"
 
 const (

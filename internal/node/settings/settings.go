@@ -1,5 +1,5 @@
-// Package settings reads and writes the node's settings: what a network
-// configuration that names no range or MTU falls back on.
+// Package settings reads and writes the node's settings: the range and MTU
+// to use if a network configuration names none.
 package settings
 
 import (
@@ -71,7 +71,7 @@ func (s Settings) Marker() []byte {
 }
 
 // LoadBeside is Load for a plugin in dir. It fails if the marker is there but the settings are missing.
-// Without needRange the caller has a range of its own, and only a cluster's marker counts.
+// If needRange is false the caller has its own range, so it fails only on a cluster's node.
 func LoadBeside(dir string, needRange bool) (Settings, error) {
 	s, err := Load(Path)
 	if err != nil || s.Version != 0 {
