@@ -16,8 +16,7 @@ const MaxBridgePorts = 1023
 // AddBridge creates a bridge that is down and floods multicast. The error wraps
 // [io/fs.ErrExist] if the name is taken.
 func (ns *Namespace) AddBridge(name string, mac net.HardwareAddr, mtu int) error {
-	link := newLink(name, mac, mtu)
-	err := ns.addLink("bridge", link, nl.NewRtAttr(unix.IFLA_BR_MCAST_SNOOPING, []byte{0}))
+	err := ns.addLink("bridge", newLink(name, mac, mtu), nl.NewRtAttr(unix.IFLA_BR_MCAST_SNOOPING, []byte{0}))
 	return wrap(err, "create the bridge %q", name)
 }
 

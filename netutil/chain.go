@@ -99,10 +99,10 @@ func (c Chain) Check() error {
 	if err != nil {
 		return err
 	}
-	if !c.matchesRules(c.list(ipt)) {
+	rules, parent, err := c.list(ipt)
+	if !c.matchesRules(rules) {
 		return fmt.Errorf("%s has lost its rules", c)
 	}
-	parent, err := c.listParent(ipt)
 	if err == nil && c.countJumps(parent) == 0 {
 		return fmt.Errorf("%s has lost the jump to it from %s", c, c.Parent)
 	}
@@ -116,7 +116,7 @@ func (c Chain) Remove() error {
 		return err
 	}
 	defer lockFirewall(func() bool { return false })()
-	parent, err := c.listParent(ipt)
+	parent, err := ipt.List(c.Table, c.Parent)
 	for jumps := c.countJumps(parent); jumps > 0 && err == nil; jumps-- {
 		err = ipt.DeleteIfExists(c.Table, c.Parent, c.spec(c.jump())...)
 	}
@@ -126,16 +126,13 @@ func (c Chain) Remove() error {
 	return wrap(err, "remove %s", c)
 }
 
-// list returns no rules for a chain that cannot be listed: versions of iptables
-// disagree on how to say that it does not exist.
-func (c Chain) list(ipt *iptables.IPTables) []string {
-	lines, _ := ipt.List(c.Table, c.Name)
-	return onlyRules(lines)
-}
-
-func (c Chain) listParent(ipt *iptables.IPTables) ([]string, error) {
-	lines, err := ipt.List(c.Table, c.Parent)
-	return onlyRules(lines), err
+// list returns the rules that the chain and its parent have now. A chain that cannot be
+// listed counts as empty: versions of iptables disagree on how to say that it does not exist.
+func (c Chain) list(ipt *iptables.IPTables) (rules, parent []string, err error) {
+	notRule := func(line string) bool { return !strings.HasPrefix(line, "-A ") }
+	rules, _ = ipt.List(c.Table, c.Name)
+	parent, err = ipt.List(c.Table, c.Parent)
+	return slices.DeleteFunc(rules, notRule), slices.DeleteFunc(parent, notRule), err
 }
 
 func (c Chain) isJump(rule string) bool { return strings.Contains(rule, c.marker(c.jump())) }
@@ -147,8 +144,4 @@ func (c Chain) countJumps(parent []string) (count int) {
 		}
 	}
 	return count
-}
-
-func onlyRules(lines []string) []string {
-	return slices.DeleteFunc(lines, func(line string) bool { return !strings.HasPrefix(line, "-A ") })
 }

@@ -38,9 +38,8 @@ func (c Chain) repair() error {
 	}
 	failedListings := 0
 	for range maxRepairPasses {
-		rules := c.list(ipt)
-		var parent []string
-		parent, err = c.listParent(ipt)
+		var rules, parent []string
+		rules, parent, err = c.list(ipt)
 		commands := c.repairCommands(rules, parent)
 		switch {
 		case err != nil: // another program may have kept the xtables lock

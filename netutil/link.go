@@ -127,8 +127,7 @@ func (ns *Namespace) PeerDying(link Link) bool {
 	if !link.peerElsewhere || link.peerNamespace < 0 {
 		return link.peerElsewhere
 	}
-	err := ns.query(unix.RTM_GETNSID, 0, ignore,
-		nl.NewRtGenMsg(), uint32Attr(unix.NETNSA_NSID, link.peerNamespace))
+	err := ns.query(unix.RTM_GETNSID, 0, ignore, nl.NewRtGenMsg(), uint32Attr(unix.NETNSA_NSID, link.peerNamespace))
 	return errors.Is(err, unix.ENOENT)
 }
 

@@ -42,7 +42,7 @@ func (t *Table) read() error {
 		return nil
 	}
 	err := t.list()
-	if err != nil && defaultBackEnd(t.IPv6) == t.BackEnd {
+	if err != nil && backEndOf(Chain{IPv6: t.IPv6}.program()) == t.BackEnd {
 		t.unsuffixed = true
 		return t.list()
 	}
@@ -122,9 +122,7 @@ func (t Table) Shadow(c Chain) string {
 }
 
 // HostBackEnd returns the back end of the host's own iptables, or "" if it has none.
-func HostBackEnd() string { return defaultBackEnd(false) }
-
-func defaultBackEnd(ipv6 bool) string { return backEndOf(Chain{IPv6: ipv6}.program()) }
+func HostBackEnd() string { return backEndOf("iptables") }
 
 func backEndOf(program string) string {
 	path, err := findProgram(program)

@@ -109,10 +109,8 @@ func (a *addition) plan() (err error) {
 	if a.requested.mac != nil && bytes.Equal(a.requested.mac, a.bridge.MAC) {
 		return fmt.Errorf("MAC %s is %w by the bridge %q", a.requested.mac, ipam.ErrInUse, a.Bridge)
 	}
-	if a.mtu == 0 {
-		if a.mtu, err = a.node.DefaultMTU(a.bridge); err != nil {
-			return err
-		}
+	if a.mtu, err = a.node.PodMTU(a.mtu, a.bridge); err != nil {
+		return err
 	}
 	a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu)
 	return err
@@ -235,7 +233,7 @@ func (a *addition) connect() error {
 	if err := a.node.Connect(a.veth, a.pod, a.bridge); err != nil {
 		return err
 	}
-	if err := a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.addrs()); err != nil {
+	if err := a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.prefixes()); err != nil {
 		return err
 	}
 	if a.allocation.fresh && a.IsGateway {

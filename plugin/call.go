@@ -20,13 +20,14 @@ const (
 
 // A call is one invocation by a runtime.
 type call struct {
-	command   string
-	pluginDir string
-	getenv    func(string) string
-	stdin     []byte
-	stdout    io.Writer
-	document  object
-	header
+	command    string
+	pluginDir  string
+	getenv     func(string) string
+	stdin      []byte
+	stdout     io.Writer
+	document   object
+	cniVersion string
+	network    string // abbreviated if it is very long, as in an attachment
 	attachment ipam.Attachment
 	netns      string
 	node       *node.Node

@@ -17,24 +17,20 @@ const (
 	maxDNSEntries = 256
 )
 
-// A header is the part of the configuration that every plugin shares.
-type header struct {
-	cniVersion string
-	network    string // abbreviated if it is very long, as in an attachment
-}
-
-func parseHeader(doc object) (header, error) {
-	h := header{cniVersion: cmp.Or(doc.get("cniVersion").text(), "0.1.0"), network: doc.get("name").text()}
-	switch name := doc.get("name"); {
-	case h.network == "":
+// readHeader reads the keys that every plugin's configuration has.
+func (c *call) readHeader() error {
+	name := c.document.get("name")
+	c.cniVersion, c.network = cmp.Or(c.document.get("cniVersion").text(), "0.1.0"), name.text()
+	switch {
+	case c.network == "":
 		name.invalid("the network needs a name")
-	case len(h.network) > maxNameLength:
+	case len(c.network) > maxNameLength:
 		name.invalid("is longer than the limit of %d characters", maxNameLength)
-	case !validName(h.network):
+	case !validName(c.network):
 		name.invalid(validNameMessage)
 	}
-	h.network = node.Identify(h.network, "", "").Network
-	return h, doc.err()
+	c.network = node.Identify(c.network, "", "").Network
+	return c.document.err()
 }
 
 // A netConfig holds the keys that only weave-net reads.

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -56,10 +57,7 @@ func (f field) fail(code uint, format string, args ...any) {
 		return
 	}
 	const maxShown = 100
-	key, value := f.key, "(not set)"
-	if key == "" {
-		key = "the network configuration"
-	}
+	key, value := cmp.Or(f.key, "the network configuration"), "(not set)"
 	if len(f.raw) > 0 {
 		value = usertext.Printable(strings.Join(strings.Fields(string(f.raw[:min(len(f.raw), 4*maxShown)])), " "), maxShown)
 	}

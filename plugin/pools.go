@@ -19,21 +19,20 @@ const rangeVariable = "IPALLOC_RANGE"
 func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err error) {
 	doc, variable := c.document, c.getenv(rangeVariable)
 	section := doc.get("ipam").object()
-	var p poolParser
-	p.addSets(doc.get("runtimeConfig").object().get("ipRanges"))
+	pools = appendPools(nil, doc.get("runtimeConfig").object().get("ipRanges"))
 	if section.get("subnet").text() != "" {
-		p.addSet(section.field, []field{section.field})
+		pools = appendPool(pools, section.field, []field{section.field})
 	}
-	p.addSets(section.get("ranges"))
+	pools = appendPools(pools, section.get("ranges"))
 	if doc.err() != nil {
 		return nil, stored, doc.err()
 	}
 	hasVariable := strings.Trim(variable, " \t\r\n\"'") != ""
-	if stored, err = settings.LoadBeside(c.pluginDir, len(p.pools) == 0 && !hasVariable); err != nil {
+	if stored, err = settings.LoadBeside(c.pluginDir, len(pools) == 0 && !hasVariable); err != nil {
 		return nil, stored, errorf(types.ErrInvalidNetworkConfig, "%w", err)
 	}
-	if len(p.pools) > 0 {
-		return p.pools, stored, nil
+	if len(pools) > 0 {
+		return pools, stored, nil
 	}
 	if !hasVariable {
 		variable = cmp.Or(stored.Range, settings.DefaultRange) // both are valid, so the error below is about the variable
@@ -58,37 +57,34 @@ func narrowDefaultRange(pools []ipam.Pool, section object) {
 	*chosen = narrow(*chosen, section)
 }
 
-type poolParser struct {
-	pools []ipam.Pool
-	all   ipam.Pool
-}
-
-func (p *poolParser) addSets(sets field) {
+func appendPools(pools []ipam.Pool, sets field) []ipam.Pool {
 	for _, set := range sets.list(ipam.MaxRanges) {
-		p.addSet(set, set.list(ipam.MaxRanges))
+		pools = appendPool(pools, set, set.list(ipam.MaxRanges))
 	}
+	return pools
 }
 
-func (p *poolParser) addSet(set field, items []field) {
+func appendPool(pools []ipam.Pool, set field, items []field) []ipam.Pool {
 	if len(items) == 0 {
 		set.invalid("must list at least one range")
 	}
 	var pool ipam.Pool
+	all := slices.Concat(pools...)
 	for _, item := range items {
 		r := parseRange(item.object())
-		switch clash := slices.IndexFunc(p.all, r.Overlaps); {
+		switch clash := slices.IndexFunc(all, r.Overlaps); {
 		case item.err() != nil:
-			return
+			return pools
 		case clash >= 0:
-			item.invalid("overlaps %s", p.all[clash])
+			item.invalid("overlaps %s", all[clash])
 		case len(pool) > 0 && pool[0].First.Is4() != r.First.Is4():
 			item.invalid("is of another family than %s; give each family a list of its own", pool[0])
-		case len(p.all) == ipam.MaxRanges:
+		case len(all) == ipam.MaxRanges:
 			item.invalid("is past the limit of %d ranges", ipam.MaxRanges)
 		}
-		pool, p.all = append(pool, r), append(p.all, r)
+		pool, all = append(pool, r), append(all, r)
 	}
-	p.pools = append(p.pools, pool)
+	return append(pools, pool)
 }
 
 func parseRange(o object) ipam.Range {

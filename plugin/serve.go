@@ -85,7 +85,7 @@ func (c *call) readConfig(stdin io.Reader) (err error) {
 	if c.document, err = decode(c.stdin); err != nil {
 		return err
 	}
-	if c.header, err = parseHeader(c.document); err != nil {
+	if err := c.readHeader(); err != nil {
 		return err
 	}
 	return checkVersion(c.cniVersion, c.command)

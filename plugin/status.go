@@ -1,8 +1,6 @@
 package plugin
 
-import (
-	"github.com/containernetworking/cni/pkg/types"
-)
+import "github.com/containernetworking/cni/pkg/types"
 
 func netStatus(c *call) error {
 	conf, err := parseNetConfig(c.document, c.network)
@@ -30,8 +28,8 @@ func netStatus(c *call) error {
 
 func (c *call) checkNodeReady(conf netConfig) error {
 	bridge, err := c.node.FindBridge(conf.Bridge)
-	if err == nil && conf.mtu == 0 {
-		conf.mtu, err = c.node.DefaultMTU(bridge)
+	if err == nil {
+		conf.mtu, err = c.node.PodMTU(conf.mtu, bridge)
 	}
 	if err == nil {
 		_, err = c.node.Assess(conf.Segment, bridge, conf.mtu)

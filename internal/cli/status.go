@@ -84,8 +84,8 @@ func readStatus(inv *inventory.Inventory) (s status, err error) {
 	default:
 		s.BridgeState = "down"
 	}
-	if err == nil && s.MTU == 0 {
-		s.MTU, err = inv.Node.DefaultMTU(bridge)
+	if err == nil {
+		s.MTU, err = inv.Node.PodMTU(n.MTU, bridge)
 	}
 	return s, err
 }

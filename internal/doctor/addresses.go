@@ -176,7 +176,7 @@ func rebuild(store *ipam.Store) error {
 	}
 	problems, err := store.Verify()
 	if len(problems) > 0 {
-		return fmt.Errorf("no host veth identifies the lease, so it stays until the container's DEL or a reboot: %w", errors.Join(problems...))
+		return fmt.Errorf("no host veth identifies the lease, so it stays until a DEL or a reboot: %w", errors.Join(problems...))
 	}
 	return err
 }

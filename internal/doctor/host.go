@@ -46,10 +46,7 @@ func (e *exam) checkNode() (string, error) {
 }
 
 func (e *exam) mtu(bridge netutil.Link) int {
-	if e.Network.MTU != 0 {
-		return e.Network.MTU
-	}
-	mtu, _ := e.Node.DefaultMTU(bridge) // invalid settings have their own finding
+	mtu, _ := e.Node.PodMTU(e.Network.MTU, bridge) // invalid settings have their own finding
 	return mtu
 }
 

@@ -29,18 +29,16 @@ func (j *job) writeCompanions() error {
 		data, err := os.ReadFile(Shipped(name))
 		if err != nil {
 			j.warn("%s is missing, and there is no copy in this program's directory; run install from the release archive", path)
-		} else if err := j.writeCompanion(path, data); err != nil {
+			continue
+		}
+		if err := j.updateReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
+			return err
+		}
+		if err := j.writeFile(path, data, 0o755); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (j *job) writeCompanion(path string, data []byte) error {
-	if err := j.updateReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
-		return err
-	}
-	return j.writeFile(path, data, 0o755)
 }
 
 // removeCompanions keeps a companion that has been replaced since the install, or that another network needs.

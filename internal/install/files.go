@@ -139,17 +139,3 @@ func makeWritable(dir string, mode fs.FileMode, remedy string) error {
 	}
 	return nil
 }
-
-// lock waits for other installers, with flock on dir. The plugin never takes this lock.
-func lock(dir string) (unlock func(), err error) {
-	file, err := os.Open(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return func() {}, nil
-	} else if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", dir, err), file.Close())
-	}
-	return func() { _ = file.Close() }, nil
-}

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"weave-cni/internal/cniconf"
 	"weave-cni/internal/hostexec"
 	"weave-cni/internal/node/settings"
@@ -65,11 +67,15 @@ func (j *job) warn(format string, args ...any) {
 }
 
 func (j *job) run(steps ...func() error) (Outcome, error) {
-	unlock, err := lock(j.Bin)
-	if err != nil {
+	// Wait for other installers. The plugin never takes this lock, and Uninstall needs none if the directory is gone.
+	if bin, err := os.Open(j.Bin); err == nil {
+		defer bin.Close()
+		if err := unix.Flock(int(bin.Fd()), unix.LOCK_EX); err != nil {
+			return j.Outcome, fmt.Errorf("lock %s: %w", j.Bin, err)
+		}
+	} else if !errors.Is(err, os.ErrNotExist) {
 		return j.Outcome, err
 	}
-	defer unlock()
 	for _, dir := range []string{j.Bin, j.Conf, filepath.Dir(settings.Path)} {
 		_ = os.Remove(filepath.Join(dir, draftName)) // left by a killed installer; if this fails, so does the next write
 	}
@@ -154,11 +160,7 @@ func (j *job) writeSettings() error {
 		}
 	}
 	j.settings.Range = cmp.Or(j.settings.Range, settings.DefaultRange)
-	data, err := j.settings.Encode()
-	if err == nil {
-		err = j.writeFile(settings.Path, data, 0o600)
-	}
-	if err != nil {
+	if err := j.writeFile(settings.Path, j.settings.Encode(), 0o600); err != nil {
 		return err
 	}
 	marker := filepath.Join(j.Bin, settings.MarkerName)

@@ -93,11 +93,11 @@ func (r removal) removeOverlay() error {
 
 func (r removal) removeLinks() error {
 	host := r.inventory.Node
-	veths, vethsErr := host.HostVeths()
-	links, linksErr := host.Links()
-	if err := errors.Join(vethsErr, linksErr); err != nil {
+	links, err := host.Links()
+	if err != nil {
 		return err
 	}
+	veths := node.HostVethsAmong(links)
 	var ours []netutil.Link
 	for _, veth := range veths {
 		ours = append(ours, veth.Link)

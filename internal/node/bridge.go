@@ -48,9 +48,12 @@ func isConfigured(bridge netutil.Link) bool {
 	return bridge.Index != 0 && (bridge.Up || bridge.MTU != placeholderMTU)
 }
 
-// DefaultMTU returns the bridge's MTU. A new bridge gets the MTU in the node's
-// settings, else that of the default route's link, else 1500.
-func (n *Node) DefaultMTU(bridge netutil.Link) (int, error) {
+// PodMTU returns the configured MTU, or if that is 0, the bridge's. A new bridge gets
+// the MTU in the node's settings, else that of the default route's link, else 1500.
+func (n *Node) PodMTU(configured int, bridge netutil.Link) (int, error) {
+	if configured != 0 {
+		return configured, nil
+	}
 	if isConfigured(bridge) {
 		return bridge.MTU, nil
 	}

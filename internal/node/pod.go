@@ -72,29 +72,25 @@ func awaitRunning(ns *netutil.Namespace, link netutil.Link, deadline time.Time) 
 }
 
 // Activate brings lo up, and waits until the pod's addresses and its gateway's are usable.
-func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addrs []netip.Addr) error {
+func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addresses []netip.Prefix) error {
 	failpoint.Step("pod.activate")
 	if err := pod.SetUp(netutil.Link{Index: 1, Name: "lo"}); err != nil {
 		return err
 	}
 	deadline := time.Now().Add(carrierTimeout)
-	awaitIPv6Addresses(pod.Namespace, addrs, deadline)
+	awaitIPv6Addresses(pod.Namespace, addresses, deadline)
 	if veth.Label.IsGateway {
 		// Ignore a timeout: a bridge that runs STP takes far longer to forward.
 		_ = awaitRunning(n.Namespace, bridge, deadline)
-		var gateways []netip.Addr
-		for _, gateway := range veth.Label.Gateways {
-			gateways = append(gateways, gateway.Addr())
-		}
-		awaitIPv6Addresses(n.Namespace, gateways, deadline)
+		awaitIPv6Addresses(n.Namespace, veth.Label.Gateways, deadline)
 	}
 	return nil
 }
 
 // awaitIPv6Addresses gives the kernel time to finish adding IPv6 addresses, which it does in the background.
-func awaitIPv6Addresses(ns *netutil.Namespace, addrs []netip.Addr, deadline time.Time) {
-	for _, addr := range addrs {
-		if addr.Is6() {
+func awaitIPv6Addresses(ns *netutil.Namespace, addresses []netip.Prefix, deadline time.Time) {
+	for _, address := range addresses {
+		if addr := address.Addr(); addr.Is6() {
 			_, _ = poll(deadline, func() (bool, error) { return ns.IsLocal(addr), nil })
 		}
 	}

@@ -53,10 +53,10 @@ type Settings struct {
 const MarkerName = "weave-cni.settings"
 
 // Encode returns the settings in the stored format.
-func (s Settings) Encode() ([]byte, error) {
+func (s Settings) Encode() []byte {
 	s.Version = formatVersion
-	data, err := json.Marshal(s)
-	return append(data, '\n'), err
+	data, _ := json.Marshal(s) // strings, numbers and booleans always encode
+	return append(data, '\n')
 }
 
 // Marker returns the contents of the marker, or nil if the defaults would do as well as these settings.
