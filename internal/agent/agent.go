@@ -32,6 +32,7 @@ import (
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/netwatch"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/grant"
 	"weave-cni/internal/ping"
 	"weave-cni/internal/version"
 	"weave-cni/netutil"
@@ -78,7 +79,7 @@ func Run(ctx context.Context, c config.Config) error {
 
 // wire connects each controller's inputs to the others' outputs, and starts nothing.
 func wire(
-	c config.Config, client *kube.Client, informers *kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
+	c config.Config, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
 ) (reporter *status.Reporter, err error) {
 	host := func() *node.Node { // a netlink socket for each controller that needs one
 		n, openErr := node.Open()
@@ -124,7 +125,7 @@ func wire(
 			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,
 		}, &routed),
 		probe.New(ping.Until, &routed, &probes),
-		granter.New(c.Node, granter.NodeFile{}, granter.Inputs{
+		granter.New(c.Node, granter.File{Load: grant.Load, Save: grant.Grant.Save}, granter.Inputs{
 			Blocks: &cache.Blocks, Datapath: &routed, LocalPods: localPods, Claims: claimer.Status,
 		}, &granted),
 		installer.NewConflist(c, installer.ConflistInputs{Installed: &installed, Usable: &granted.Usable}, &up),
@@ -134,7 +135,7 @@ func wire(
 	return reporter, err
 }
 
-func waitForSync(ctx context.Context, informers *kube.Informers) bool {
+func waitForSync(ctx context.Context, informers kube.Informers) bool {
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(pause+time.Millisecond, 200*time.Millisecond) {
 		if synced, _ := informers.State(); synced {
 			return true

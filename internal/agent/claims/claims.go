@@ -33,10 +33,7 @@ func New(node string, api API, plan reconcile.Input[planner.Plan]) *reconcile.Lo
 }
 
 func (c controller) reconcile(ctx context.Context) (err error) {
-	plan := c.plan.Load()
-	if plan == nil {
-		return nil
-	}
+	plan := c.plan.Value()
 	for _, p := range plan.Ranges {
 		if p.Claim.IsValid() {
 			won, claimErr := c.api.Claim(ctx, p.Claim, p.Range, c.node)

@@ -28,9 +28,6 @@ type Condition struct {
 	Reason, Message string
 }
 
-// Underlay returns the node's address of one family, or the zero address.
-func (n *Node) Underlay(ipv6 bool) netip.Addr { return OfFamily(n.Addrs, ipv6) }
-
 // OfFamily returns the first of addrs in one family, or the zero address.
 func OfFamily(addrs []netip.Addr, ipv6 bool) netip.Addr {
 	if i := slices.IndexFunc(addrs, func(a netip.Addr) bool { return a.Is6() == ipv6 }); i >= 0 {

@@ -61,11 +61,8 @@ func New(flush func(match func(netip.Addr) bool) error, in reconcile.Input[Reque
 	var throttle reconcile.Throttle
 	loop := &reconcile.Loop{Name: "conntrack", Reason: api.ReasonPolicyFailed, StrictBackoff: true}
 	loop.Reconcile = func(context.Context) error {
-		if in.Load() == nil {
-			return nil
-		}
 		// The request may still list addresses that are done. Those may have a new holder by now.
-		todo := in.Load().After(done)
+		todo := in.Value().After(done)
 		if todo.Len() == 0 {
 			return nil
 		}

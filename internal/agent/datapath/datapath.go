@@ -99,7 +99,7 @@ func (d *controller) reconcile(context.Context) error {
 	if now.plan == nil || now.underlay == nil || now.installed == nil {
 		return nil
 	}
-	last := cmp.Or(d.out.Load(), &Status{})
+	last := d.out.Value()
 	status := &Status{Plan: now.plan, WasInSync: last.WasInSync}
 	if !status.Active() {
 		if last.Plan != now.plan {

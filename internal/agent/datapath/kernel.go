@@ -84,6 +84,9 @@ func (k *kernel) apply(s *State) error {
 	}
 	k.watched.Store(&devices)
 	entriesErr := k.ensureEntries(s, devices, changed)
+	if entriesErr != nil {
+		k.mustReread.Store(true)
+	}
 	chainsErr := k.ensureChains(s)
 	if err := cmp.Or(entriesErr, chainsErr); err != nil {
 		return err
@@ -98,10 +101,8 @@ func (k *kernel) apply(s *State) error {
 func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error) {
 	tunnels := vxlan.Config{Node: s.Node, Underlay: s.Underlay.Addr, MTU: s.MTU, Ranges: s.Ranges, Gateways: s.Segment.Gateways}
 	// The filter comes first, so that no tunnel ever listens without it.
-	if k.vxlan.FilterDamaged() || changed {
-		if err := k.vxlan.ApplyFilter(tunnels, s.Paths, TrustedLinks()); err != nil {
-			return devices, err
-		}
+	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, TrustedLinks(), changed); err != nil {
+		return devices, err
 	}
 	bridge, err := k.ensureBridge(s)
 	if err != nil {

@@ -53,11 +53,6 @@ func wantedEntries(s *State, devices links) entries {
 }
 
 func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error) {
-	defer func() {
-		if err != nil {
-			k.mustReread.Store(true)
-		}
-	}()
 	if k.mustReread.Swap(false) || devices != k.installedOn {
 		if k.installed, err = k.readEntries(devices); err != nil {
 			return err

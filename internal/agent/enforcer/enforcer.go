@@ -90,9 +90,8 @@ func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loo
 
 func (e *controller) reconcile(context.Context) error {
 	defer func() { e.out.Flush.PublishIfChanged(new(e.handover.flush)) }()
-	now := revision{e.in.Policies.Version(), e.in.Namespaces.Version(), e.in.LocalPods.Load(), [...]uint64{
-		e.in.Pods.Version(), e.in.Blocks.Version(),
-	}}
+	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load()}
+	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Blocks.Version()}
 	policies := e.in.Policies.List()
 	if len(policies) == 0 {
 		return e.removeTables()
@@ -100,7 +99,8 @@ func (e *controller) reconcile(context.Context) error {
 	if err := e.checkTables(); err != nil {
 		return err
 	}
-	if done := e.in.Flushed.Load(); done != nil && e.handover.noteFlushed(*done) {
+	released := e.handover.noteFlushed(e.in.Flushed.Value())
+	if released {
 		e.compiled = revision{}
 	}
 	if e.handover.needsFullFlush || now.local == nil {
@@ -158,11 +158,12 @@ func (e *controller) isDue(now revision) bool {
 }
 
 func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) error {
+	veths, onOtherBridges := hostVeths(local)
 	w := &policy.World{
 		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
-		BridgeMAC: local.Bridge.MAC, TrustedLinks: e.in.TrustedLinks, Exempt: vethsOnOtherBridges(local),
+		BridgeMAC: local.Bridge.MAC, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
 	}
-	clean, waiting := e.handover.partition(vethsOnBridge(local))
+	clean, waiting := e.handover.partition(veths)
 	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...)
 	tables, localPolicies := policy.Compile(w)
 	if err := e.kernel.Tables.Apply(tables...); err != nil {
@@ -176,7 +177,8 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 	admitted := w.Admitted()
 	e.kernel.Announce(newlyAdmitted(local.Leases, e.handover.admitted, admitted))
 	e.handover.commit(admitted, vacatedAnywhere, w.Blocks)
-	if !e.handover.await(waiting) {
+	anyReady := e.handover.noteWaiting(waiting)
+	if anyReady {
 		e.compiled = revision{}
 		e.loop.Trigger(0)
 	}

@@ -80,10 +80,10 @@ func (h *handover) commit(admitted map[netip.Addr]int, vacatedAnywhere []netip.A
 	h.flush, h.needsFullFlush = h.flush.With(vacated), false
 }
 
-// await makes the flush urgent if any host veth is waiting. It returns false if one has nothing left to wait for.
-func (h *handover) await(waiting []policy.Veth) bool {
+// noteWaiting makes the flush urgent if any host veth is waiting. It reports whether one of them needs no flush after all.
+func (h *handover) noteWaiting(waiting []policy.Veth) (anyReady bool) {
 	h.flush.Urgent = len(waiting) > 0
-	return !slices.ContainsFunc(waiting, func(veth policy.Veth) bool { return !slices.ContainsFunc(veth.Addrs, h.flush.Has) })
+	return slices.ContainsFunc(waiting, func(veth policy.Veth) bool { return !slices.ContainsFunc(veth.Addrs, h.flush.Has) })
 }
 
 func (h *handover) unused(blocks []netip.Prefix) (addrs []netip.Addr) {

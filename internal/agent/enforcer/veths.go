@@ -10,9 +10,9 @@ import (
 	"weave-cni/ipam"
 )
 
-// vethsOnBridge returns the host veths on the cluster's bridge that have their addresses.
+// hostVeths returns the host veths on the cluster's bridge that have addresses, and the indexes of those on other bridges.
 // Each one's Pod comes from its lease, which is there long before the Pod's status has the addresses.
-func vethsOnBridge(local *pods.Snapshot) (veths []policy.Veth) {
+func hostVeths(local *pods.Snapshot) (veths []policy.Veth, onOtherBridges []int) {
 	leases := map[int]ipam.Lease{}
 	for _, lease := range local.Leases {
 		leases[lease.Link.Index] = lease
@@ -21,7 +21,9 @@ func vethsOnBridge(local *pods.Snapshot) (veths []policy.Veth) {
 		lease := leases[v.Index]
 		veth := policy.Veth{Index: v.Index, Name: v.Name, PodMAC: v.PodMAC(), Addrs: v.Addrs(), Pod: lease.Pod, UID: lease.PodUID}
 		veth.Leased = lease.Sandbox != "" // a lease that was restored from its host veth names no sandbox, and no Pod
-		if v.Label.Bridge == node.ClusterBridge && len(veth.Addrs) > 0 {
+		if v.Label.Bridge != node.ClusterBridge {
+			onOtherBridges = append(onOtherBridges, v.Index)
+		} else if len(veth.Addrs) > 0 {
 			veths = append(veths, veth)
 		}
 	}
@@ -31,14 +33,5 @@ func vethsOnBridge(local *pods.Snapshot) (veths []policy.Veth) {
 		}
 	}
 	slices.SortFunc(veths, func(a, b policy.Veth) int { return a.Index - b.Index })
-	return veths
-}
-
-func vethsOnOtherBridges(local *pods.Snapshot) (indexes []int) {
-	for _, v := range local.HostVeths {
-		if v.Label.Bridge != node.ClusterBridge {
-			indexes = append(indexes, v.Index)
-		}
-	}
-	return indexes
+	return veths, onOtherBridges
 }

@@ -23,19 +23,10 @@ import (
 )
 
 // A File holds the grant.
-type File interface {
-	Load() (grant.Grant, error)
-	Save(grant.Grant) error
+type File struct {
+	Load func() (grant.Grant, error)
+	Save func(grant.Grant) error
 }
-
-// NodeFile is the [File] that the plugin reads.
-type NodeFile struct{}
-
-// Load implements [File].
-func (NodeFile) Load() (grant.Grant, error) { return grant.Load() }
-
-// Save implements [File].
-func (NodeFile) Save(g grant.Grant) error { return g.Save() }
 
 // Inputs are what the granter reads besides the file.
 type Inputs struct {

@@ -37,17 +37,15 @@ type rig struct {
 	claimErr error
 }
 
-type rigFile struct{ *rig }
-
-func (f rigFile) Load() (grant.Grant, error) { return f.file, nil }
-func (f rigFile) Save(g grant.Grant) error   { f.file = g; return nil }
+func (r *rig) load() (grant.Grant, error) { return r.file, nil }
+func (r *rig) save(g grant.Grant) error   { r.file = g; return nil }
 
 func (r *rig) Refresh() (*pods.Snapshot, error) { return &pods.Snapshot{Leases: r.onRead()}, nil }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, onRead: func() []ipam.Lease { return nil }}
 	claims := func() reconcile.Status { return reconcile.Status{Err: r.claimErr} }
-	r.loop = New("here", rigFile{r}, Inputs{&r.blocks, &r.routed, r, claims}, &r.out)
+	r.loop = New("here", File{r.load, r.save}, Inputs{&r.blocks, &r.routed, r, claims}, &r.out)
 	r.own(first, "here")
 	r.own(second, "here")
 	return r

@@ -22,7 +22,7 @@ func NewConflist(c config.Config, in ConflistInputs, out *reconcile.Output[Up]) 
 	var installed string // the fingerprint after the last install
 	var warnings []string
 	write := func(context.Context) (err error) {
-		if usable := in.Usable.Load(); usable == nil || !*usable || fingerprint() == installed {
+		if !in.Usable.Value() || fingerprint() == installed {
 			return nil
 		}
 		if warnings == nil {

@@ -23,15 +23,12 @@ import (
 const pageSize = 500
 
 // Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
-type Informers struct {
-	host string
-	all  []*informer
-}
+type Informers []*informer
 
 // Informers returns those that fill the cache once they run. Only withPolicy do they read NetworkPolicies and Namespaces.
-func (c *Client) Informers(into *cluster.Cache, withPolicy bool) *Informers {
+func (c *Client) Informers(into *cluster.Cache, withPolicy bool) Informers {
 	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
-	all := []*informer{
+	all := Informers{
 		newInformer(c.core, "nodes", "", reduceNode, &into.Nodes),
 		newInformer(c.blocks, crd.AddressBlocks, "", reduceBlock, &into.Blocks),
 		newInformer(c.core, "pods", notEnded, reducePod, &into.Pods),
@@ -44,29 +41,29 @@ func (c *Client) Informers(into *cluster.Cache, withPolicy bool) *Informers {
 	for _, i := range all {
 		i.host = c.host
 	}
-	return &Informers{c.host, all}
+	return all
 }
 
 // Run returns once ctx is done.
-func (is *Informers) Run(ctx context.Context) {
+func (all Informers) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for _, i := range is.all {
+	for _, i := range all {
 		running.Go(func() { i.controller.RunWithContext(ctx) })
 	}
 	running.Wait()
 }
 
 // State reports whether the cache has ever been complete, and why it is not up to date, if it is not.
-func (is *Informers) State() (synced bool, problem error) {
+func (all Informers) State() (synced bool, problem error) {
 	synced = true
-	for _, i := range is.all {
+	for _, i := range all {
 		synced = synced && i.controller.HasSynced()
 		if failure := i.failure.Load(); failure != nil {
 			problem = cmp.Or(problem, *failure)
 		}
 	}
 	if !synced && problem == nil {
-		problem = fmt.Errorf("waiting for the Kubernetes API at %s", is.host)
+		problem = fmt.Errorf("waiting for the Kubernetes API at %s", all[0].host)
 	}
 	return synced, problem
 }

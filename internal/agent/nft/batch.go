@@ -108,9 +108,8 @@ func (b *batch) fail(err error) { b.err = errors.Join(b.err, err) }
 
 func (b *batch) chain(name string, hook Hook) *nftables.Chain {
 	chain := &nftables.Chain{Table: b.table, Name: name}
-	if hook.set {
-		chain.Type = nftables.ChainTypeFilter
-		chain.Hooknum, chain.Priority = new(nftables.ChainHook(hook.number)), new(nftables.ChainPriority(hook.priority))
+	if hook.number != nil {
+		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, hook.number, &hook.priority
 	}
 	return chain
 }

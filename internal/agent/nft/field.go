@@ -78,11 +78,11 @@ func IPOf(addr netip.Addr) IP {
 // Has reports whether addr is of this version.
 func (ip IP) Has(addr netip.Addr) bool { return addr.BitLen() == ip.Multicast.Addr().BitLen() }
 
-func (f Field) load(register, length uint32) expr.Any {
+func (f Field) load(register uint32) expr.Any {
 	if f.meta {
 		return &expr.Meta{Key: f.key, Register: register}
 	}
-	return &expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: length}
+	return &expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: f.kind.Bytes}
 }
 
 func keyType(fields []Field) nftables.SetDatatype {

@@ -60,7 +60,8 @@ func (k *Keeper) Apply(tables ...Table) error {
 	}
 	k.applied, k.inSync = tables, err == nil
 	if err != nil {
-		k.disconnect()
+		_ = k.conn.CloseLasting() // to drop any replies that have not been read
+		k.conn = nil
 		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet and bridge families): %.500w",
 			k.name, err)
 	}
@@ -94,12 +95,6 @@ func (k *Keeper) connect() (err error) {
 		return fmt.Errorf("connect to nftables: %w", err)
 	}
 	return nil
-}
-
-// disconnect also drops any replies that have not been read.
-func (k *Keeper) disconnect() {
-	_ = k.conn.CloseLasting()
-	k.conn = nil
 }
 
 // Elements returns the keys that the kernel has in a set, which may be an earlier agent's.

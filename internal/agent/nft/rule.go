@@ -141,10 +141,9 @@ func (s Step) expressions() []expr.Any {
 
 // load puts the step's fields in consecutive registers of 32 bits.
 func (s Step) load() []expr.Any {
-	size := s.field.kind.Bytes
-	loads := []expr.Any{s.field.load(unix.NFT_REG32_00, size)}
+	loads := []expr.Any{s.field.load(unix.NFT_REG32_00)}
 	if s.second.kind != nil {
-		loads = append(loads, s.second.load(unix.NFT_REG32_00+(size+3)/4, s.second.kind.Bytes))
+		loads = append(loads, s.second.load(unix.NFT_REG32_00+(s.field.kind.Bytes+3)/4))
 	}
 	return loads
 }

@@ -49,22 +49,25 @@ type Chain struct {
 
 // A Hook is a place on a packet's path.
 type Hook struct {
-	set      bool
-	number   uint32
-	priority int32
+	number   *nftables.ChainHook
+	priority nftables.ChainPriority
 }
 
 // Input is the hook for packets to the host itself.
-func Input(priority int32) Hook { return Hook{true, unix.NF_INET_LOCAL_IN, priority} }
+func Input(priority nftables.ChainPriority) Hook { return Hook{nftables.ChainHookInput, priority} }
 
 // Forward is the hook for packets that pass through.
-func Forward(priority int32) Hook { return Hook{true, unix.NF_INET_FORWARD, priority} }
+func Forward(priority nftables.ChainPriority) Hook { return Hook{nftables.ChainHookForward, priority} }
 
 // Prerouting is the first hook for all that arrives.
-func Prerouting(priority int32) Hook { return Hook{true, unix.NF_INET_PRE_ROUTING, priority} }
+func Prerouting(priority nftables.ChainPriority) Hook {
+	return Hook{nftables.ChainHookPrerouting, priority}
+}
 
 // Postrouting is the last hook for all that leaves.
-func Postrouting(priority int32) Hook { return Hook{true, unix.NF_INET_POST_ROUTING, priority} }
+func Postrouting(priority nftables.ChainPriority) Hook {
+	return Hook{nftables.ChainHookPostrouting, priority}
+}
 
 // Key joins the values of a set's fields into an element.
 func Key(values ...string) (key string) {

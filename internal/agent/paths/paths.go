@@ -30,9 +30,9 @@ func VXLANOverhead(underlay netip.Addr) int {
 // A Path is the way to one peer, and how well it works.
 type Path struct {
 	Peer
-	Kind         Kind
-	Target       Target // zero if there is nothing to probe
-	State, Cause string // the cause is empty if the state is api.Established
+	Kind   Kind
+	Target Target // zero if there is nothing to probe
+	Result
 }
 
 // A Target is what to probe. A result holds only for as long as all of it stays the same.
@@ -43,7 +43,7 @@ type Target struct {
 }
 
 // A Result is the outcome of a target's last probe.
-type Result struct{ State, Cause string }
+type Result struct{ State, Cause string } // Cause is empty if State is api.Established
 
 // Probes are the latest results.
 type Probes struct {
@@ -63,9 +63,9 @@ func Choose(peers []Peer, mtu int, probes Probes) []Path {
 // choose keeps a path whose probes fail: there is no other to try, and a firewall may drop only the probes.
 func choose(peer Peer, mtu int, probes Probes) Path {
 	if !peer.Addr.IsValid() {
-		return Path{Peer: peer, State: api.Failed, Cause: "its Node has no InternalIP in this node's family"}
+		return Path{Peer: peer, Result: Result{api.Failed, "its Node has no InternalIP in this node's family"}}
 	}
-	path := Path{Peer: peer, Kind: VXLAN, State: api.Pending}
+	path := Path{Peer: peer, Kind: VXLAN, Result: Result{State: api.Pending}}
 	gateway := peer.gateway()
 	if !gateway.IsValid() {
 		path.Cause = "its agent has not claimed a block and a gateway yet"
@@ -73,7 +73,7 @@ func choose(peer Peer, mtu int, probes Probes) Path {
 	}
 	path.Target, path.Cause = Target{peer.Name, peer.Addr, gateway, mtu}, "not probed yet"
 	if result, probed := probes.Results[path.Target]; probed {
-		path.State, path.Cause = result.State, result.Cause
+		path.Result = result
 	}
 	return path
 }

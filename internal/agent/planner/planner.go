@@ -82,9 +82,7 @@ func (p *controller) reconcile(context.Context) (err error) {
 			return err
 		}
 	}
-	if retired := p.in.Retired.Load(); retired != nil {
-		p.retire(*retired)
-	}
+	p.retire(p.in.Retired.Value())
 	allPods := p.in.Pods.List()
 	facts := gatherFacts(p.config.Node, plan, allPods, local)
 	plan.Swept = p.sweeper.Sweep(facts)

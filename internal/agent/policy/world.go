@@ -27,7 +27,7 @@ type World struct {
 
 	pods    []*cluster.Pod
 	holders map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
-	veths   []admitted
+	veths   []Veth                      // those admitted
 }
 
 // A Veth is a pod's host veth on the node's bridge.
@@ -39,11 +39,7 @@ type Veth struct {
 	// Pod and UID are from its lease. With Leased and no Pod, it is a container outside Kubernetes.
 	Leased   bool
 	Pod, UID string
-}
-
-type admitted struct {
-	Veth
-	pod *cluster.Pod // nil outside Kubernetes
+	pod      *cluster.Pod // set by Admit; nil outside Kubernetes
 }
 
 // Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
@@ -70,32 +66,32 @@ func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []st
 		}
 	}
 	for _, veth := range veths {
-		pod := local[veth.Pod]
+		veth.pod = local[veth.Pod]
 		if !veth.Leased { // a foreign pod, or one whose lease was lost
-			pod = listedHere[veth.Addrs[0]]
+			veth.pod = listedHere[veth.Addrs[0]]
 		}
-		if reason := w.reasonToHold(veth, pod); reason != "" {
+		if reason := w.reasonToHold(veth); reason != "" {
 			held = append(held, fmt.Sprintf("%s %v: %s", veth.Name, veth.Addrs, reason))
 			continue
 		}
-		w.veths = append(w.veths, admitted{veth, pod})
+		w.veths = append(w.veths, veth)
 		for _, addr := range veth.Addrs {
-			w.holders[addr] = pod // its status may not list the address yet
+			w.holders[addr] = veth.pod // its status may not list the address yet
 		}
 	}
 	return held
 }
 
-func (w *World) reasonToHold(veth Veth, pod *cluster.Pod) string {
+func (w *World) reasonToHold(veth Veth) string {
 	switch {
-	case pod == nil && !veth.Leased:
+	case veth.pod == nil && !veth.Leased:
 		return "no Pod on this node has its address"
-	case veth.Pod != "" && (pod == nil || (veth.UID != "" && veth.UID != pod.UID)):
+	case veth.Pod != "" && (veth.pod == nil || (veth.UID != "" && veth.UID != veth.pod.UID)):
 		return "its Pod, " + veth.Pod + ", is not in the API, or has ended"
 	}
 	for _, addr := range veth.Addrs {
 		// While another Pod lists the address, other nodes would give this pod that Pod's rights.
-		if holder, listed := w.holders[addr]; listed && (holder != pod || holder == nil) {
+		if holder, listed := w.holders[addr]; listed && (holder != veth.pod || holder == nil) {
 			return "another Pod still lists " + addr.String()
 		} else if !listed && !veth.Leased {
 			return "its Pod does not list " + addr.String()

@@ -57,16 +57,12 @@ func New(ping Pinger, in reconcile.Input[datapath.Status], out *reconcile.Output
 }
 
 func (p *controller) reconcile(ctx context.Context) error {
-	status := p.in.Load()
-	if status == nil {
-		return nil
-	}
-	changed := false
+	all, changed := p.in.Value().Paths, false
 	for len(p.outcomes) > 0 {
 		changed = p.record(<-p.outcomes) || changed
 	}
-	if len(p.started) > 2*len(status.Paths) {
-		p.prune(status.Paths)
+	if len(p.started) > 2*len(all) {
+		p.prune(all)
 		changed = true
 	}
 	if changed {
@@ -76,7 +72,7 @@ func (p *controller) reconcile(ctx context.Context) error {
 		return nil
 	}
 	p.lastRound = time.Now()
-	for _, target := range p.takeDue(status.Paths, p.lastRound) {
+	for _, target := range p.takeDue(all, p.lastRound) {
 		go func() {
 			select {
 			case p.outcomes <- outcome{target, probe(p.ping, target)}:

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"reflect"
 	"sync/atomic"
 )
@@ -13,6 +14,8 @@ type Input[T any] interface {
 	Source
 	// Load returns the latest value, which nobody may change, or nil before the first.
 	Load() *T
+	// Value is Load for a reader that treats "nothing yet" as the zero value.
+	Value() T
 }
 
 // An Output holds the latest value from one controller. It is safe for concurrent use.
@@ -23,6 +26,9 @@ type Output[T any] struct {
 
 // Load implements [Input].
 func (o *Output[T]) Load() *T { return o.value.Load() }
+
+// Value implements [Input].
+func (o *Output[T]) Value() T { return *cmp.Or(o.Load(), new(T)) }
 
 // Subscribe implements [Source].
 func (o *Output[T]) Subscribe(notify func()) { o.subscribers = append(o.subscribers, notify) }

@@ -13,25 +13,19 @@ import (
 
 func (r *Reporter) metricsHandler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector(), collector{r})
+	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
+	registry.MustRegister(prometheus.CollectorFunc(r.collect))
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
 }
 
-// A collector reads the agent's state at each scrape. Names and labels are Weave Net's where it had the metric.
-type collector struct{ reporter *Reporter }
-
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(metrics chan<- prometheus.Metric) {
-	s, r, report := sink(metrics), c.reporter, c.reporter.report()
+// collect reads the agent's state at each scrape. Names and labels are Weave Net's where it had the metric.
+func (r *Reporter) collect(metrics chan<- prometheus.Metric) {
+	s, report := sink(metrics), r.report()
 	for _, state := range []string{api.Established, api.Pending, api.Failed} {
 		s.gauge("weave_connections", "Connections to other nodes, by what probes say.", float64(report.Count(state)),
 			prometheus.Labels{"state": state, "type": "fastdp", "encryption": ""})
 	}
-	terminations := 0
-	if probes := r.Probes.Load(); probes != nil {
-		terminations = probes.Terminations
-	}
+	terminations := r.Probes.Value().Terminations
 	s.counter("weave_connection_terminations_total", "Connections that failed after being established.", float64(terminations), nil)
 	s.addresses(report)
 	for labels, count := range r.Denied.All() {

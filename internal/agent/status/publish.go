@@ -40,11 +40,7 @@ func NewPublisher(api API, r *Reporter) *reconcile.Loop {
 
 func (p *publisher) reconcile(ctx context.Context) error {
 	r := p.reporter
-	var statuses []reconcile.Status
-	for _, loop := range r.Loops {
-		statuses = append(statuses, loop.Status())
-	}
-	routed, condition := r.Datapath.Load(), nodeCondition(statuses, r.ready())
+	routed, condition := r.Datapath.Load(), r.nodeCondition()
 	err := p.recordEvents(ctx, warnings(routed, condition))
 	self := r.Cache.Nodes.Get(r.Config.Node)
 	if self == nil {
@@ -65,13 +61,13 @@ func (p *publisher) reconcile(ctx context.Context) error {
 }
 
 // nodeCondition returns the zero condition while it is too early to say, so that a restart changes nothing.
-func nodeCondition(statuses []reconcile.Status, ready bool) cluster.Condition {
-	for _, s := range statuses {
-		if s.Reason != "" && time.Since(s.FailingSince) > conditionDelay {
+func (r *Reporter) nodeCondition() cluster.Condition {
+	for _, loop := range r.Loops {
+		if s := loop.Status(); s.Reason != "" && time.Since(s.FailingSince) > conditionDelay {
 			return cluster.Condition{Unavailable: true, Reason: s.Reason, Message: reconcile.OneLine(s.Err)}
 		}
 	}
-	if ready {
+	if r.ready() {
 		return cluster.Condition{Reason: api.ReasonUp, Message: "weave-cni has joined this node to the pod network"}
 	}
 	return cluster.Condition{}

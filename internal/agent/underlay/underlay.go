@@ -58,7 +58,8 @@ func chooseAddr(self *cluster.Node, last netip.Addr) netip.Addr {
 	if self == nil {
 		return last
 	}
-	return cmp.Or(self.Underlay(false), self.Underlay(true), last)
+	ipv4, ipv6 := cluster.OfFamily(self.Addrs, false), cluster.OfFamily(self.Addrs, true)
+	return cmp.Or(ipv4, ipv6, last)
 }
 
 func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, error) {

@@ -12,11 +12,12 @@ import (
 	"weave-cni/internal/node/grant"
 )
 
-// FilterDamaged reports whether the tables need an ApplyFilter, even with nothing changed.
-func (d *Driver) FilterDamaged() bool { return d.filter.Damaged() }
-
-// ApplyFilter guards the tunnels. Packets from pods arrive by the podLinks, and may never reach the tunnels' UDP port.
-func (d *Driver) ApplyFilter(c Config, peers []paths.Path, podLinks []string) error {
+// EnsureFilter writes the tables that guard the tunnels, if the other arguments have changed or the tables are damaged.
+// No packet that arrives by one of the podLinks may reach the tunnels' UDP port.
+func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, changed bool) error {
+	if !d.filter.Damaged() && !changed {
+		return nil
+	}
 	return d.filter.Apply(portGuard(c.Underlay, peers, podLinks), floodGuard(c.Ranges))
 }
 
