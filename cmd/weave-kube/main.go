@@ -1,4 +1,4 @@
-// Command weave-kube is the Kubernetes node agent. It is set up by its environment alone.
+// Command weave-kube is the Kubernetes node agent. It is configured only by environment variables.
 package main
 
 import (
@@ -27,6 +27,7 @@ func main() {
 }
 
 func run() error {
+	// The image links iptables and the like to this binary. Called by such a name, it runs the host's program.
 	if name := filepath.Base(os.Args[0]); slices.Contains(hostexec.Programs(), name) {
 		return hostexec.Become(name, os.Args[1:])
 	}

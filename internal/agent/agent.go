@@ -65,7 +65,7 @@ func Run(ctx context.Context, c config.Config) error {
 		group.Go(func() error { return serve(ctx) })
 	}
 	group.Go(func() error { informers.Run(ctx); return nil })
-	// Half a picture of the cluster would undo a working network, so no controller starts before the cache is complete.
+	// Start no controller before the cache has synced: with a partial cache, they would delete working routes and rules.
 	if waitForSync(ctx, informers) {
 		for _, loop := range reporter.Loops {
 			group.Go(func() error { loop.Run(ctx); return nil })
@@ -81,7 +81,7 @@ func Run(ctx context.Context, c config.Config) error {
 func wire(
 	c config.Config, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
 ) (reporter *status.Reporter, err error) {
-	host := func() *node.Node { // a netlink socket for each controller that needs one
+	host := func() *node.Node { // opens a netlink socket for one controller; a failure ends up in err
 		n, openErr := node.Open()
 		err = errors.Join(err, openErr)
 		return n
@@ -104,7 +104,7 @@ func wire(
 		Config: c, Cache: cache, CacheState: informers.State,
 		Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
 	}
-	// If several fail, the first names the Node's condition.
+	// The order matters: if several loops fail, the Node's condition takes its reason from the first.
 	reporter.Loops = []*reconcile.Loop{
 		enforcer.New(c, enforcer.NodeKernel(host()), enforcer.Inputs{
 			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Blocks: &cache.Blocks,

@@ -1,8 +1,8 @@
-// Package api is what the agent shares with the tools that ask it: its report, its socket, and its names in Kubernetes.
+// Package api is what the agent shares with the tools that query it: its report, its socket, and its names in Kubernetes.
 // The plugin's binary links this package, so it imports next to nothing.
 package api
 
-// Domain is that of our API group and annotations.
+// Domain is our API group, and the prefix of our annotations.
 const Domain = "weave-cni.internal"
 
 // The annotations on a Node. Agents of all releases read each other's.

@@ -11,7 +11,7 @@ import (
 	"weave-cni/internal/node/settings"
 )
 
-// Socket is where the agent answers root. Each connection carries one [Request] and one [Response],
+// Socket is the agent's Unix socket, which only root can open. Each connection carries one [Request] and one [Response],
 // as plain JSON: an HTTP client would slow the start of every ADD by a tenth.
 const Socket = settings.DefaultDataDir + "/agent.sock"
 
@@ -36,13 +36,13 @@ type Request struct {
 type Response struct {
 	Result     any    `json:"result,omitempty"`
 	Error      string `json:"error,omitempty"`
-	BadRequest bool   `json:"badRequest,omitempty"` // the Error is the asker's mistake
+	BadRequest bool   `json:"badRequest,omitempty"` // the Error is the client's mistake
 }
 
 // ErrNoAgent is returned, wrapped, if nothing listens on the socket.
 var ErrNoAgent = errors.New("no agent is running on this node")
 
-// A BadQuestion names a pod or a port that the agent does not know.
+// A BadQuestion is the error for a request that the agent rejects, such as one with an unknown pod or port.
 type BadQuestion string
 
 func (q BadQuestion) Error() string { return string(q) }

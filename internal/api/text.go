@@ -125,7 +125,7 @@ func (r Report) connections() (lines []string) {
 func (r Report) ipam() (lines []string) {
 	for _, whole := range r.Ranges {
 		add := func(name string, blocks []netip.Prefix, note string) {
-			size := whole.Part(blocks)
+			size := whole.AddressesIn(blocks)
 			line := fmt.Sprintf("%-37s %8.0f IPs (%04.1f%% of total) %s", name, size, 100*size/whole.Size(), note)
 			line = strings.TrimSpace(line)
 			if len(r.Ranges) > 1 {
@@ -142,10 +142,10 @@ func (r Report) ipam() (lines []string) {
 }
 
 // Size returns how many addresses the range has.
-func (r Range) Size() float64 { return r.Part([]netip.Prefix{r.CIDR}) }
+func (r Range) Size() float64 { return r.AddressesIn([]netip.Prefix{r.CIDR}) }
 
-// Part returns how many of the range's addresses are in the blocks.
-func (r Range) Part(blocks []netip.Prefix) (size float64) {
+// AddressesIn returns how many of the range's addresses are in the blocks.
+func (r Range) AddressesIn(blocks []netip.Prefix) (size float64) {
 	for _, block := range blocks {
 		if r.CIDR.Overlaps(block) {
 			size += math.Ldexp(1, block.Addr().BitLen()-block.Bits())

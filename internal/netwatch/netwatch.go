@@ -23,7 +23,7 @@ type Change struct {
 	Object   string
 	Link     int  // the link's index, for all but a route
 	Protocol int  // of a route
-	Added    bool // or, unless it is a route, altered
+	Added    bool // added or modified, not deleted; false for a replaced route
 	Replaced bool // a route took another route's place
 }
 
@@ -42,7 +42,7 @@ func (w *Watcher) Subscribe(notify func()) {
 	})
 }
 
-// Run watches the caller's network namespace until ctx is done. The first change is the zero one.
+// Run watches the caller's network namespace until ctx is done. It first sends the zero Change.
 func (w *Watcher) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		if err := w.runUntilOverflow(ctx); err != nil {

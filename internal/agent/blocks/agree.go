@@ -13,8 +13,8 @@ func byAge(a, b *cluster.Block) int {
 	return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.Revision, b.Revision))
 }
 
-// CheckRanges fails unless ranges are the cluster's: in each family, that of its oldest block.
-// A family may be added to those that the cluster began with.
+// CheckRanges fails unless ranges match the cluster's. In each IP family, the oldest block sets the cluster's range.
+// A node must have the family of the oldest block of all; the other family is optional.
 //
 // An agent uses a block only once its watch has shown that block, and with it all older blocks.
 // So if two agents start at once with different ranges, the later one sees the mismatch before it uses any block.
@@ -26,7 +26,7 @@ func CheckRanges(ranges []netip.Prefix, all []*cluster.Block) error {
 		usesFamily := slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() })
 		if !slices.Contains(ranges, b.Range) && (i == 0 || usesFamily) {
 			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; "+
-				"set it to that on this node too", ranges, b.Range, b.Name, b.Node)
+				"set the same range on this node", ranges, b.Range, b.Name, b.Node)
 		}
 	}
 	return nil

@@ -13,11 +13,11 @@ type Facts struct {
 	Now      time.Time
 	Blocks   []*cluster.Block
 	Nodes    map[string]*cluster.Node
-	Granted  grant.Grant         // read before Leased, so any later lease is in one of its blocks
-	Leased   map[netip.Addr]bool // to pods that we attached
+	Granted  grant.Grant         // read before Leased, so a lease that Leased misses is in a granted block
+	Leased   map[netip.Addr]bool // held here by pods that our plugin attached
 	Foreign  map[netip.Addr]bool // held here by pods that an earlier network attached
 	Remote   []netip.Addr        // held by Pods on other nodes
-	Gateways []netip.Addr        // that the node has had, the likeliest first
+	Gateways []netip.Addr        // the node's earlier gateways, in order of preference
 }
 
 // LeasedIn reports whether a pod that we attached has an address in the block.

@@ -1,5 +1,5 @@
 // Package blocks decides which parts of the range a node claims, uses and gives back.
-// It is pure: the agent tells it the facts, and carries out its plan.
+// It is pure: it takes [Facts] and returns a [Plan], and does no I/O.
 package blocks
 
 import (
@@ -53,7 +53,7 @@ func (l layout) claimOrder(node string) iter.Seq[netip.Prefix] {
 	}
 }
 
-// usable leaves out the range's own address and its broadcast address.
+// usable yields a block's addresses, except the range's network and broadcast addresses.
 func (l layout) usable(block netip.Prefix) iter.Seq[netip.Addr] {
 	return func(yield func(netip.Addr) bool) {
 		for addr := block.Addr(); block.Contains(addr); addr = addr.Next() {

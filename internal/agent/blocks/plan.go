@@ -19,17 +19,17 @@ const (
 	idleTimeout = 20 * time.Second
 )
 
-// A Plan is what to do about one range. It takes one step at a time, and the next plan sees its outcome.
+// A Plan is what to do about one range. It claims one block at a time; the next plan sees the outcome.
 type Plan struct {
 	Range      netip.Prefix
-	Share      grant.Share // without a Gateway if the node has no place for one
-	Used, Free int         // addresses in the share
-	Unclaimed  uint64      // blocks
-	Claim      netip.Prefix
+	Share      grant.Share  // what to grant; it has no Gateway if the node has no address for one
+	Used, Free int          // addresses in the share
+	Unclaimed  uint64       // blocks
+	Claim      netip.Prefix // the block to claim next, if valid
 	// Spare is an idle block that has been left out of Share. If it still has no lease once Share is granted, Retire it.
 	Spare  *cluster.Block
-	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's if it needs one
-	Lost   []netip.Addr     // of local pods, in other nodes' blocks
+	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's block if this node is out of addresses
+	Lost   []netip.Addr     // local pods' addresses whose block belongs to another node now
 }
 
 // A Planner plans for one node in one range. It is not safe for concurrent use.
@@ -48,7 +48,7 @@ func NewPlanner(node string, whole netip.Prefix) *Planner {
 	return &Planner{layout: layoutOf(whole), node: node, retired: map[string]bool{}}
 }
 
-// Retire gives a block up for good: its deletion may succeed even when the request seems to fail.
+// Retire stops the planner from ever using the block again, since a DELETE that seems to fail may have succeeded.
 func (p *Planner) Retire(b *cluster.Block) { p.retired[b.UID] = true }
 
 // A round is the working state of one call to Plan.
@@ -57,7 +57,7 @@ type round struct {
 	Facts
 	Plan
 	owners        map[netip.Prefix]*cluster.Block
-	own, orphans  []*cluster.Block      // oldest first
+	own, orphans  []*cluster.Block      // this node's blocks, and deleted Nodes'; oldest first
 	usedElsewhere map[netip.Prefix]bool // a Pod on another node has an address there, or a block of another range has its name
 	usedHere      map[netip.Prefix]bool // a pod on this node has an address there
 }
@@ -66,7 +66,7 @@ type round struct {
 func (p *Planner) Plan(f Facts) Plan {
 	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}}
 	r.usedElsewhere, r.usedHere = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
-	r.sortBlocks()
+	r.classifyBlocks()
 	r.locatePods()
 	r.chooseGateway()
 	r.countAddresses()
@@ -82,7 +82,7 @@ func (p *Planner) Plan(f Facts) Plan {
 	return r.Plan
 }
 
-func (r *round) sortBlocks() {
+func (r *round) classifyBlocks() {
 	r.owners = make(map[netip.Prefix]*cluster.Block, len(r.Blocks))
 	for _, b := range r.Blocks {
 		if b.Range != r.whole {
@@ -147,7 +147,7 @@ func (r *round) isFree(addr netip.Addr) bool {
 }
 
 // chooseGateway keeps the gateway that running pods use, for as long as its block is ours or can be claimed.
-// It does so even if a Pod elsewhere lists the address: only a node that we cannot reach would have given it out.
+// It keeps the gateway even if a remote Pod lists that address: only a node cut off from the cluster could have allocated it.
 func (r *round) chooseGateway() {
 	candidates := slices.DeleteFunc(append([]netip.Addr{r.gateway}, r.Gateways...), func(addr netip.Addr) bool {
 		if !r.whole.Contains(addr) || r.heldHere(addr) || !slices.Contains(slices.Collect(r.usable(r.blockOf(addr))), addr) {
@@ -156,7 +156,7 @@ func (r *round) chooseGateway() {
 		return !r.owns(r.blockOf(addr)) && (len(r.usedHere) == 0 || !r.claimable(r.blockOf(addr)))
 	})
 	for _, b := range r.own {
-		// From the second address, since a gateway that ends in 0 looks like a mistake.
+		// Try the second address first, since a gateway that ends in 0 looks like a mistake.
 		fresh := slices.AppendSeq([]netip.Addr{b.CIDR.Addr().Next()}, r.usable(b.CIDR))
 		if i := slices.IndexFunc(fresh, r.isFree); i >= 0 {
 			candidates = append(candidates, fresh[i])
@@ -204,8 +204,8 @@ func (r *round) scarce() bool { return r.Unclaimed <= r.count()/8 }
 // margin is how many free addresses a node keeps when the range is running out.
 func (r *round) margin() int { return max(1, r.size()/8) }
 
-// chooseClaim takes the blocks that local pods use, and then keeps a block's worth of addresses
-// ahead of need while a quarter of the range is unclaimed. So a fresh node has room for a burst.
+// chooseClaim first claims the blocks that local pods already use. Then, while over a quarter of the range is
+// unclaimed, it keeps a block's worth of addresses free, so that a new node has room for a burst of pods.
 func (r *round) chooseClaim() {
 	if len(r.own) >= maxBlocks {
 		return
@@ -241,7 +241,7 @@ func (r *round) chooseClaim() {
 	}
 }
 
-// chooseSpare keeps more free addresses than chooseClaim asks for, or the node would claim and give back in turns.
+// chooseSpare picks an idle block to give back. It keeps more addresses free than chooseClaim wants, so blocks do not flap.
 // With an eighth of the range or less unclaimed it keeps only the margin, since other nodes need the block more.
 func (r *round) chooseSpare() {
 	keep, timeout := r.size()*3/2, idleTimeout

@@ -9,8 +9,8 @@ import (
 	"weave-cni/internal/agent/cluster"
 )
 
-// A Sweeper finds the blocks that no [Planner] looks after, whatever their range. If they
-// stayed, one would in time be the oldest, and so decide the cluster's range. It is not safe for concurrent use.
+// A Sweeper finds blocks to delete in any range: those of deleted Nodes, and this node's from an earlier range. If they
+// stayed, one would become the oldest block and set the cluster's range. It is not safe for concurrent use.
 type Sweeper struct {
 	Node   string
 	Ranges []netip.Prefix
@@ -27,14 +27,14 @@ func (s *Sweeper) Sweep(f Facts) []*cluster.Block {
 // orphans returns deleted Nodes' blocks whose grace has ended. Each node waits a little longer than the one before it
 // in name order, so that usually only the first sends a DELETE.
 func (s *Sweeper) orphans(f Facts) (due []*cluster.Block) {
-	const turns = 100
+	const maxRank = 100
 	rank := 0
 	for name := range f.Nodes {
 		if name < s.Node {
 			rank++
 		}
 	}
-	timeout, orphanedSince := s.Grace+s.Grace*time.Duration(min(rank, turns))/turns, map[string]time.Time{}
+	timeout, orphanedSince := s.Grace+s.Grace*time.Duration(min(rank, maxRank))/maxRank, map[string]time.Time{}
 	for _, b := range f.Blocks {
 		if f.Nodes[b.Node] != nil || f.Nodes[s.Node] == nil {
 			continue

@@ -1,4 +1,4 @@
-// Package claims creates and deletes AddressBlocks as the plan says. Asking twice does no harm, so it keeps no state.
+// Package claims creates and deletes AddressBlocks as the plan says. The requests are idempotent, so it keeps no state.
 package claims
 
 import (
@@ -38,7 +38,7 @@ func (c controller) reconcile(ctx context.Context) (err error) {
 		if p.Claim.IsValid() {
 			won, claimErr := c.api.Claim(ctx, p.Claim, p.Range, c.node)
 			if claimErr != nil {
-				return claimErr // stop here: the cluster's first block must be of its first family
+				return claimErr // stop here, so that the cluster's oldest block is of the first family
 			} else if won {
 				slog.Info("claimed a block", "block", p.Claim)
 			}

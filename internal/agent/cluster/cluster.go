@@ -15,14 +15,14 @@ type Node struct {
 	Published Published
 }
 
-// Published is what a node's agent says about it.
+// Published is what an agent writes on its Node: two annotations and a condition.
 type Published struct {
 	Gateways  []netip.Addr
 	MTU       int // the largest pod MTU that its link allows
 	Condition Condition
 }
 
-// A Condition is a node's NetworkUnavailable.
+// A Condition is a Node's NetworkUnavailable condition.
 type Condition struct {
 	Unavailable     bool
 	Reason, Message string
@@ -75,7 +75,7 @@ const (
 	SCTP Protocol = 132
 )
 
-// Protocols has them by their names in the API.
+// Protocols maps the API's protocol names to their numbers.
 var Protocols = map[string]Protocol{"TCP": TCP, "UDP": UDP, "SCTP": SCTP}
 
 // A Namespace has labels for policies to select.

@@ -32,13 +32,13 @@ type Rule struct {
 	Ports []Port
 }
 
-// A Peer is addresses if it has a CIDR, and otherwise pods.
+// A Peer is an ipBlock if it has a CIDR. Otherwise it selects pods.
 type Peer struct {
 	CIDR   netip.Prefix
 	Except []netip.Prefix
 
 	Pods Selector
-	// Namespaces counts only if OtherNamespaces is set; if not, the pods are in the policy's own.
+	// Namespaces counts only if OtherNamespaces is set; if not, the pods are in the policy's namespace.
 	Namespaces      Selector
 	OtherNamespaces bool
 }
@@ -53,7 +53,7 @@ type Port struct {
 // A Selector matches labels that meet all its requirements.
 type Selector []Requirement
 
-// A Requirement is that a label is there, with one of the Values if there are any; or, with Not, the opposite.
+// A Requirement is the operator In, or Exists if it has no Values. Not turns those into NotIn and DoesNotExist.
 type Requirement struct {
 	Key    string
 	Values []string

@@ -28,10 +28,10 @@ type Store[T any] struct {
 	byName map[string]*T
 }
 
-// Subscribe has notify called after each change. It must come before the first Set.
+// Subscribe registers notify to run after each change. Call it before the first Set.
 func (s *Store[T]) Subscribe(notify func()) { s.subscribers = append(s.subscribers, notify) }
 
-// Set adds or replaces a value, or with nil deletes it. An equal value is no change, as with most updates of an object.
+// Set adds or replaces a value, or with nil deletes it. It ignores an equal value, which most updates reduce to.
 func (s *Store[T]) Set(name string, value *T) {
 	if s.replace(name, value) {
 		for _, notify := range s.subscribers {
@@ -58,7 +58,7 @@ func (s *Store[T]) replace(name string, value *T) (changed bool) {
 	return true
 }
 
-// Version counts the changes. Read it before the values that it should stand for.
+// Version counts the changes. Read it before the values, so that a change in between is noticed next time.
 func (s *Store[T]) Version() uint64 {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

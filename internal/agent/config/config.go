@@ -1,4 +1,4 @@
-// Package config reads the agent's environment, in which it honours Weave Net's variables.
+// Package config reads the agent's environment variables, including those of Weave Net.
 package config
 
 import (
@@ -18,10 +18,10 @@ import (
 	"weave-cni/ipam"
 )
 
-// A Config is all that can be set.
+// A Config is the agent's settings.
 type Config struct {
 	Node              string
-	Ranges            []netip.Prefix // IPv4's first
+	Ranges            []netip.Prefix // at most one for each family, IPv4 first
 	MTU               int            // 0 to detect it
 	Hairpin           bool
 	MasqueradeToLocal bool
@@ -97,7 +97,7 @@ func (e *environment) invalid(name, problem string) {
 // refuseEncryption fails for any password, even one of spaces, and never prints it.
 func (e *environment) refuseEncryption() {
 	const refusal = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
-		"remove it if that is acceptable, or keep your present network"
+		"remove the password if that is acceptable, or keep your present network"
 	if e.values["WEAVE_PASSWORD"] != "" {
 		e.errs = append(e.errs, fmt.Errorf(refusal, "WEAVE_PASSWORD is set"))
 	} else if strings.Contains(e.values["EXTRA_ARGS"], "-password") {
@@ -135,6 +135,7 @@ func (e *environment) mtu(least int) int {
 	return mtu
 }
 
+// boolean defaults to true.
 func (e *environment) boolean(name string) bool {
 	on, err := strconv.ParseBool(cmp.Or(strings.ToLower(e.get(name)), "true"))
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package conntrack flushes the conntrack entries of addresses that pods have given up, so that the next holder cannot
-// carry those connections on. A flush reads the whole table, so it has a controller of its own and policy does not wait for it.
+// inherit the connections. A flush reads the whole table, so it has a controller of its own and policy does not wait for it.
 package conntrack
 
 import (
@@ -12,10 +12,10 @@ import (
 	"weave-cni/internal/api"
 )
 
-// pauseFactor keeps flushes that nobody waits for to a tenth of a core.
+// pauseFactor limits flushes that are not urgent to a tenth of a core.
 const pauseFactor = 9
 
-// A Serial numbers the additions to a [Request]. The flusher publishes the highest that it has carried out.
+// A Serial numbers the additions to a [Request]. The flusher publishes the highest serial that it has flushed.
 type Serial uint64
 
 // A Request is the addresses still to flush. It is immutable: its methods return changed copies.
@@ -26,7 +26,7 @@ type Request struct {
 	addrs map[netip.Addr]Serial
 }
 
-// With adds addresses. Policy must have stopped trusting them, or new connections could follow the flush.
+// With adds addresses. Remove them from the policy tables first, or new entries could appear after the flush.
 func (r Request) With(addrs []netip.Addr) Request {
 	if len(addrs) == 0 {
 		return r
@@ -39,14 +39,14 @@ func (r Request) With(addrs []netip.Addr) Request {
 	return next
 }
 
-// After leaves out the addresses that were flushed by done, and have not been added again since.
+// After returns what is left to flush once the flusher has reached the serial done.
 func (r Request) After(done Serial) Request {
 	r.addrs = maps.Clone(r.addrs)
 	maps.DeleteFunc(r.addrs, func(_ netip.Addr, added Serial) bool { return added <= done })
 	return r
 }
 
-// Cancelled leaves out all addresses.
+// Cancelled returns an empty request that continues the same serials.
 func (r Request) Cancelled() Request { return Request{last: r.last} }
 
 // Has reports whether addr is still to be flushed.
@@ -61,7 +61,7 @@ func New(flush func(match func(netip.Addr) bool) error, in reconcile.Input[Reque
 	var throttle reconcile.Throttle
 	loop := &reconcile.Loop{Name: "conntrack", Reason: api.ReasonPolicyFailed, StrictBackoff: true}
 	loop.Reconcile = func(context.Context) error {
-		// The request may still list addresses that are done. Those may have a new holder by now.
+		// Skip the addresses that are flushed already: they may have a new holder by now.
 		todo := in.Value().After(done)
 		if todo.Len() == 0 {
 			return nil

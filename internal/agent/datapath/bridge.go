@@ -9,7 +9,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// ensureBridge does what ADD would, and deletes the gateway addresses of earlier installs.
+// ensureBridge sets up the bridge as ADD would, and deletes the gateway addresses of earlier installs.
 func (k *kernel) ensureBridge(s *State) (netutil.Link, error) {
 	bridge, err := k.host.FindBridge(node.ClusterBridge)
 	if err == nil && bridge.Index != 0 {
@@ -47,8 +47,8 @@ func (k *kernel) deleteStaleGateways(s *State, bridge netutil.Link) (err error) 
 	return err
 }
 
-// isStaleGateway judges an address on the bridge. One outside the ranges belongs to another network: it goes only
-// if no pod uses it, and only while the agent starts, since later an ADD may be about to use it.
+// isStaleGateway reports whether to delete an address from the bridge. An address outside the ranges is another network's:
+// delete it only if no pod uses it, and only while the agent starts, since later an ADD may be about to use it.
 func isStaleGateway(address netip.Prefix, s *State, starting bool, veths []node.HostVeth) bool {
 	if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Contains(address.Addr()) }) {
 		return !slices.Contains(s.Gateways, address)

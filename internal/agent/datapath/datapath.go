@@ -23,7 +23,7 @@ import (
 // PeerLinks returns the links by which other nodes' pods are reached.
 func PeerLinks() []string { return []string{node.UnicastTunnel} }
 
-// TrustedLinks returns the links by which a packet from a pod may arrive. Firewall rules treat any other way in as forgery.
+// TrustedLinks returns the links by which a packet from a pod may arrive. Firewall rules treat one from any other link as spoofed.
 func TrustedLinks() []string { return append([]string{node.ClusterBridge}, PeerLinks()...) }
 
 // State is what a node's network should be.
@@ -43,12 +43,12 @@ type State struct {
 // Status is published after each attempt to put a state into the kernel.
 type Status struct {
 	State                   // zero if the plan has no ranges
-	Plan      *planner.Plan // that the state is for
+	Plan      *planner.Plan // the plan that State was made from
 	InSync    bool          // the attempt succeeded
-	WasInSync bool          // this one or an earlier one did
+	WasInSync bool          // this attempt or an earlier one succeeded
 }
 
-// Active reports whether there is a state. It can be called on nil.
+// Active reports whether the datapath manages the node yet, so that State is filled in. It can be called on nil.
 func (s *Status) Active() bool { return s != nil && len(s.Plan.Ranges) > 0 }
 
 // Inputs are what the controller reads besides the kernel.
@@ -60,7 +60,7 @@ type Inputs struct {
 	Netlink   *netwatch.Watcher
 }
 
-// facts are the inputs that the peers and the node's own addresses follow from.
+// facts are the inputs other than probes. A change to any of them means a new State.
 type facts struct {
 	plan      *planner.Plan
 	underlay  *underlay.Endpoint
@@ -140,7 +140,7 @@ func newState(c config.Config, f facts, mtu int, all []paths.Path) *State {
 			s.Gateways = append(s.Gateways, p.Share.Gateway)
 		}
 		s.Local = append(s.Local, p.Share.Blocks...)
-		if p.Spare != nil { // an ADD may be taking an address from it
+		if p.Spare != nil { // keep routing it: an ADD may be taking an address from it
 			s.Local = append(s.Local, p.Spare.CIDR)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// auditPauseFactor keeps the search for damage to a hundredth of a core. It is slow with a huge table of legacy iptables.
+// auditPauseFactor limits the periodic check to a hundredth of a core: a huge iptables-legacy table is slow to read.
 const auditPauseFactor = 100
 
 // links are the indexes of our devices.
@@ -30,7 +30,7 @@ type kernel struct {
 	throttle      reconcile.Throttle
 	installed     entries
 	installedOn   links
-	removedChains bool // those of an earlier agent with other settings
+	removedChains bool // the iptables chains of an earlier agent with other settings are gone
 
 	// mustReread is set when the kernel's routes and neighbours may differ from installed.
 	mustReread atomic.Bool
@@ -44,7 +44,7 @@ func newKernel(host *node.Node) *kernel {
 	return k
 }
 
-// noteChange has the next apply read the routes and neighbours again, if the change could have damaged them.
+// noteChange makes the next apply read the routes and neighbours again, if the change could have damaged them.
 func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
 	damaging = couldDamage(c, *k.watched.Load())
 	if damaging {
@@ -70,7 +70,7 @@ func couldDamage(c netwatch.Change, ours links) bool {
 	return true
 }
 
-// apply changes only what differs. Given the same pointer again, it just looks for damage.
+// apply changes only what differs. Given the same State again, it only repairs what other programs have changed.
 func (k *kernel) apply(s *State) error {
 	changed := s != k.applied
 	if !changed && !k.mustReread.Load() && k.throttle.Remaining() > 0 {

@@ -12,7 +12,7 @@ import (
 
 const (
 	defaultIPv6Metric = 1024
-	// unreachableMetric puts the range's unreachable route behind the route of a block that is the whole range.
+	// unreachableMetric lets a block's route win over the range's unreachable route when the two have the same prefix.
 	unreachableMetric = 2048
 )
 
@@ -34,7 +34,7 @@ func wantedEntries(s *State, devices links) entries {
 		e.routes[r] = true
 	}
 	for _, whole := range s.Ranges {
-		// Without it, a packet for an unclaimed block would leave by the default route.
+		// Without this unreachable route, a packet for an unclaimed block would leave by the default route.
 		addRoute(netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
 	}
 	for _, block := range s.Local {
@@ -91,7 +91,8 @@ func forEach[T any](items []T, do func(T) error) (first error) {
 	return first
 }
 
-// obsoleteNeighbours spares a next hop whose address has passed to another node: the kernel deletes those by address alone.
+// obsoleteNeighbours returns the entries to delete. It skips a next hop whose address has passed to another node:
+// the kernel deletes neighbours by address alone, so it would delete the new entry.
 func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
 	nextHops := map[netip.Addr]bool{}
 	for n := range want.neighbours {

@@ -30,7 +30,7 @@ const (
 	listenRetry = time.Minute
 )
 
-// Labels are those of the metric.
+// Labels are the labels of weavenpc_blocked_connections_total.
 type Labels struct{ Protocol, Port string }
 
 var unknown = Labels{otherLabel, otherLabel}
@@ -75,7 +75,7 @@ type controller struct {
 	counters map[cluster.Direction]uint64 // the kernel's, when last read; nil until the cluster has had a policy
 }
 
-// New returns the controller. It leaves the NFLOG group to other programs until the cluster has a policy.
+// New returns the controller. It does not bind the NFLOG group until the cluster has a policy.
 func New(in Inputs, out *Counts) *reconcile.Loop {
 	c := &controller{in: in, out: out, tables: nft.NewKeeper(node.PolicyTable)}
 	loop := &reconcile.Loop{Name: "denials", Interval: reconcile.Tick, Reconcile: c.reconcile}
@@ -96,7 +96,7 @@ func (c *controller) reconcile(ctx context.Context) error {
 	return nil
 }
 
-// addUnreported counts the packets that came too fast for the kernel to report each. The first reading is an earlier agent's.
+// addUnreported counts the packets over the NFLOG rate limit. It skips the first reading, which an earlier agent counted.
 func (c *controller) addUnreported(direction cluster.Direction, counter uint64) {
 	last, known := c.counters[direction]
 	c.counters[direction] = counter

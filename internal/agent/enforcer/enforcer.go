@@ -21,10 +21,10 @@ import (
 	"weave-cni/ipam"
 )
 
-// Name is the loop's.
+// Name is the name of the loop.
 const Name = "policy"
 
-// Status is what is in force. Pods may start once the first has been published.
+// Status is the policy that the kernel enforces. The plugin is installed only after the first Status.
 type Status struct {
 	Summary api.Policy
 	World   *policy.World // empty while the cluster has no policy
@@ -56,7 +56,7 @@ type Inputs struct {
 	TrustedLinks []string
 }
 
-// Outputs are what it publishes.
+// Outputs are what the enforcer publishes.
 type Outputs struct {
 	Status reconcile.Output[Status]
 	Flush  reconcile.Output[conntrack.Request]
@@ -104,7 +104,7 @@ func (e *controller) reconcile(context.Context) error {
 		e.compiled = revision{}
 	}
 	if e.handover.needsFullFlush || now.local == nil {
-		// A stale snapshot would have a new pod's connections flushed with those of the unused addresses.
+		// Take a fresh snapshot: a pod that is missing from a stale one would have its connections flushed as unused.
 		local, err := e.in.LocalPods.Refresh()
 		if err != nil {
 			return err
@@ -164,7 +164,7 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 		BridgeMAC: local.Bridge.MAC, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
 	}
 	clean, waiting := e.handover.partition(veths)
-	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...)
+	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...) // never nil, for JSON
 	tables, localPolicies := policy.Compile(w)
 	if err := e.kernel.Tables.Apply(tables...); err != nil {
 		e.compiled = revision{}
@@ -183,7 +183,7 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 		e.loop.Trigger(0)
 	}
 	for _, veth := range waiting {
-		held = append(held, fmt.Sprintf("%s %v: the connections of its address's last holder are still tracked", veth.Name, veth.Addrs))
+		held = append(held, fmt.Sprintf("%s %v: waiting for conntrack to be flushed for its address", veth.Name, veth.Addrs))
 	}
 	e.out.Status.Publish(&Status{api.Policy{Enabled: true, Cluster: len(policies), Local: localPolicies, Held: held}, w})
 	return nil

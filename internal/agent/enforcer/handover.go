@@ -21,7 +21,7 @@ type handover struct {
 	flush          conntrack.Request
 }
 
-// reset is for a cluster with no policy. No pod is held back there, so a late flush could hit the next holder's connections.
+// reset cancels pending flushes when the last policy goes: pods no longer wait, so a late flush could cut a new pod's connections.
 func (h *handover) reset() { h.admitted, h.flush = nil, h.flush.Cancelled() }
 
 // inherit reads what an earlier agent had admitted, so that an address which has changed hands since is noticed.
@@ -40,7 +40,7 @@ func (h *handover) inherit(tables Tables, ownBlocks []netip.Prefix) error {
 	}
 	h.admitted, h.needsFullFlush = admitted, !hadTables
 	if hadTables {
-		// That agent may have stopped with flushes pending. Pods that have come since have passed no packet, so they lose nothing.
+		// Flush every unused address, since that agent may have left flushes pending. Pods added since have no connections yet.
 		h.flush = h.flush.With(h.unused(ownBlocks))
 	}
 	return nil
@@ -53,7 +53,7 @@ func (h *handover) noteFlushed(done conntrack.Serial) (released bool) {
 	return before.Urgent && h.flush.Len() < before.Len()
 }
 
-// partition separates the host veths that must wait: one of their addresses is still admitted for another, or not flushed yet.
+// partition separates the host veths that must wait: one of their addresses is still admitted for another veth, or not flushed.
 func (h *handover) partition(veths []policy.Veth) (clean, waiting []policy.Veth) {
 	for _, veth := range veths {
 		mustWait := slices.ContainsFunc(veth.Addrs, func(addr netip.Addr) bool {

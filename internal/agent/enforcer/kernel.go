@@ -21,7 +21,7 @@ func NodeKernel(host *node.Node) Kernel {
 	return Kernel{Tables: nft.NewKeeper(node.PolicyTable), IsLocal: host.IsLocal, Announce: func(leases []ipam.Lease) {
 		go func() { // closing a packet socket takes milliseconds
 			for _, lease := range leases {
-				// This fails for a pod that is gone, or whose ADD is still running. At worst, its neighbours' caches expire.
+				// This fails for a pod that is gone, or whose ADD is still running. Its neighbours then wait for their caches to expire.
 				_ = announce(host, lease)
 			}
 		}()
@@ -29,7 +29,7 @@ func NodeKernel(host *node.Node) Kernel {
 }
 
 // announce tells a pod's neighbours its MAC. ADD's own announcement came before the pod was admitted and was dropped,
-// so they would go on sending to the address's last holder for half a minute.
+// so the neighbours would go on sending to the address's last holder for half a minute.
 // ADD announces by setting the MAC again; here that would race with a later plugin that changes the MAC.
 func announce(host *node.Node, lease ipam.Lease) error {
 	sandbox, err := host.Open(lease.Sandbox)

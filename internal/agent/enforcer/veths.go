@@ -11,7 +11,7 @@ import (
 )
 
 // hostVeths returns the host veths on the cluster's bridge that have addresses, and the indexes of those on other bridges.
-// Each one's Pod comes from its lease, which is there long before the Pod's status has the addresses.
+// A veth's Pod comes from its lease, which exists long before the Pod's status lists the addresses.
 func hostVeths(local *pods.Snapshot) (veths []policy.Veth, onOtherBridges []int) {
 	leases := map[int]ipam.Lease{}
 	for _, lease := range local.Leases {

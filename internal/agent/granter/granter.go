@@ -1,7 +1,7 @@
 // Package granter writes the grant file, which tells the plugin the blocks that it may give addresses from.
 //
 // Whatever a plan says, a block is granted only while the cache shows it as this node's, and only after the datapath has
-// had its turn to route it. To give a block back, the granter takes it out of the grant and only then looks for leases in
+// tried to route it. To give a block back, the granter takes it out of the grant and only then looks for leases in
 // it. ADD commits its lease and only then reads the grant again, so one of the two always sees the other.
 package granter
 
@@ -36,7 +36,7 @@ type Inputs struct {
 	Claims    func() reconcile.Status // to say why the node has no block
 }
 
-// Outputs are what it publishes.
+// Outputs are what the granter publishes.
 type Outputs struct {
 	Usable  reconcile.Output[bool]             // an ADD would get an address that works
 	Retired reconcile.Output[[]*cluster.Block] // spare blocks that are out of the grant for good, and not yet deleted
@@ -62,7 +62,7 @@ func (g *controller) reconcile(context.Context) error {
 	routed := g.in.Datapath.Load()
 	err := g.update(routed)
 	usable := err == nil && routed.Active() && routed.InSync
-	// The pods that have waited for a new node come in a burst, so the first time wait for the spare block too.
+	// A new node gets a burst of pending pods, so it first becomes usable only when it has no more blocks to claim.
 	usable = usable && (g.wasUsable || !slices.ContainsFunc(routed.Plan.Ranges, func(p blocks.Plan) bool { return p.Claim.IsValid() }))
 	g.wasUsable = g.wasUsable || usable
 	g.out.Usable.PublishIfChanged(&usable)
@@ -72,7 +72,7 @@ func (g *controller) reconcile(context.Context) error {
 func (g *controller) update(routed *datapath.Status) error {
 	all := g.in.Blocks.List()
 	g.retired = slices.DeleteFunc(g.retired, func(b *cluster.Block) bool { return !hasBlock(all, b) })
-	// This needs nothing else to work, so an agent that gets no further still leaves the plugin nothing to duplicate.
+	// Withdraw lost blocks first, even if the datapath is down, or the plugin would give out duplicate addresses.
 	if err := g.withdrawLost(all); err != nil || !routed.Active() {
 		return err
 	}
@@ -116,7 +116,7 @@ func (g *controller) keepOwn(shares grant.Grant, all []*cluster.Block) (kept gra
 	return kept
 }
 
-// retireSpares must follow the Save that left the plans' spare blocks out.
+// retireSpares retires each spare block that has no lease. Call it only after saving a grant without those blocks.
 func (g *controller) retireSpares(plans []blocks.Plan) error {
 	for _, p := range plans {
 		if p.Spare == nil || hasBlock(g.retired, p.Spare) {

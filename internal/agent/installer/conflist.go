@@ -8,7 +8,7 @@ import (
 	"weave-cni/internal/api"
 )
 
-// Up is published once the node has been ready for pods. It is never taken back: the loops' errors say what is wrong now.
+// Up is published once the node has been ready for pods. It is never withdrawn: the loops' errors say what is wrong now.
 type Up struct{}
 
 // ConflistInputs show whether an ADD would work.

@@ -20,7 +20,7 @@ const checkInterval = 3 * reconcile.Tick
 
 var dirs = cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}
 
-// runInstall does what weave install does, and logs its changes and those of its warnings that are not in logged.
+// runInstall does what weave install does, and logs the changes. It logs a warning only if that is not in logged.
 func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []string, err error) {
 	outcome, err := install.Install(install.Options{
 		Dirs: dirs, PluginsOnly: pluginsOnly, Program: install.Shipped("weave"),
@@ -40,7 +40,7 @@ func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []
 	return outcome.Warnings, err
 }
 
-// fingerprint changes when any file that an install writes does.
+// fingerprint returns text that changes whenever one of the installed files changes.
 func fingerprint() (text string) {
 	paths := []string{settings.Path, filepath.Join(dirs.Conf, install.ConflistName)}
 	for _, name := range []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap, settings.MarkerName} {

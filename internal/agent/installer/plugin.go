@@ -23,7 +23,7 @@ import (
 
 // Installed is published once the programs are in place. From then on the plugin gives out only granted addresses.
 type Installed struct {
-	// The conflist may have been edited, and the agent must keep the same iptables rules in place as ADD does.
+	// These come from the conflist, which the operator may have edited, so that the agent and ADD write the same iptables rules.
 	NetworkName string
 	Masquerade  bool
 
@@ -102,7 +102,7 @@ func (p *pluginInstaller) loadBridgeNetfilter() error {
 	return nil
 }
 
-// describeNetwork returns the stock network if the conflist is missing or broken. ADD and the doctor say what is wrong with it.
+// describeNetwork returns the defaults if the conflist is missing or broken. ADD and the doctor report that error.
 func describeNetwork(configs []cniconf.Config) plugin.Network {
 	_, request := cniconf.FirstWith(configs, plugin.NetName)
 	network, err := plugin.Describe(request, dirs.Bin, func(string) string { return "" })

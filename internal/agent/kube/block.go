@@ -14,7 +14,7 @@ import (
 	"weave-cni/internal/api/crd"
 )
 
-// reduceBlock ignores a block that no agent would have cut or named that way: only the standard name makes a claim unique.
+// reduceBlock ignores a block with a nonstandard size or name: the API server keeps only names unique, not CIDRs.
 func reduceBlock(b *crd.AddressBlock) *cluster.Block {
 	cidr, _ := netip.ParsePrefix(b.Spec.CIDR)
 	whole, _ := netip.ParsePrefix(b.Spec.Range)
@@ -42,7 +42,7 @@ func (c *Client) Claim(ctx context.Context, block, whole netip.Prefix, node stri
 	return err == nil, nil
 }
 
-// Release deletes a block by its UID, so never a later claim on the same addresses.
+// Release deletes a block by its UID, so it never deletes a later claim on the same addresses.
 func (c *Client) Release(ctx context.Context, b *cluster.Block) (deleted bool, err error) {
 	options := &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(b.UID)}
 	err = c.blocks.Delete().Resource(crd.AddressBlocks).Name(b.Name).Body(options).Timeout(requestTimeout).Do(ctx).Error()

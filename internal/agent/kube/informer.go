@@ -25,7 +25,7 @@ const pageSize = 500
 // Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
 type Informers []*informer
 
-// Informers returns those that fill the cache once they run. Only withPolicy do they read NetworkPolicies and Namespaces.
+// Informers returns the informers that fill the cache. They watch NetworkPolicies and Namespaces only if withPolicy is set.
 func (c *Client) Informers(into *cluster.Cache, withPolicy bool) Informers {
 	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
 	all := Informers{
@@ -53,7 +53,7 @@ func (all Informers) Run(ctx context.Context) {
 	running.Wait()
 }
 
-// State reports whether the cache has ever been complete, and why it is not up to date, if it is not.
+// State reports whether the cache has synced. If the cache may be out of date, problem says why.
 func (all Informers) State() (synced bool, problem error) {
 	synced = true
 	for _, i := range all {
@@ -77,7 +77,7 @@ type informer struct {
 	failure                       atomic.Pointer[error] // of the last request
 }
 
-// An entry is what client-go holds in the place of an object.
+// An entry is what client-go caches instead of the whole object.
 type entry struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta

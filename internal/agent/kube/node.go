@@ -83,7 +83,7 @@ func (c *Client) Publish(ctx context.Context, n *cluster.Node, p cluster.Publish
 	return nil
 }
 
-// NodeIsGone asks the API server itself: a new Node's block may reach the cache before the Node does.
+// NodeIsGone asks the API server, not the cache: a new Node's block may reach the cache before the Node does.
 func (c *Client) NodeIsGone(ctx context.Context, name string) (bool, error) {
 	err := c.core.Get().Resource("nodes").Name(name).Timeout(requestTimeout).Do(ctx).Error()
 	if err != nil && !apierrors.IsNotFound(err) {
@@ -92,7 +92,7 @@ func (c *Client) NodeIsGone(ctx context.Context, name string) (bool, error) {
 	return err != nil, nil
 }
 
-// Warn records an Event about a node. It goes to kube-system, so that we need no rights elsewhere.
+// Warn records an Event about a node. It goes to kube-system, so that we need no RBAC rights in other namespaces.
 func (c *Client) Warn(ctx context.Context, node, reason, message string) error {
 	const longestMessage = 1000
 	event := &corev1.Event{

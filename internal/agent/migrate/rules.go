@@ -10,9 +10,9 @@ import (
 )
 
 var (
-	oldChain = regexp.MustCompile(`^WEAVE(-CANARY|-EXPOSE|-NPC.*|-IPSEC.*)?$`)
-	// oldRule matches Weave Net's rules in the built-in chains, apart from the jumps to its own chains.
-	oldRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
+	weaveNetChain = regexp.MustCompile(`^WEAVE(-CANARY|-EXPOSE|-NPC.*|-IPSEC.*)?$`)
+	// weaveNetRule matches Weave Net's rules in the built-in chains, apart from the jumps to its own chains.
+	weaveNetRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
 		`FORWARD -o weave (.* )?-j NFLOG --nflog-group 86`,
 		`FORWARD -o weave -j DROP`,
 		`FORWARD -i weave (! )?-o weave -j ACCEPT`,
@@ -37,9 +37,10 @@ func removeRules() error {
 	return err
 }
 
-// removals leaves a table alone unless Weave Net has been there: an operator could have written some of those rules too.
+// removals returns the iptables commands that delete Weave Net's rules. It returns none for a table
+// with no sure sign of Weave Net, since an operator could have written some of the same rules.
 func removals(table netutil.Table) (commands []string) {
-	chains := slices.DeleteFunc(table.Chains(), func(name string) bool { return !oldChain.MatchString(name) })
+	chains := slices.DeleteFunc(table.Chains(), func(name string) bool { return !weaveNetChain.MatchString(name) })
 	if len(chains) == 0 && !slices.Contains(table.Lines, dropsAll) {
 		return nil
 	}
@@ -48,7 +49,7 @@ func removals(table netutil.Table) (commands []string) {
 		if len(words) < 4 || words[0] != "-A" || slices.Contains(chains, words[1]) {
 			continue
 		}
-		if jumps := words[len(words)-2] == "-j" && slices.Contains(chains, words[len(words)-1]); jumps || oldRule.MatchString(line) {
+		if jumps := words[len(words)-2] == "-j" && slices.Contains(chains, words[len(words)-1]); jumps || weaveNetRule.MatchString(line) {
 			commands = append(commands, "-D"+line[2:])
 		}
 	}

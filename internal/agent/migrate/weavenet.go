@@ -23,11 +23,11 @@ const (
 	encryptionMark = 0x20000
 )
 
-// RemoveWeaveNet can be repeated. It fails only for a rule or a link, which would be in our way; other leftovers are logged.
+// RemoveWeaveNet is idempotent. It fails if a rule or a link stays, since those block us; other failures are only logged.
 func RemoveWeaveNet(host *node.Node) error {
 	// The rules go first, since they refer to the sets.
 	if err := errors.Join(removeRules(), removeLinks(host)); err != nil {
-		return fmt.Errorf("remove what Weave Net left (a reboot does it too): %w", err)
+		return fmt.Errorf("remove what Weave Net left (a reboot also removes it): %w", err)
 	}
 	removeSets()
 	removeEncryption()

@@ -62,7 +62,7 @@ func (k *Keeper) generation() uint32 {
 	return 0
 }
 
-// skipOwnTransaction spares the audits a run if ours was the only transaction since the generation before.
+// skipOwnTransaction marks the ruleset as audited if our own transaction is its only change since generation before.
 func (k *Keeper) skipOwnTransaction(before uint32, recreated bool) {
 	after := k.generation()
 	for _, a := range []*audit{&k.ruleAudit, &k.elementAudit} {
@@ -74,7 +74,7 @@ func (k *Keeper) skipOwnTransaction(before uint32, recreated bool) {
 
 // rulesIntact compares the number of chains, and of rules in each: the kernel does not give a rule back as it was sent.
 func (k *Keeper) rulesIntact(t Table) bool {
-	return holdsInTwoTries(func() bool {
+	return tryTwice(func() bool {
 		table, err := k.conn.ListTableOfFamily(k.name, t.Family)
 		if err != nil || table.Flags != 0 { // such as dormant
 			return false
@@ -90,7 +90,7 @@ func (k *Keeper) rulesIntact(t Table) bool {
 
 func (k *Keeper) elementsIntact(t Table) bool {
 	for name, set := range t.Sets {
-		sameSize := holdsInTwoTries(func() bool {
+		sameSize := tryTwice(func() bool {
 			elements, err := k.conn.GetSetElements(&nftables.Set{Table: k.table(t.Family), Name: name})
 			return err == nil && len(elements) == len(set.Elements)
 		})
@@ -101,8 +101,8 @@ func (k *Keeper) elementsIntact(t Table) bool {
 	return true
 }
 
-// holdsInTwoTries allows for one listing that another program's transaction has interrupted.
-func holdsInTwoTries(holds func() bool) bool {
+// tryTwice repeats a failed check, since another program's transaction can interrupt a listing.
+func tryTwice(holds func() bool) bool {
 	if holds() {
 		return true
 	}

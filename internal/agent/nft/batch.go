@@ -29,7 +29,7 @@ func (b *batch) replace(want Table, wanted bool) {
 	}
 }
 
-// edit touches only what differs. Things are made before they are referred to, and deleted after.
+// edit touches only what differs. It creates chains and sets before the rules that use them, and deletes them after.
 func (b *batch) edit(have, want Table) {
 	sameRules := func(name string) bool {
 		return slices.EqualFunc(have.Chains[name].Rules, want.Chains[name].Rules, slices.Equal)
@@ -47,7 +47,7 @@ func (b *batch) edit(have, want Table) {
 	for name, set := range want.Sets {
 		old, had := have.Sets[name]
 		if !had {
-			b.fail(b.AddSet(b.set(name, set), nil))
+			b.addError(b.AddSet(b.set(name, set), nil))
 		}
 		b.editElements(name, old, set)
 	}
@@ -86,10 +86,10 @@ func (b *batch) editElements(name string, have, want Set) {
 		}
 	}
 	for piece := range slices.Chunk(removed, elementsPerMessage) {
-		b.fail(b.SetDeleteElements(b.set(name, want), elements(piece, Set{})))
+		b.addError(b.SetDeleteElements(b.set(name, want), elements(piece, Set{})))
 	}
 	for piece := range slices.Chunk(added, elementsPerMessage) {
-		b.fail(b.SetAddElements(b.set(name, want), elements(piece, want)))
+		b.addError(b.SetAddElements(b.set(name, want), elements(piece, want)))
 	}
 }
 
@@ -104,7 +104,7 @@ func elements(keys []string, of Set) []nftables.SetElement {
 	return all
 }
 
-func (b *batch) fail(err error) { b.err = errors.Join(b.err, err) }
+func (b *batch) addError(err error) { b.err = errors.Join(b.err, err) }
 
 func (b *batch) chain(name string, hook Hook) *nftables.Chain {
 	chain := &nftables.Chain{Table: b.table, Name: name}

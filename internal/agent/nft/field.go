@@ -25,7 +25,7 @@ func payload(base expr.PayloadBase, offset uint32, kind *nftables.SetDatatype) F
 	return Field{kind: kind, base: base, offset: offset}
 }
 
-// The fields that are the same in both families. Those of a header may be read only once a rule knows that the packet has it.
+// The fields that are the same in both families. A rule must match a header's protocol before it reads that header.
 var (
 	InIndex  = meta(expr.MetaKeyIIF, &nftables.TypeIFIndex)
 	OutIndex = meta(expr.MetaKeyOIF, &nftables.TypeIFIndex)
@@ -43,10 +43,10 @@ var (
 	NeighbourTarget = payload(expr.PayloadBaseTransportHeader, 8, &nftables.TypeIP6Addr)
 )
 
-// An IP is one version of the protocol.
+// An IP is what differs between IPv4 and IPv6 in a rule.
 type IP struct {
 	Suffix              string // for the names of its sets
-	Packet, Frame       Step   // match it in an inet table, and in a bridge table
+	Packet, Frame       Step   // match this version: Packet in an inet table, Frame in a bridge table
 	Source, Destination Field
 	Multicast           netip.Prefix
 }

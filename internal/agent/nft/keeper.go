@@ -24,17 +24,17 @@ const (
 type Keeper struct {
 	name    string
 	conn    *nftables.Conn
-	socket  *netlink.Conn // under conn
+	socket  *netlink.Conn // conn's underlying socket
 	applied []Table
 	inSync  bool // the kernel has what applied says
 
 	ruleAudit, elementAudit audit
 }
 
-// NewKeeper touches nothing until it is asked to.
+// NewKeeper returns a keeper, which connects to the kernel on first use.
 func NewKeeper(name string) *Keeper { return &Keeper{name: name} }
 
-// Apply makes the kernel's tables these, in one transaction. The caller must not change them afterwards.
+// Apply makes the kernel's tables equal to these, in one transaction. The caller must not change them afterwards.
 func (k *Keeper) Apply(tables ...Table) error {
 	if k.inSync && len(k.applied)+len(tables) == 0 {
 		return nil

@@ -13,7 +13,7 @@ import (
 // logGroup is the NFLOG group that Weave Net used, so other programs are unlikely to have taken it.
 const logGroup = 86
 
-// logBacklog holds the bursts that a [Limit] lets through, at a page or two for each packet.
+// logBacklog is the socket's buffer. It fits the burst that a [Limit] lets through, at a page or two for each packet.
 const logBacklog = 16 << 20
 
 // From linux/netfilter/nfnetlink_log.h.
@@ -45,7 +45,7 @@ func Listen(ctx context.Context, report func(prefix string, packet []byte)) erro
 	config.Bytes(configThreshold, binary.BigEndian.AppendUint32(nil, packetsPerWakeUp))
 	attrs, err := config.Encode()
 	if err == nil {
-		// The loop below gets the error, if there is one.
+		// If the kernel refuses this, Receive returns the error below.
 		_, err = conn.Send(netlink.Message{
 			Header: netlink.Header{Type: logConfig, Flags: netlink.Request},
 			Data:   append([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, logGroup}, attrs...),
@@ -60,7 +60,7 @@ func Listen(ctx context.Context, report func(prefix string, packet []byte)) erro
 			}
 		}
 	}
-	return fmt.Errorf("listen to NFLOG group %d (does another program?): %w", logGroup, err)
+	return fmt.Errorf("listen to NFLOG group %d (is another program using it?): %w", logGroup, err)
 }
 
 // headerSize is that of struct nfgenmsg, which starts every netfilter message.

@@ -81,13 +81,13 @@ func NotFromLinks(names []string) (steps Rule) {
 	return steps
 }
 
-// Dispatch takes the verdict that a map has for a field, if it has one.
+// Dispatch is "vmap": it looks a field up in a verdict map, and takes the verdict if there is one.
 func Dispatch(f Field, verdicts string) Step { return Step{op: opDispatch, field: f, a: verdicts} }
 
 // Jump visits a chain, and goes on with the next rule if that gives no verdict.
 func Jump(chain string) Step { return Step{op: opVerdict, quantity: int(expr.VerdictJump), a: chain} }
 
-// Limit matches no more than so many packets a second, after a burst of five times as many.
+// Limit matches at most perSecond packets a second, with a burst of five times that.
 func Limit(perSecond int) Step { return Step{op: opLimit, quantity: perSecond} }
 
 // Log sends a packet's headers to whoever has called [Listen].

@@ -30,7 +30,7 @@ func NewTable(family Family) Table {
 	return Table{family, map[string]Set{}, map[string]Chain{}}
 }
 
-// A Set is a set, or a map to verdicts. One name must always stand for the same Key and kind.
+// A Set is a set, or a map to verdicts. A name must never be reused with another Key, or for another kind of set.
 type Set struct {
 	Key      []Field
 	Elements []string // from [Key]; sorted, and each only once
@@ -69,7 +69,7 @@ func Postrouting(priority nftables.ChainPriority) Hook {
 	return Hook{nftables.ChainHookPostrouting, priority}
 }
 
-// Key joins the values of a set's fields into an element.
+// Key joins the values of a set's fields into an element, padding each to a multiple of 4 bytes.
 func Key(values ...string) (key string) {
 	for _, value := range values {
 		key += value + "\x00\x00\x00"[:-len(value)&3]

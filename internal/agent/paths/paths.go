@@ -35,7 +35,7 @@ type Path struct {
 	Result
 }
 
-// A Target is what to probe. A result holds only for as long as all of it stays the same.
+// A Target is what to probe. If any field changes, the last result no longer applies.
 type Target struct {
 	Peer              string
 	Underlay, Gateway netip.Addr

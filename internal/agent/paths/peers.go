@@ -36,7 +36,7 @@ func Peers(self string, underlay netip.Addr, ranges []netip.Prefix, nodes map[st
 }
 
 // ClusterMTU returns the lowest MTU that any node has published, ignoring those below floor.
-// A link drops an oversized frame silently, so path MTU discovery would not find it.
+// A peer's link would drop an oversized frame silently, so path MTU discovery would not find it.
 func ClusterMTU(own, floor int, peers []Peer) int {
 	for _, peer := range peers {
 		if peer.Published.MTU >= floor {

@@ -19,12 +19,12 @@ import (
 
 // A Plan is what to do about the node's address blocks.
 type Plan struct {
-	// Ranges has a plan for each configured range. It is empty if those are not the cluster's: the node is then left as it is.
+	// Ranges has a plan for each configured range. It is empty on a range mismatch, and the node is then left as it is.
 	Ranges    []blocks.Plan
 	Swept     []*cluster.Block // to delete, besides those in Ranges
 	StalePods []api.StalePod
 
-	// The objects that it was made from, so that the routes agree with it.
+	// The objects that the plan was made from. The datapath uses these, so that its routes match the plan.
 	Nodes  map[string]*cluster.Node
 	Blocks []*cluster.Block
 }
@@ -77,7 +77,7 @@ func (p *controller) reconcile(context.Context) (err error) {
 	}
 	local := p.in.LocalPods.Load()
 	if last := p.out.Load(); last == nil || len(last.Ranges) == 0 {
-		// Until it was installed, the plugin may have given out any address.
+		// Take a fresh snapshot for the first plan: before the install, the plugin was not limited to granted blocks.
 		if local, err = p.in.LocalPods.Refresh(); err != nil {
 			return err
 		}
@@ -94,8 +94,8 @@ func (p *controller) reconcile(context.Context) (err error) {
 	return nil
 }
 
-// sweepOnly is for a node whose range is not the cluster's. It still sweeps, since the block that
-// it disagrees with may be a deleted Node's.
+// sweepOnly publishes a plan that only deletes blocks, for a node whose range is not the cluster's.
+// That can end the mismatch: the block with the other range may be a deleted Node's.
 func (p *controller) sweepOnly(plan *Plan) error {
 	local, err := p.in.LocalPods.Refresh()
 	if err == nil {

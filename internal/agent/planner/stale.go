@@ -11,7 +11,7 @@ import (
 	"weave-cni/internal/api"
 )
 
-// findStalePods lists the local pods that only a restart will join to the cluster.
+// findStalePods lists the local pods that need a restart to reach the whole cluster.
 func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot, plans []blocks.Plan) (stale []api.StalePod) {
 	names := map[netip.Addr]string{}
 	add := func(addr netip.Addr, cause string) {

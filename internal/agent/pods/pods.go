@@ -24,7 +24,7 @@ const policyDelay = 2 * time.Millisecond
 
 // A Snapshot is the node's pods according to both the kernel and the lease store: either may know one that the other does not.
 type Snapshot struct {
-	// Grant was read before the rest, so any later lease is in one of its blocks, or in a block granted since.
+	// Grant is read first, so a lease that this snapshot misses is in one of its blocks, or in a block granted since.
 	Grant       grant.Grant
 	Bridge      netutil.Link
 	BridgeAddrs []netip.Prefix
@@ -59,7 +59,7 @@ type Source interface {
 // Inputs are what the watcher reads besides the kernel and the store.
 type Inputs struct {
 	Links    reconcile.Source
-	Pods     reconcile.Source // a lease of weave-ipam changes no link here, so a Pod's change is the only sign of it
+	Pods     reconcile.Source // a lease that weave-ipam gives another plugin changes none of our links, so watch Pods too
 	Policies *cluster.Store[cluster.Policy]
 }
 
@@ -133,8 +133,8 @@ func (w *Watcher) read() (*Snapshot, error) {
 	return s, errors.Join(err, store.Close())
 }
 
-// reconcileLeases drops the leases whose link is gone, and counts no leased address as foreign:
-// weave-ipam gave it to another plugin, or its host veth had no label yet.
+// reconcileLeases drops the leases whose link is gone, and removes leased addresses from Foreign. Such an
+// address looks foreign if weave-ipam gave it to another plugin, or if its host veth had no label yet.
 func (s *Snapshot) reconcileLeases(isGone func(ipam.Link) bool) {
 	listed := map[int]bool{}
 	for _, veth := range s.HostVeths {

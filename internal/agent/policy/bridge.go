@@ -55,7 +55,7 @@ func (c *compiler) bridgeTable() nft.Table {
 	for _, ip := range c.families {
 		addSet(t, "ports"+ip.Suffix, pairs[ip.Suffix], nft.InIndex, ip.Source)
 	}
-	// Before br_netfilter, so that no connection is tracked for a frame that is dropped here.
+	// This priority runs before br_netfilter, so that no connection is tracked for a frame that is dropped here.
 	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: c.fromPods()}
 	t.Chains["to-pods"] = nft.Chain{Hook: nft.Postrouting(0), Rules: c.toPods()}
 	return t
@@ -84,7 +84,7 @@ func (c *compiler) fromPods() []nft.Rule {
 				ip.Frame, own(ip.Source), isICMPv6,
 				nft.Not(is(routerAdvertisement)), nft.Not(is(neighbourAdvertisement)), nft.Not(is(redirect)), nft.Accept,
 			},
-			// A link-local address belongs to no Pod, so it may send only what policy does not judge.
+			// A link-local address belongs to no Pod, so allow it only the traffic that policy never filters.
 			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), fromLink, admitted, nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
@@ -94,7 +94,7 @@ func (c *compiler) fromPods() []nft.Rule {
 
 var linkLocal = netip.MustParsePrefix("fe80::/10")
 
-// toPods also keeps broadcast away from isolated pods, since the inet table cannot tell which pod a copy is for.
+// toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
 func (c *compiler) toPods() []nft.Rule {
 	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, node.HostVethPrefix)), nft.Accept}}
 	admitted, notIsolated := nft.In(nft.OutIndex, "ports"), nft.In(nft.OutIndex, "open-ports")
@@ -114,7 +114,7 @@ func (c *compiler) toPods() []nft.Rule {
 	return append(rules, nft.Rule{nft.In(nft.OutIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
-// broadcasts are the addresses that reach pods which have joined no group.
+// broadcasts returns the broadcast addresses, and the multicast groups that every pod is in.
 func (w *World) broadcasts(ip nft.IP) []netip.Prefix {
 	all := slices.Clone(implicitGroups)
 	for _, whole := range append([]netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}, w.Ranges...) {

@@ -15,7 +15,7 @@ import (
 // reportsPerSecond bounds the denied packets that are copied to the agent, in each direction. The kernel counts the rest.
 const reportsPerSecond = 200
 
-// DeniedChain names the chain that counts the denied packets which it does not report.
+// DeniedChain names the chain that drops denied packets. Its counter has only those over the NFLOG rate limit.
 func DeniedChain(d cluster.Direction) string { return "deny-" + d.String() }
 
 type compiler struct {
@@ -28,8 +28,8 @@ type compiler struct {
 	scratch  []int
 }
 
-// Compile returns the node's tables, of which there are none while the cluster has no
-// policy, and how many policies select its pods.
+// Compile returns the node's tables, and how many policies select pods on the node.
+// It returns no tables while the cluster has no policy.
 func Compile(w *World) (tables []nft.Table, local int) {
 	if len(w.Policies) == 0 {
 		return nil, 0
@@ -126,7 +126,7 @@ func (c *compiler) alwaysAccept(ip nft.IP) []nft.Rule {
 	return rules
 }
 
-// implicitGroups are those that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
+// implicitGroups are the multicast groups that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
 // They reach any listening socket, so they count as broadcast.
 var implicitGroups = []netip.Prefix{
 	netip.MustParsePrefix("224.0.0.1/32"), netip.MustParsePrefix("ff02::1/128"), netip.MustParsePrefix("ff02::1:ff00:0/104"),
@@ -136,7 +136,7 @@ func isGroup(addr netip.Addr) bool {
 	return addr.IsMulticast() && !slices.ContainsFunc(implicitGroups, func(group netip.Prefix) bool { return group.Contains(addr) })
 }
 
-// toGroup matches the destinations that isGroup does.
+// toGroup is isGroup as nftables matches.
 func toGroup(ip nft.IP) []nft.Step {
 	steps := []nft.Step{nft.Within(ip.Destination, ip.Multicast)}
 	for _, group := range implicitGroups {
@@ -223,7 +223,7 @@ func (c *compiler) policyChain(p *cluster.Policy, d cluster.Direction) string {
 	return name
 }
 
-// peerMatches returns alternative matches, as portMatches does. A match with no steps matches every packet.
+// peerMatches returns matches of which a packet must meet one, like portMatches. An empty match allows every packet.
 func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, policyNamespace string, peers []cluster.Peer) (matches []nft.Rule) {
 	if len(peers) == 0 {
 		return []nft.Rule{nil}

@@ -14,7 +14,7 @@ import (
 
 // An end is one side of a connection.
 type end struct {
-	addrs []netip.Addr // Explain narrows these down, and the first is the one used
+	addrs []netip.Addr // the connection uses the first
 	pod   *cluster.Pod // nil if the end is not on the pod network
 	node  *cluster.Node
 	name  string
@@ -42,7 +42,7 @@ func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portTe
 		return api.Explanation{}, fmt.Errorf("%s and %s have no address family in common", from, to)
 	}
 	from.addrs, to.addrs = from.addrs[i:], []netip.Addr{cluster.OfFamily(to.addrs, from.addrs[i].Is6())}
-	if from.node != nil && to.pod != nil { // a node speaks to pods from its gateway
+	if from.node != nil && to.pod != nil { // a node sends to pods from its gateway address
 		gateway := cluster.OfFamily(from.node.Published.Gateways, to.addr().Is6())
 		from.addrs = []netip.Addr{cmp.Or(gateway, from.addr())}
 	}

@@ -158,7 +158,7 @@ func (c *compiler) namedPortSet(ip nft.IP, d cluster.Direction, port cluster.Por
 // addressSet returns the set of the addresses that any of the peers' CIDRs has, or "" if there are none.
 func (c *compiler) addressSet(ip nft.IP, peers []cluster.Peer) string {
 	peers = slices.DeleteFunc(slices.Clone(peers), func(peer cluster.Peer) bool { return !ip.Has(peer.CIDR.Addr()) })
-	// Membership can change only where a prefix starts, or just after one ends.
+	// An interval can start or end only where a prefix starts, or just after one ends.
 	var edges []netip.Addr
 	for _, peer := range peers {
 		for _, prefix := range append([]netip.Prefix{peer.CIDR}, peer.Except...) {

@@ -36,7 +36,7 @@ type Veth struct {
 	Name   string
 	PodMAC net.HardwareAddr // nil if unknown
 	Addrs  []netip.Addr
-	// Pod and UID are from its lease. With Leased and no Pod, it is a container outside Kubernetes.
+	// Pod and UID are from its lease. A veth that is Leased and has no Pod is a container outside Kubernetes.
 	Leased   bool
 	Pod, UID string
 	pod      *cluster.Pod // set by Admit; nil outside Kubernetes
@@ -90,7 +90,7 @@ func (w *World) reasonToHold(veth Veth) string {
 		return "its Pod, " + veth.Pod + ", is not in the API, or has ended"
 	}
 	for _, addr := range veth.Addrs {
-		// While another Pod lists the address, other nodes would give this pod that Pod's rights.
+		// While another Pod lists the address, other nodes would apply that Pod's policies to this one.
 		if holder, listed := w.holders[addr]; listed && (holder != veth.pod || holder == nil) {
 			return "another Pod still lists " + addr.String()
 		} else if !listed && !veth.Leased {
@@ -111,7 +111,7 @@ func (w *World) Admitted() map[netip.Addr]int {
 	return indexes
 }
 
-// Vacated returns the addresses, on any node, that no longer have the Pod which they had before.
+// Vacated returns the addresses, on any node, whose Pod has gone or changed since before.
 func (w *World) Vacated(before *World) (addrs []netip.Addr) {
 	for addr, was := range before.holders {
 		if now := w.holders[addr]; was != nil && (now == nil || now.UID != was.UID) {

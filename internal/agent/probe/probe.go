@@ -1,4 +1,4 @@
-// Package probe finds out whether the path to each peer carries packets, and packets of full size.
+// Package probe finds out whether the path to each peer carries small packets and MTU-sized ones.
 package probe
 
 import (
@@ -23,7 +23,7 @@ const (
 	perRound = 10
 	interval = 10 * time.Second
 	timeout  = time.Second
-	// retryAfter is the interval after a failure, which may only be a peer that was starting. No probe lasts longer.
+	// retryAfter is the shorter interval after a failure, since the peer may just be starting. It is as long as the slowest probe.
 	retryAfter = 2 * timeout
 )
 
@@ -124,7 +124,7 @@ func probe(send Pinger, to paths.Target) paths.Result {
 	var cause string
 	switch err := send(to.Gateway, ping.Small, timeout); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d, or ping to %s",
+		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d or pings to %s",
 			paths.VXLANPort, to.Gateway)
 	case err != nil:
 		cause = "cannot send through the tunnel: " + err.Error()

@@ -14,7 +14,7 @@ import (
 const (
 	// Settle is a delay that lets a burst of changes become one run.
 	Settle = 20 * time.Millisecond
-	// Tick is the interval of loops that look for damage.
+	// Tick is the interval of loops that repair what other programs change.
 	Tick = time.Second
 	// Resync is the interval of loops that also depend on time, or on changes that nothing reports.
 	Resync = 10 * time.Second
@@ -60,7 +60,7 @@ func (s Status) Stuck() bool {
 type Error struct {
 	Reason string
 	Err    error
-	Quiet  bool // it is normal for a moment, so it is not logged
+	Quiet  bool // do not log the error: it is normal for a short time
 }
 
 func (e Error) Error() string { return e.Err.Error() }
@@ -118,7 +118,7 @@ func (l *Loop) Run(ctx context.Context) {
 		}
 		backoff = minBackoff
 		if l.Interval > 0 {
-			// Counted from the start, so that all the loops of an idle agent share one wake-up.
+			// Count intervals from the start, so that all the loops of an idle agent share one wake-up.
 			l.Trigger(l.Interval - time.Since(started)%l.Interval)
 		}
 	}

@@ -40,7 +40,7 @@ func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 		listening[s.address] = true
 		servers = append(servers, httpServer(listener, s.handler))
 	}
-	// The socket comes last: getting the ports has shown that no other agent is using it.
+	// The socket comes last: binding the ports has shown that no other agent is running.
 	listener, err := listenOnSocket(api.Socket)
 	if err != nil {
 		return nil, fmt.Errorf("listen at %s: %w", api.Socket, err)

@@ -50,10 +50,10 @@ func (s sink) counter(name, help string, value float64, labels prometheus.Labels
 }
 
 func (s sink) addresses(report api.Report) {
-	// Weave Net had one range, so its metrics are about our first.
+	// Weave Net had one range, so its metrics describe our first range.
 	first, unreachable, unreachableSize := report.Ranges[0], 0.0, 0.0
 	for _, peer := range report.Peers {
-		if size := first.Part(peer.Blocks); peer.State == api.Failed && size > 0 {
+		if size := first.AddressesIn(peer.Blocks); peer.State == api.Failed && size > 0 {
 			unreachable, unreachableSize = unreachable+1, unreachableSize+size
 		}
 	}
@@ -61,7 +61,8 @@ func (s sink) addresses(report api.Report) {
 		prometheus.Labels{"state": "local-used"})
 	s.gauge("weave_max_ips", "Addresses in the range.", first.Size(), nil)
 	s.gauge("weave_ipam_unreachable_count", "Unreachable nodes that hold blocks.", unreachable, nil)
-	s.gauge("weave_ipam_unreachable_percentage", "The part of the range that they hold.", 100*unreachableSize/first.Size(), nil)
+	s.gauge("weave_ipam_unreachable_percentage", "The percentage of the range that unreachable nodes hold.",
+		100*unreachableSize/first.Size(), nil)
 	for _, r := range report.Ranges {
 		labels, exhausted := prometheus.Labels{"range": r.CIDR.String()}, r.Exhausted && r.Free == 0
 		s.gauge("weave_ipam_free_ips", "Free addresses in this node's blocks.", float64(r.Free), labels)

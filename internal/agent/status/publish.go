@@ -27,7 +27,7 @@ type API interface {
 type publisher struct {
 	api      API
 	reporter *Reporter
-	recorded map[string]bool // the reasons that have had their Event, and still hold
+	recorded map[string]bool // the current warnings whose Event has been recorded, by reason
 }
 
 // NewPublisher returns the controller that keeps the Node's annotations and condition, and records Events.
@@ -60,7 +60,7 @@ func (p *publisher) reconcile(ctx context.Context) error {
 	return errors.Join(err, p.api.Publish(ctx, self, want))
 }
 
-// nodeCondition returns the zero condition while it is too early to say, so that a restart changes nothing.
+// nodeCondition returns the zero condition while the agent starts or briefly fails, and the Node then keeps the one it has.
 func (r *Reporter) nodeCondition() cluster.Condition {
 	for _, loop := range r.Loops {
 		if s := loop.Status(); s.Reason != "" && time.Since(s.FailingSince) > conditionDelay {
@@ -95,7 +95,7 @@ func warnings(routed *datapath.Status, condition cluster.Condition) map[string]s
 	return messages
 }
 
-// recordEvents records one Event when a reason begins to hold.
+// recordEvents records an Event for each reason that is new since the last run.
 func (p *publisher) recordEvents(ctx context.Context, messages map[string]string) (err error) {
 	recorded := map[string]bool{}
 	for reason, message := range messages {

@@ -22,7 +22,7 @@ import (
 	"weave-cni/internal/version"
 )
 
-// A Reporter is the inputs of all that this package says. It is safe for concurrent use once they are set.
+// A Reporter reads the controllers' state. It is safe for concurrent use once its fields are set.
 type Reporter struct {
 	Config     config.Config
 	Cache      *cluster.Cache
@@ -84,7 +84,7 @@ func (r *Reporter) problems(routed *datapath.Status) []string {
 	}
 	if routed.Active() && r.Config.MTU > routed.Underlay.PodMTU {
 		errs = append(errs, fmt.Errorf("WEAVE_MTU is %d, but the link of %s leaves pods %d, so large packets are fragmented or lost; "+
-			"lower it, or leave it out", r.Config.MTU, routed.Underlay.Addr, routed.Underlay.PodMTU))
+			"lower WEAVE_MTU, or leave it out", r.Config.MTU, routed.Underlay.Addr, routed.Underlay.PodMTU))
 	}
 	problems := []string{}
 	for _, err := range errs {

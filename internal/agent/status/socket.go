@@ -32,7 +32,7 @@ func listenOnSocket(path string) (net.Listener, error) {
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false) // by then the path may be the next agent's
-	// The kubelet creates the directory open to all.
+	// Restrict the directory too: the kubelet creates it world-readable.
 	return listener, errors.Join(os.Chmod(path, 0o600), os.Chmod(filepath.Dir(path), 0o700))
 }
 
@@ -61,7 +61,7 @@ func (r *Reporter) serveConn(conn net.Conn) error {
 	reader := bufio.NewReader(io.LimitReader(conn, maxRequestSize))
 	if first, err := reader.Peek(1); err != nil {
 		return err
-	} else if 'A' <= first[0] && first[0] <= 'Z' {
+	} else if 'A' <= first[0] && first[0] <= 'Z' { // an HTTP method, which cannot start JSON
 		return r.serveHTTPRequest(reader, conn)
 	}
 	var request api.Request

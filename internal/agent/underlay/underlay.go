@@ -65,7 +65,7 @@ func chooseAddr(self *cluster.Node, last netip.Addr) netip.Addr {
 func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, error) {
 	podMTU := min(linkMTU, settings.MaxMTU) - paths.VXLANOverhead(addr)
 	if c.MTU == 0 && podMTU < c.MinMTU() {
-		return nil, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise it, or set WEAVE_MTU",
+		return nil, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise the link's MTU, or set WEAVE_MTU",
 			addr, podMTU, c.MinMTU())
 	}
 	return &Endpoint{addr, podMTU}, nil
@@ -78,7 +78,7 @@ func linkMTU(host *node.Node, addr netip.Addr) (int, error) {
 	}
 	link, err := host.LinkAt(index)
 	if err == nil && (link.Name == "lo" || link.Kind == "dummy") {
-		// A routing daemon announces the address, and packets leave by the default route.
+		// Use the default route's link instead: a routing daemon announces this address, and packets leave that way.
 		link, err = host.Uplink()
 	}
 	return cmp.Or(link.MTU, ethernetMTU), err

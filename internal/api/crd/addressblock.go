@@ -12,7 +12,7 @@ import (
 // AddressBlocks is the resource's name in URLs.
 const AddressBlocks = "addressblocks"
 
-// GroupVersion is that of all our resources.
+// GroupVersion is the API group and version of all our resources.
 var GroupVersion = schema.GroupVersion{Group: api.Domain, Version: "v1"}
 
 // An AddressBlock is a node's claim on a part of the pod range.

@@ -40,7 +40,7 @@ func (d *Driver) ensureUnicast(c Config) (netutil.Link, error) {
 	return link, d.ensureSourceAddresses(link, c.Gateways)
 }
 
-// ensureSourceAddresses gives the device the gateways too, as the source of what the node itself sends to other nodes' pods.
+// ensureSourceAddresses adds the gateway addresses to the device, so that the node sends to remote pods from its gateway.
 func (d *Driver) ensureSourceAddresses(link netutil.Link, gateways []netip.Prefix) error {
 	var wanted []netip.Prefix
 	for _, gateway := range gateways {
@@ -74,7 +74,7 @@ func (d *Driver) ensureFlood(c Config, bridge netutil.Link) (netutil.Link, error
 	return link, d.host.KeepUnicastOff(link)
 }
 
-// ensureTunnel keeps a device that is there, if it can, so that a restart loses no packet.
+// ensureTunnel reuses an existing device if it can, so that a restart loses no packet.
 func (d *Driver) ensureTunnel(c Config, name string, want netutil.VXLAN) (netutil.Link, error) {
 	want.Port, want.Local = paths.VXLANPort, c.Underlay
 	mac := deviceMAC(c.Node, name)

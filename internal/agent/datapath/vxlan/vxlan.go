@@ -39,10 +39,10 @@ type Driver struct {
 	filter *nft.Keeper
 }
 
-// NewDriver changes nothing yet.
+// NewDriver returns a driver, and does not touch the kernel.
 func NewDriver(host *node.Node) *Driver { return &Driver{host, nft.NewKeeper(node.TunnelTable)} }
 
-// MAC returns that of a node's unicast device. It is a hash of the node's name, which is unique even among cloned machines.
+// MAC returns the MAC of a node's unicast device: a hash of the node's name, which is unique even among cloned machines.
 func MAC(nodeName string) net.HardwareAddr { return deviceMAC(nodeName, node.UnicastTunnel) }
 
 func deviceMAC(nodeName, device string) net.HardwareAddr {
