@@ -6,9 +6,9 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -61,16 +61,22 @@ func Run(ctx context.Context, c config.Config) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
-	for _, serve := range append(servers, netlink.Run) {
-		group.Go(func() error { return serve(ctx) })
+	// Hold the ports until the controllers have stopped: that is what keeps a second agent from starting.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	for _, serve := range servers {
+		group.Go(func() error { return serve(serving) })
 	}
+	group.Go(func() error { return netlink.Run(ctx) })
 	group.Go(func() error { informers.Run(ctx); return nil })
+	var loops sync.WaitGroup
 	// Start no controller before the cache has synced: with a partial cache, they would delete working routes and rules.
 	if waitForSync(ctx, informers) {
 		for _, loop := range reporter.Loops {
-			group.Go(func() error { loop.Run(ctx); return nil })
+			loops.Go(func() { loop.Run(ctx) })
 		}
 	}
+	loops.Wait()
+	stopServing()
 	if err := group.Wait(); err != nil {
 		return fmt.Errorf("%w; the kubelet will start the agent again", err)
 	}
@@ -81,10 +87,11 @@ func Run(ctx context.Context, c config.Config) error {
 func wire(
 	c config.Config, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
 ) (reporter *status.Reporter, err error) {
-	host := func() *node.Node { // opens a netlink socket for one controller; a failure ends up in err
-		n, openErr := node.Open()
-		err = errors.Join(err, openErr)
-		return n
+	var hosts [5]*node.Node // a netlink socket for each controller that needs one
+	for i := range hosts {
+		if hosts[i], err = node.Open(); err != nil {
+			return nil, err
+		}
 	}
 	var (
 		policy    enforcer.Outputs
@@ -98,7 +105,7 @@ func wire(
 		granted   granter.Outputs
 		up        reconcile.Output[installer.Up]
 	)
-	localPods := pods.New(c.Ranges, host(), pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
+	localPods := pods.New(c.Ranges, hosts[0], pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
 	claimer := claims.New(c.Node, client, &plan)
 	reporter = &status.Reporter{
 		Config: c, Cache: cache, CacheState: informers.State,
@@ -106,7 +113,7 @@ func wire(
 	}
 	// The order matters: if several loops fail, the Node's condition takes its reason from the first.
 	reporter.Loops = []*reconcile.Loop{
-		enforcer.New(c, enforcer.NodeKernel(host()), enforcer.Inputs{
+		enforcer.New(c, enforcer.NodeKernel(hosts[1]), enforcer.Inputs{
 			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Blocks: &cache.Blocks,
 			LocalPods: localPods, Flushed: &flushed, TrustedLinks: datapath.TrustedLinks(),
 		}, &policy),
@@ -116,12 +123,12 @@ func wire(
 			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Pods: &cache.Pods,
 			LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
 		}, &plan),
-		underlay.New(c, host(), underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
-		installer.NewPlugin(c, host(), installer.PluginInputs{
+		underlay.New(c, hosts[2], underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
+		installer.NewPlugin(c, hosts[3], installer.PluginInputs{
 			Policy: &policy.Status, Underlay: &endpoint, Blocks: &cache.Blocks,
 		}, &installed),
 		localPods.Loop,
-		datapath.New(c, host(), datapath.Inputs{
+		datapath.New(c, hosts[4], datapath.Inputs{
 			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,
 		}, &routed),
 		probe.New(ping.Until, &routed, &probes),
@@ -132,7 +139,7 @@ func wire(
 		claimer,
 		status.NewPublisher(client, reporter),
 	}
-	return reporter, err
+	return reporter, nil
 }
 
 func waitForSync(ctx context.Context, informers kube.Informers) bool {

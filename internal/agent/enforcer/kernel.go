@@ -8,6 +8,7 @@ import (
 	"github.com/mdlayher/arp"
 	"github.com/mdlayher/ethernet"
 	"github.com/mdlayher/ndp"
+	"github.com/mdlayher/packet"
 	"golang.org/x/net/icmp"
 	"golang.org/x/net/ipv6"
 
@@ -55,16 +56,20 @@ func announce(host *node.Node, lease ipam.Lease) error {
 }
 
 func sendGratuitousARP(device *net.Interface, addr netip.Addr) error {
-	packet, err := arp.NewPacket(arp.OperationRequest, device.HardwareAddr, addr, make(net.HardwareAddr, 6), addr)
+	request, err := arp.NewPacket(arp.OperationRequest, device.HardwareAddr, addr, make(net.HardwareAddr, 6), addr)
 	if err != nil {
 		return err
 	}
-	client, err := arp.Dial(device)
+	conn, err := packet.Listen(device, packet.Raw, int(ethernet.EtherTypeARP), nil) // arp.Dial leaks the socket if it fails
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	return client.WriteTo(packet, ethernet.Broadcast)
+	defer conn.Close()
+	client, err := arp.New(device, conn)
+	if err != nil {
+		return err
+	}
+	return client.WriteTo(request, ethernet.Broadcast)
 }
 
 // sendNeighbourAdvertisement names the link by index. ndp.Conn names it by zone, which Go caches across namespaces.

@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 
 	"weave-cni/internal/agent/blocks"
@@ -72,12 +71,14 @@ func (g *controller) reconcile(context.Context) error {
 func (g *controller) update(routed *datapath.Status) error {
 	all := g.in.Blocks.List()
 	g.retired = slices.DeleteFunc(g.retired, func(b *cluster.Block) bool { return !hasBlock(all, b) })
+	unretired := slices.DeleteFunc(slices.Clone(all), func(b *cluster.Block) bool { return hasBlock(g.retired, b) })
 	// Withdraw lost blocks first, even if the datapath is down, or the plugin would give out duplicate addresses.
-	if err := g.withdrawLost(all); err != nil || !routed.Active() {
+	if err := g.withdrawLost(unretired); err != nil || !routed.Active() {
 		return err
 	}
-	if routed.WasInSync {
-		if err := g.file.Save(g.keepOwn(routed.Plan.Grant(), all)); err != nil {
+	// Check the ranges again: the cache may show a mismatch that the plan has not seen yet.
+	if routed.WasInSync && blocks.CheckRanges(routed.Ranges, all) == nil {
+		if err := g.file.Save(blocks.KeepOwn(g.node, routed.Plan.Grant(), unretired)); err != nil {
 			return err
 		}
 		if err := g.retireSpares(routed.Plan.Ranges); err != nil {
@@ -89,31 +90,11 @@ func (g *controller) update(routed *datapath.Status) error {
 
 func (g *controller) withdrawLost(all []*cluster.Block) error {
 	current, _ := g.file.Load() // an unreadable grant grants nothing
-	kept := g.keepOwn(current, all)
-	if kept.String() == current.String() {
+	if !blocks.HasLost(g.node, current, all) {
 		return nil
 	}
 	slog.Warn("the node has lost blocks, and gives out no more of their addresses")
-	return g.file.Save(kept)
-}
-
-// keepOwn leaves out the blocks that are retired or not this node's, and any share whose gateway another node has now.
-func (g *controller) keepOwn(shares grant.Grant, all []*cluster.Block) (kept grant.Grant) {
-	for _, share := range shares {
-		own, gatewayLost := map[netip.Prefix]bool{}, false
-		for _, b := range all {
-			if b.Node == g.node {
-				own[b.CIDR] = !hasBlock(g.retired, b)
-			} else if b.CIDR.Contains(share.Gateway.Addr()) && b.Range == share.Range() {
-				gatewayLost = true
-			}
-		}
-		share.Blocks = slices.DeleteFunc(slices.Clone(share.Blocks), func(block netip.Prefix) bool { return !own[block] })
-		if len(share.Blocks) > 0 && !gatewayLost {
-			kept = append(kept, share)
-		}
-	}
-	return kept
+	return g.file.Save(blocks.KeepOwn(g.node, current, all))
 }
 
 // retireSpares retires each spare block that has no lease. Call it only after saving a grant without those blocks.

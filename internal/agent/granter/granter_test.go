@@ -52,7 +52,7 @@ func newRig(t *testing.T) *rig {
 }
 
 func (r *rig) own(block netip.Prefix, node string) {
-	r.blocks.Set(block.String(), &cluster.Block{UID: block.String() + node, CIDR: block, Range: whole, Node: node})
+	r.blocks.Set(block.String(), &cluster.Block{UID: block.String() + node, Revision: 1, CIDR: block, Range: whole, Node: node})
 }
 
 func planOf(granted ...netip.Prefix) blocks.Plan {
@@ -60,7 +60,10 @@ func planOf(granted ...netip.Prefix) blocks.Plan {
 }
 
 func (r *rig) route(plan blocks.Plan, inSync, wasInSync bool) error {
-	r.routed.Publish(&datapath.Status{Plan: &planner.Plan{Ranges: []blocks.Plan{plan}}, InSync: inSync, WasInSync: wasInSync})
+	r.routed.Publish(&datapath.Status{
+		State: datapath.State{Ranges: []netip.Prefix{whole}}, Plan: &planner.Plan{Ranges: []blocks.Plan{plan}},
+		InSync: inSync, WasInSync: wasInSync,
+	})
 	return r.loop.Reconcile(r.t.Context())
 }
 
@@ -105,6 +108,13 @@ func TestALostGatewayTakesTheWholeShareWithIt(t *testing.T) {
 func TestAStalePlanCannotGrantALostBlock(t *testing.T) {
 	r := newRig(t)
 	r.blocks.Set(second.String(), nil)
+	r.want(r.route(planOf(first, second), true, true), true, first)
+}
+
+func TestAStalePlanCannotGrantInARangeThatIsNotTheClusters(t *testing.T) {
+	r, theirs := newRig(t), prefix("10.244.0.0/16")
+	r.want(r.route(planOf(first), true, true), true, first)
+	r.blocks.Set("oldest", &cluster.Block{CIDR: prefix("10.244.0.0/26"), Range: theirs, Node: "other"})
 	r.want(r.route(planOf(first, second), true, true), true, first)
 }
 

@@ -67,7 +67,7 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loo
 	return loop.Watch(0, in.Installed).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.LocalPods, in.Retired).Watch(reconcile.Tick, in.Pods)
 }
 
-func (p *controller) reconcile(context.Context) (err error) {
+func (p *controller) reconcile(context.Context) error {
 	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List()}
 	if err := blocks.CheckRanges(p.config.Ranges, plan.Blocks); err != nil {
 		return reconcile.Error{Reason: api.ReasonRangeMismatch, Err: errors.Join(err, p.sweepOnly(plan))}
@@ -75,12 +75,9 @@ func (p *controller) reconcile(context.Context) (err error) {
 	if p.in.Installed.Load() == nil {
 		return nil
 	}
-	local := p.in.LocalPods.Load()
-	if last := p.out.Load(); last == nil || len(last.Ranges) == 0 {
-		// Take a fresh snapshot for the first plan: before the install, the plugin was not limited to granted blocks.
-		if local, err = p.in.LocalPods.Refresh(); err != nil {
-			return err
-		}
+	local, err := p.snapshot(plan.Blocks)
+	if err != nil {
+		return err
 	}
 	p.retire(p.in.Retired.Value())
 	allPods := p.in.Pods.List()
@@ -92,6 +89,20 @@ func (p *controller) reconcile(context.Context) (err error) {
 	plan.StalePods = findStalePods(p.config, allPods, local, plan.Ranges)
 	p.out.Publish(plan)
 	return nil
+}
+
+// snapshot returns the node's pods. A plan picks a gateway among the addresses that look free, so for the first
+// plan, and after the loss of a block, it takes a fresh snapshot once ADD can no longer use what the node does not own.
+func (p *controller) snapshot(all []*cluster.Block) (*pods.Snapshot, error) {
+	local, last := p.in.LocalPods.Load(), p.out.Value()
+	if local != nil && len(last.Ranges) > 0 && !blocks.HasLost(p.config.Node, last.Grant(), all) {
+		return local, nil
+	}
+	local, err := p.in.LocalPods.Refresh()
+	if err == nil && blocks.HasLost(p.config.Node, local.Grant, all) {
+		err = reconcile.Error{Reason: api.ReasonInstallFailed, Err: errors.New("waiting for lost blocks to leave the grant"), Quiet: true}
+	}
+	return local, err
 }
 
 // sweepOnly publishes a plan that only deletes blocks, for a node whose range is not the cluster's.

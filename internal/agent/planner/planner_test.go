@@ -29,11 +29,15 @@ var (
 type laggingPods struct {
 	reconcile.Output[pods.Snapshot]
 	truth pods.Snapshot
+	err   error
 }
 
 func (l *laggingPods) Refresh() (*pods.Snapshot, error) {
-	l.Publish(&l.truth)
-	return &l.truth, nil
+	if l.err != nil {
+		return nil, l.err
+	}
+	l.Publish(new(l.truth))
+	return l.Load(), nil
 }
 
 type rig struct {
@@ -70,6 +74,35 @@ func TestTheFirstPlanWaitsForTheInstallAndSeesEveryLeaseFromBeforeIt(t *testing.
 	r.installed.Publish(&installer.Installed{})
 	if claim := r.plan(t).Ranges[0].Claim; claim != prefix("10.40.0.64/26") {
 		t.Errorf("it claims %s, and not the running pod's block", claim)
+	}
+}
+
+func TestANewGatewayIsChosenOnlyOnceADDCannotTakeIt(t *testing.T) {
+	r := newRig()
+	r.installed.Publish(&installer.Installed{})
+	r.Blocks.Set("lost", &cluster.Block{UID: "1", Revision: 1, CIDR: prefix("10.32.0.0/26"), Range: whole, Node: "here"})
+	r.Blocks.Set("kept", &cluster.Block{UID: "2", Revision: 2, CIDR: prefix("10.32.0.64/26"), Range: whole, Node: "here"})
+	before := r.plan(t)
+	r.local.truth.Grant = before.Grant()
+
+	r.Blocks.Set("lost", &cluster.Block{UID: "3", Revision: 3, CIDR: prefix("10.32.0.0/26"), Range: whole, Node: "there"})
+	if err := r.loop.Reconcile(t.Context()); err == nil || r.out.Load() != before {
+		t.Fatalf("with the lost block still granted it planned %v, with the error %v", r.out.Load().Grant(), err)
+	}
+	r.local.truth = pods.Snapshot{Leases: []ipam.Lease{{Addrs: []netip.Addr{addr("10.32.0.65")}}}}
+	if gateway := r.plan(t).Ranges[0].Share.Gateway; gateway != prefix("10.32.0.64/12") {
+		t.Errorf("the gateway is %s, and a pod has just taken 10.32.0.65", gateway)
+	}
+}
+
+func TestNoPlanIsMadeWhileThePodsCannotBeRead(t *testing.T) {
+	r := newRig()
+	r.installed.Publish(&installer.Installed{})
+	before := r.plan(t)
+	r.local.err = errors.New("the store is unreadable")
+	r.local.Publish(nil)
+	if err := r.loop.Reconcile(t.Context()); !errors.Is(err, r.local.err) || r.out.Load() != before {
+		t.Errorf("it planned again, with the error %v", err)
 	}
 }
 

@@ -49,7 +49,7 @@ func (s *Snapshot) Leased() map[netip.Addr]bool {
 	return leased
 }
 
-// A Source is what other controllers see of the [Watcher].
+// A Source is what other controllers see of the [Watcher]. Load returns nil while the pods cannot be read.
 type Source interface {
 	reconcile.Input[Snapshot]
 	// Refresh returns a snapshot taken after the call began, for decisions that a stale one would make unsafe.
@@ -68,14 +68,13 @@ type Watcher struct {
 	reconcile.Output[Snapshot]
 	Loop *reconcile.Loop
 
-	ranges []netip.Prefix
-	mutex  sync.Mutex // guards host, and keeps snapshots in order
-	host   *node.Node
+	mutex sync.Mutex // lets one read run at a time, which keeps snapshots in order
+	read  func() (*Snapshot, error)
 }
 
 // New returns a watcher of the pods in the ranges.
 func New(ranges []netip.Prefix, host *node.Node, in Inputs) *Watcher {
-	w := &Watcher{ranges: ranges, host: host}
+	w := &Watcher{read: func() (*Snapshot, error) { return readSnapshot(host, ranges) }}
 	w.Loop = &reconcile.Loop{Name: "pods", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: w.reconcile}
 	in.Links.Subscribe(func() {
 		if len(in.Policies.List()) > 0 {
@@ -99,35 +98,35 @@ func (w *Watcher) Refresh() (*Snapshot, error) {
 	defer w.mutex.Unlock()
 	s, err := w.read()
 	if err != nil {
-		return nil, err
+		s = nil
 	}
 	w.PublishIfChanged(s)
-	return w.Load(), nil
+	return w.Load(), err
 }
 
-func (w *Watcher) read() (*Snapshot, error) {
+func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	s := &Snapshot{}
 	s.Grant, _ = grant.Load() // an unreadable grant grants nothing
-	links, err := w.host.Links()
+	links, err := host.Links()
 	if err != nil {
 		return nil, err
 	}
 	if i := slices.IndexFunc(links, func(l netutil.Link) bool { return l.Name == node.ClusterBridge }); i >= 0 {
 		s.Bridge = links[i]
-		s.BridgeAddrs, _ = w.host.Addresses(s.Bridge) // only a hint of earlier gateways
+		s.BridgeAddrs, _ = host.Addresses(s.Bridge) // only a hint of earlier gateways
 	}
 	s.HostVeths = node.HostVethsAmong(links)
-	if s.Foreign, err = w.host.ForeignPods(links, w.ranges); err != nil {
+	if s.Foreign, err = host.ForeignPods(links, ranges); err != nil {
 		return nil, err
 	}
 	// The leases come last, so that every host veth that was seen with an address has its lease here.
-	store, err := w.host.OpenStore(settings.DefaultDataDir, "")
+	store, err := host.OpenStore(settings.DefaultDataDir, "")
 	if err != nil {
 		return nil, err
 	}
 	s.Leases, err = store.Leases()
 	s.reconcileLeases(func(link ipam.Link) bool {
-		state, _ := w.host.LinkState(link) // a link whose state is unknown counts as alive
+		state, _ := host.LinkState(link) // a link whose state is unknown counts as alive
 		return state == ipam.LinkGone
 	})
 	return s, errors.Join(err, store.Close())

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"testing"
@@ -30,5 +31,17 @@ func TestASnapshotDropsDeadLeasesAndCallsNoLeasedPodForeign(t *testing.T) {
 	}
 	if _, foreign := s.Foreign[addr(3)]; !foreign || len(s.Foreign) != 1 {
 		t.Errorf("foreign are %v", s.Foreign)
+	}
+}
+
+func TestAFailedReadWithdrawsTheLastSnapshot(t *testing.T) {
+	var failure error
+	w := &Watcher{read: func() (*Snapshot, error) { return &Snapshot{}, failure }}
+	if _, err := w.Refresh(); err != nil || w.Load() == nil {
+		t.Fatalf("the snapshot is %v, and the error %v", w.Load(), err)
+	}
+	failure = errors.New("the store is unreadable")
+	if s, err := w.Refresh(); !errors.Is(err, failure) || s != nil || w.Load() != nil {
+		t.Errorf("the snapshot is %v, and the error %v", w.Load(), err)
 	}
 }

@@ -8,17 +8,22 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
 	"weave-cni/internal/api"
 )
 
-const maxRequestSize = 1 << 20
+const (
+	maxRequestSize   = 1 << 20
+	acceptRetryDelay = 100 * time.Millisecond
+)
 
 func listenOnSocket(path string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
@@ -40,21 +45,25 @@ func (r *Reporter) socketServer(listener net.Listener) Server {
 	return func(ctx context.Context) error {
 		context.AfterFunc(ctx, func() { _ = listener.Close() })
 		for {
-			conn, err := listener.Accept()
-			if errors.Is(err, net.ErrClosed) {
+			switch conn, err := listener.Accept(); {
+			case errors.Is(err, net.ErrClosed):
 				return nil
-			} else if err != nil {
-				return err
+			case err != nil: // out of file descriptors or memory, which passes
+				time.Sleep(acceptRetryDelay)
+			default:
+				go func() { _ = r.serveConn(conn) }() // the client notices, and the agent has nothing to repair
 			}
-			go func() {
-				defer conn.Close()
-				_ = r.serveConn(conn) // the client notices, and the agent has nothing to repair
-			}()
 		}
 	}
 }
 
 func (r *Reporter) serveConn(conn net.Conn) error {
+	defer func() {
+		if cause := recover(); cause != nil { // a question must not stop the agent
+			slog.Error("panic while answering on the socket", "cause", cause, "stack", string(debug.Stack()))
+		}
+		_ = conn.Close()
+	}()
 	if err := conn.SetDeadline(time.Now().Add(api.Timeout)); err != nil {
 		return err
 	}

@@ -8,8 +8,10 @@ import (
 	"net"
 	"net/http/httptest"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -140,10 +142,54 @@ func TestTheSocketAnswersJSONAndTheReleasedRoutes(t *testing.T) {
 	} {
 		client, server := net.Pipe()
 		go func() { _, _ = fmt.Fprint(client, request) }()
-		go func() { _, _ = r.serveConn(server), server.Close() }()
+		go func() { _ = r.serveConn(server) }()
 		got, _ := io.ReadAll(client)
 		if slices.ContainsFunc(want, func(text string) bool { return !strings.Contains(string(got), text) }) {
 			t.Errorf("%q: got %q, want %q in it", request, got, want)
+		}
+	}
+}
+
+// shortOfFiles fails its first Accept.
+type shortOfFiles struct {
+	net.Listener
+	failed bool
+}
+
+func (l *shortOfFiles) Accept() (net.Conn, error) {
+	if !l.failed {
+		l.failed = true
+		return nil, syscall.EMFILE
+	}
+	return l.Listener.Accept()
+}
+
+func TestTheSocketOutlivesAFailedAcceptAndAPanic(t *testing.T) {
+	r, path := newRig(), filepath.Join(t.TempDir(), "s")
+	listener, err := listenOnSocket(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	panics := make(chan bool, 1)
+	panics <- true
+	close(panics)
+	r.CacheState = func() (bool, error) {
+		if <-panics {
+			panic("a bug")
+		}
+		return true, nil
+	}
+	go func() { _, _ = r.socketServer(&shortOfFiles{Listener: listener})(t.Context()), listener.Close() }()
+	for _, wantAnswer := range []bool{false, true} {
+		conn, err := net.Dial("unix", path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, _ = fmt.Fprint(conn, `{"ask": "report"}`)
+		answer, _ := io.ReadAll(conn)
+		_ = conn.Close()
+		if (len(answer) > 0) != wantAnswer {
+			t.Fatalf("the answer is %q", answer)
 		}
 	}
 }
