@@ -116,7 +116,10 @@ func TestAgentOffersEveryReleasedRouteKeyAndMetric(t *testing.T) {
 		"agent.sock /report: .stalePods[].cause", ".peers[].cause", ".ingress.policies[]", ".cluster.policy.held[]",
 	}
 	harness.WantSuperset(t, want, agentFacts(current, routes, topics), sample...)
-	t.Log("with the released tool against the new agent")
-	current.Programs = harness.ReleasedDir()
+	t.Log("with each tool against the other's agent")
+	current.Programs, released.Programs = released.Programs, current.Programs
 	harness.WantSuperset(t, want, agentFacts(current, routes, topics), sample...)
+	if status := released.Weave("status").Stdout; !strings.Contains(status, "Agent: the agent is of an earlier release") {
+		t.Errorf("the new tool does not say why it cannot query the released agent:\n%s", status)
+	}
 }

@@ -42,6 +42,9 @@ type Response struct {
 // ErrNoAgent is returned, wrapped, if nothing listens on the socket.
 var ErrNoAgent = errors.New("no agent is running on this node")
 
+// ErrOlderAgent is returned if the agent is running, but speaks only HTTP on its socket.
+var ErrOlderAgent = errors.New("the agent is of an earlier release than this tool; run /home/weave/weave in the agent's pod instead")
+
 // A BadQuestion is the error for a request that the agent rejects, such as one with an unknown pod or port.
 type BadQuestion string
 
@@ -74,7 +77,7 @@ func ask(socket string, request Request, result any) error {
 	}
 	switch _, notJSON := errors.AsType[*json.SyntaxError](err); {
 	case notJSON:
-		return errors.New("the agent is of an earlier release than this tool; run /home/weave/weave in the agent's pod instead")
+		return ErrOlderAgent
 	case err != nil:
 		return fmt.Errorf("ask the agent: %w", err)
 	case response.BadRequest:

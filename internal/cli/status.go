@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -23,6 +24,7 @@ type status struct {
 	BridgeState   string                `json:"bridgeState"` // "up", "down" or "absent"
 	MTU           int                   `json:"mtu"`
 	Cluster       *api.Report           `json:"cluster,omitempty"` // if the agent is running
+	agentErr      error                 // why there is no Cluster
 }
 
 func (t *tool) statusCommand() *cobra.Command {
@@ -63,7 +65,9 @@ func readStatus(inv *inventory.Inventory) (s status, err error) {
 		Version: version.Version, Installed: install.InstalledVersion(inv.Bin), IPAM: cmp.Or(n.Delegate, plugin.IPAMName),
 		Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU,
 	}
-	if agent, err := api.Fetch(); err == nil {
+	if agent, err := api.Fetch(); err != nil {
+		s.agentErr = err
+	} else {
 		s.Cluster = &agent
 	}
 	if inv.Ours != nil {
@@ -118,8 +122,10 @@ func (t *tool) status(inv *inventory.Inventory) error {
 		line("Range", r.Range)
 		line("Addresses", fmt.Sprintf("%d used, %d free", r.Used, r.Free))
 	}
-	if inv.Settings.Cluster {
+	if inv.Settings.Cluster && errors.Is(s.agentErr, api.ErrNoAgent) {
 		line("Agent", "not running; run weave doctor")
+	} else if inv.Settings.Cluster {
+		line("Agent", s.agentErr)
 	}
 	return nil
 }

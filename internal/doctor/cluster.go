@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,10 @@ const agentLog = "kubectl logs -n kube-system -l name=weave-net --prefix"
 
 // checkCluster turns the agent's report, or the error in fetching it, into findings.
 func (e *exam) checkCluster(agent api.Report, err error) string {
+	if errors.Is(err, api.ErrOlderAgent) {
+		e.warn("the cluster was not checked", err.Error(), "kubectl get pods -n kube-system -l name=weave-net -o wide")
+		return "the agent is older than this tool"
+	}
 	if err != nil {
 		if len(e.Grant) == 0 {
 			e.fail("this node holds no grant", err.Error(), agentLog)

@@ -30,4 +30,6 @@ func TestTheAgentsTroublesAreWarningsWhilePodsCanStart(t *testing.T) {
 	wantFindings(t, e, "failure: stuck", "failure: is used up")
 	e.checkCluster(api.Report{}, api.ErrNoAgent)
 	wantFindings(t, e, "failure: holds no grant")
+	e.checkCluster(api.Report{}, api.ErrOlderAgent)
+	wantFindings(t, e, "warning: the cluster was not checked")
 }
