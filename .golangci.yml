@@ -90,6 +90,7 @@ linters:
           deny:
             - {pkg: weave-cni/internal/agent, desc: decisions know no controller}
             - {pkg: weave-cni/netutil, desc: decisions are pure}
+            - {pkg: weave-cni/internal/node$, desc: decisions are pure}
             - {pkg: github.com/vishvananda, desc: decisions are pure}
             - {pkg: os, desc: decisions are pure}
         agent-mechanisms:
@@ -101,6 +102,7 @@ linters:
           files: ["**/internal/agent/{claims,status}/*.go"]
           deny:
             - {pkg: weave-cni/netutil, desc: these controllers never change the kernel}
+            - {pkg: weave-cni/internal/node$, desc: these controllers never change the kernel}
             - {pkg: weave-cni/internal/agent/nft, desc: these controllers never change the kernel}
             - {pkg: github.com/vishvananda, desc: these controllers never change the kernel}
         harness:

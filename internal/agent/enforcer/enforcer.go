@@ -161,7 +161,7 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 	veths, onOtherBridges := hostVeths(local)
 	w := &policy.World{
 		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
-		BridgeMAC: local.Bridge.MAC, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
+		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
 	}
 	clean, waiting := e.handover.partition(veths)
 	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...) // never nil, for JSON

@@ -8,7 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/node"
 	"weave-cni/internal/node/grant"
 )
 
@@ -65,7 +64,7 @@ var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
 func (c *compiler) fromPods() []nft.Rule {
 	rules := []nft.Rule{
-		{nft.Not(nft.Is(nft.InName, node.HostVethPrefix)), nft.Accept},
+		{nft.Not(nft.Is(nft.InName, c.VethPrefix)), nft.Accept},
 		// A later plugin may give a pod any MAC except another pod's, which would divert that pod's frames.
 		{nft.Not(nft.PairIn(nft.InIndex, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
 	}
@@ -96,7 +95,7 @@ var linkLocal = netip.MustParsePrefix("fe80::/10")
 
 // toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
 func (c *compiler) toPods() []nft.Rule {
-	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, node.HostVethPrefix)), nft.Accept}}
+	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, c.VethPrefix)), nft.Accept}}
 	admitted, notIsolated := nft.In(nft.OutIndex, "ports"), nft.In(nft.OutIndex, "open-ports")
 	for _, ip := range c.families {
 		rules = append(rules,

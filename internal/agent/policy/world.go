@@ -21,7 +21,8 @@ type World struct {
 	Ranges     []netip.Prefix
 	Blocks     []netip.Prefix // the node's
 	BridgeMAC  net.HardwareAddr
-	Exempt     []int // the indexes of host veths on other bridges
+	VethPrefix string // starts the name of every host veth
+	Exempt     []int  // the indexes of host veths on other bridges
 	// TrustedLinks are the only links by which packets from the ranges may arrive.
 	TrustedLinks []string
 
