@@ -12,17 +12,17 @@ import (
 
 var ports = []byte{0x30, 0x39, 0, 53}
 
-func ipv4(protocol byte, rest ...byte) []byte {
+func ipv4Packet(protocol byte, rest ...byte) []byte {
 	return slices.Concat([]byte{0x45, 9: protocol, 11: 0}, []byte{10, 0, 0, 1, 10, 0, 0, 2}, rest)
 }
 
 func TestPacketsAreReadAsFarAsTheyGo(t *testing.T) {
-	ipv6 := slices.Concat([]byte{0x60, 6: 132, 7: 0}, netip.IPv6Loopback().AsSlice(), netip.IPv6LinkLocalAllNodes().AsSlice(), ports)
+	ipv6Packet := slices.Concat([]byte{0x60, 6: 132, 7: 0}, netip.IPv6Loopback().AsSlice(), netip.IPv6LinkLocalAllNodes().AsSlice(), ports)
 	for want, packet := range map[string][]byte{
-		"10.0.0.1:12345 10.0.0.2:53 {udp 53}":             ipv4(17, ports...),
-		"10.0.0.1:0 10.0.0.2:0 {icmp other}":              ipv4(1, ports...),
-		"10.0.0.1:0 10.0.0.2:0 {other other}":             ipv4(6, 1, 2),
-		"[::1]:12345 [ff02::1]:53 {sctp 53}":              ipv6,
+		"10.0.0.1:12345 10.0.0.2:53 {udp 53}":             ipv4Packet(17, ports...),
+		"10.0.0.1:0 10.0.0.2:0 {icmp other}":              ipv4Packet(1, ports...),
+		"10.0.0.1:0 10.0.0.2:0 {other other}":             ipv4Packet(6, 1, 2),
+		"[::1]:12345 [ff02::1]:53 {sctp 53}":              ipv6Packet,
 		"invalid AddrPort invalid AddrPort {other other}": {0x45},
 	} {
 		if got := fmt.Sprint(parse(packet)); got != want {
@@ -32,8 +32,8 @@ func TestPacketsAreReadAsFarAsTheyGo(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add(ipv4(6, ports...))
-	f.Add(append([]byte{0x4f}, ipv4(6)[1:]...)) // options that are not there
+	f.Add(ipv4Packet(6, ports...))
+	f.Add(append([]byte{0x4f}, ipv4Packet(6)[1:]...)) // options that are not there
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		if _, _, labels := parse(packet); !slices.Contains([]string{"tcp", "udp", "sctp", "icmp", otherLabel}, labels.Protocol) {
 			t.Errorf("the protocol is %q", labels.Protocol)

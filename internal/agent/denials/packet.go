@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/cluster"
@@ -14,20 +16,19 @@ import (
 // parse reads a packet from its IP header on. A pod made it, so it may be cut short or be anything at all.
 func parse(packet []byte) (from, to netip.AddrPort, labels Labels) {
 	var source, destination netip.Addr
-	var protocol byte
+	var protocol int
 	var rest []byte
-	switch {
-	case len(packet) >= 20 && packet[0]>>4 == 4:
-		source, destination = netip.AddrFrom4([4]byte(packet[12:])), netip.AddrFrom4([4]byte(packet[16:]))
-		protocol, rest = packet[9], packet[min(len(packet), int(packet[0]&0xf)*4):]
-	case len(packet) >= 40:
-		source, destination = netip.AddrFrom16([16]byte(packet[8:])), netip.AddrFrom16([16]byte(packet[24:]))
-		protocol, rest = packet[6], packet[40:]
+	if h, err := ipv4.ParseHeader(packet); err == nil && h.Version == ipv4.Version {
+		source, destination = netip.AddrFrom4([4]byte(h.Src.To4())), netip.AddrFrom4([4]byte(h.Dst.To4()))
+		protocol, rest = h.Protocol, packet[h.Len:]
+	} else if h, err := ipv6.ParseHeader(packet); err == nil && h.Version == ipv6.Version {
+		source, destination = netip.AddrFrom16([16]byte(h.Src)), netip.AddrFrom16([16]byte(h.Dst))
+		protocol, rest = h.NextHeader, packet[ipv6.HeaderLen:]
 	}
 	var ports [2]uint16
 	labels = unknown
 	for name, number := range cluster.Protocols {
-		if protocol == byte(number) && len(rest) >= 4 {
+		if protocol == int(number) && len(rest) >= 4 {
 			ports = [...]uint16{binary.BigEndian.Uint16(rest), binary.BigEndian.Uint16(rest[2:])}
 			labels = Labels{strings.ToLower(name), strconv.Itoa(int(ports[1]))}
 		}
