@@ -54,7 +54,8 @@ func add(container string) func(*world, *Store) {
 		req := w.withLink(request(container, tiny))
 		lease, err := s.Acquire(req)
 		failpoint.Step("link.guard")
-		if w.note(container, lease, err); err != nil {
+		w.note(container, lease, err)
+		if err != nil {
 			w.remove(req.Link)
 		}
 	}

@@ -120,7 +120,8 @@ func (e *explorer) run(schedule []move) {
 			left--
 		}
 		trace = append(trace, fmt.Sprint(m, " ", callers[m.caller].next))
-		if running = m.caller; !e.play(w, callers[m.caller], m.kill) {
+		running = m.caller
+		if !e.play(w, callers[m.caller], m.kill) {
 			running = -1
 		}
 		w.checkInvariants()
@@ -130,7 +131,8 @@ func (e *explorer) run(schedule []move) {
 
 func options(callers []*caller, running, left int) (moves []move) {
 	if running >= 0 {
-		if moves = []move{{caller: running}}; left == 0 {
+		moves = []move{{caller: running}}
+		if left == 0 {
 			return moves
 		}
 		moves = append(moves, move{running, true})
@@ -150,7 +152,8 @@ func (e *explorer) play(w *world, c *caller, kill bool) bool {
 		c.next, w.killed = "", true
 		return false
 	}
-	if c.steps++; c.steps > maxSteps {
+	c.steps++
+	if c.steps > maxSteps {
 		panic("a caller makes no progress")
 	}
 	step, clock := c.next, w.chunk.clock.Load()
@@ -170,7 +173,8 @@ func (e *explorer) firstVisit(w *world, callers []*caller, running, left int) bo
 	state := fmt.Sprint(w.describe("map"), w.describe("owner"), w.describe("slot"), w.describe("link"),
 		w.chunk.clock.Load(), w.held, w.killed, running)
 	for _, c := range callers {
-		if state += "|"; c.next != "" {
+		state += "|"
+		if c.next != "" {
 			state += fmt.Sprint(c.seen)
 		}
 	}
@@ -267,7 +271,8 @@ func (w *world) checkInvariants() {
 			if other, taken := holders[addr]; taken && other != lease.Attachment {
 				panic("two containers hold one address")
 			}
-			if holders[addr] = lease.Attachment; !owner(w.chunk.owners[offsetOf(addr)].Load()).leased() {
+			holders[addr] = lease.Attachment
+			if !owner(w.chunk.owners[offsetOf(addr)].Load()).leased() {
 				panic("a live container's address is free")
 			}
 		}

@@ -74,7 +74,8 @@ func (req *requested) addAddr(text, source string) bool {
 	if !addr.IsValid() || addr.Zone() != "" {
 		return false
 	}
-	if addr = addr.Unmap(); !slices.Contains(req.addrs, addr) {
+	addr = addr.Unmap()
+	if !slices.Contains(req.addrs, addr) {
 		req.addrs, req.sources = append(req.addrs, addr), append(req.sources, source)
 	}
 	return true

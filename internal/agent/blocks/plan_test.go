@@ -156,7 +156,8 @@ func (m *model) look(a *modelAgent) {
 
 func (m *model) plan(a *modelAgent) {
 	p := a.Plan(Facts{Now: m.now, Blocks: a.seen, Nodes: m.nodes, Leased: a.pods})
-	if a.share = p.Share; p.Spare != nil {
+	a.share = p.Share
+	if p.Spare != nil {
 		a.Retire(p.Spare)
 	}
 	m.requests = append(m.requests, func() {
@@ -222,7 +223,8 @@ func TestNodesNeverShareAnAddressAndComeToRest(t *testing.T) {
 			case 5, 6:
 				a.add()
 			default:
-				if m.now = m.now.Add(5 * time.Second); m.IntN(20) == 0 {
+				m.now = m.now.Add(5 * time.Second)
+				if m.IntN(20) == 0 {
 					clear(a.pods)
 				}
 			}
@@ -236,7 +238,8 @@ func TestNodesNeverShareAnAddressAndComeToRest(t *testing.T) {
 		}
 		m.settle(40)
 		writes := m.writes
-		if m.settle(10); m.writes != writes {
+		m.settle(10)
+		if m.writes != writes {
 			t.Fatalf("seed %d: with nothing happening, blocks keep changing hands", seed)
 		}
 	}

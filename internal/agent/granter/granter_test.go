@@ -152,7 +152,8 @@ func TestANodeWithNoBlockSaysWhy(t *testing.T) {
 		t.Errorf("while waiting: %+v", failure)
 	}
 	plan.Share.Exhausted = true
-	if failure, _ = errors.AsType[reconcile.Error](r.route(plan, true, true)); failure.Reason != api.ReasonRangeExhausted {
+	failure, _ = errors.AsType[reconcile.Error](r.route(plan, true, true))
+	if failure.Reason != api.ReasonRangeExhausted {
 		t.Errorf("with the range used up: %+v", failure)
 	}
 }

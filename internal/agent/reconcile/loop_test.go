@@ -102,7 +102,7 @@ func TestStatusKeepsTheStartOfASeriesOfFailures(t *testing.T) {
 	}
 }
 
-func TestRunOutlastsItsContextOnlyUntilTheRunInProgressEnds(t *testing.T) {
+func TestACancelledLoopStopsWhenTheRunInProgressEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), time.Second)
 		defer stop()
