@@ -11,14 +11,24 @@ import (
 
 // execute runs a command line, or answers a shell's request to complete one.
 func execute(root *cobra.Command, args []string) (err error) {
-	completing := len(args) > 0 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd)
-	if !completing {
-		if args, err = toCobraSyntax(root, args); err != nil {
-			return usageError{err}
-		}
+	if len(args) > 0 && (args[0] == cobra.ShellCompRequestCmd || args[0] == cobra.ShellCompNoDescRequestCmd) {
+		args = withTwoDashes(args)
+	} else if args, err = toCobraSyntax(root, args); err != nil {
+		return usageError{err}
 	}
 	root.SetArgs(args)
 	return root.Execute()
+}
+
+// withTwoDashes rewrites -json as --json, in a command line that is too unfinished for toCobraSyntax.
+func withTwoDashes(args []string) (rewritten []string) {
+	for _, arg := range args {
+		if len(arg) > 2 && arg[0] == '-' && arg[1] != '-' {
+			arg = "-" + arg
+		}
+		rewritten = append(rewritten, arg)
+	}
+	return rewritten
 }
 
 // toCobraSyntax rewrites a command line as COMMAND --FLAG=VALUE... -- OPERAND...
@@ -28,7 +38,7 @@ func toCobraSyntax(root *cobra.Command, args []string) ([]string, error) {
 	switch {
 	case len(args) == 0:
 		return append(flags, "--"), err
-	case args[0] == "help" && len(args) == 1:
+	case args[0] == "help" && (len(args) == 1 || slices.Contains([]string{"help", "h"}, strings.TrimLeft(args[1], "-"))):
 		return append(flags, "--help"), nil
 	case args[0] == "help":
 		args = []string{args[1], "--help"}

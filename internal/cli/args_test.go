@@ -68,7 +68,9 @@ func TestEveryReleasedSpellingWorks(t *testing.T) {
 
 func TestARequestForHelpEndsTheLine(t *testing.T) {
 	for want, lines := range map[string][]string{
-		"Usage: weave COMMAND [FLAGS]": {"help", "-h", "--h", "-help", "--help=false", "--json help", "--help install", "-h --nonsense"},
+		"Usage: weave COMMAND [FLAGS]": {
+			"help", "-h", "--h", "-help", "--help=false", "--json help", "--help install", "-h --nonsense", "help help", "help --help",
+		},
 		"Usage: weave install [FLAGS]": {"help install", "help install extra", "install -h", "install -help --nonsense", "install x -h"},
 		"Usage: weave explain FROM TO": {"explain --help", "-local help explain"},
 	} {
