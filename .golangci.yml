@@ -68,7 +68,7 @@ linters:
             - {pkg: github.com/containernetworking/cni/libcni, desc: it links OpenTelemetry}
             - {pkg: github.com/containernetworking/plugins/pkg/ipam, desc: it links OpenTelemetry}
         agent:
-          files: ["**/internal/agent/**"]
+          files: ["**/internal/agent/**", "**/cmd/weave-kube/**"]
           deny:
             - {pkg: weave-cni/internal/cli, desc: the agent runs no commands}
             - {pkg: weave-cni/internal/doctor, desc: the agent runs no commands}
