@@ -13,6 +13,7 @@ MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 # The packages of integration/ that each target runs. To run fewer: make test-integration AREAS=doctor
 test-integration: AREAS ?= plugin compat doctor install recovery storm harness
 e2e: AREAS ?= cluster policy kubernetes upgrade
+e2e-vm: AREAS ?= vm cluster policy
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
@@ -30,8 +31,8 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build agent install dist image push tools released released-agent lab demo
-.PHONY: test test-programs test-unit test-integration test-long e2e bench bench-cluster soak fuzz lint clean
+.PHONY: build agent install dist image push tools released released-agent lab guest demo
+.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -126,9 +127,18 @@ test-long: build tools
 lab:
 	@integration/lab/kube-lab install
 
-# One package at a time: each starts an API server or a lab.
+guest:
+	@integration/vm/build-disk
+
+# One package at a time: each starts an API server, a lab or a guest.
+E2E = $(GO) test -tags e2e -p 1 -count=1 -timeout 60m
+
 e2e: agent tools image released-agent lab
-	$(GO) test -tags e2e -p 1 -count=1 -timeout 30m $(AREAS:%=./integration/%) $(TESTFLAGS)
+	$(E2E) -skip 'InAGuest$$' $(AREAS:%=./integration/%) $(TESTFLAGS)
+
+e2e-vm: agent tools lab guest
+	$(if $(filter vm,$(AREAS)),$(E2E) ./integration/vm $(TESTFLAGS))
+	$(if $(filter-out vm,$(AREAS)),$(E2E) -run 'InAGuest$$' $(patsubst %,./integration/%,$(filter-out vm,$(AREAS))) $(TESTFLAGS))
 
 bench-cluster: agent tools lab
 	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 60m ./integration/benchmarks/cluster $(TESTFLAGS)

@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	"testing"
+
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -52,4 +54,8 @@ func createInOVS(n *harness.Node, family *netlink.GenlFamily, datapath int, attr
 	}
 	_, err := request.Execute(unix.NETLINK_GENERIC, 0)
 	n.Must(err)
+}
+
+func TestAgentTakesOverARealOpenVSwitchDatapathInAGuest(t *testing.T) {
+	harness.InGuest(t, TestAgentTakesOverFromWeaveNet)
 }

@@ -89,11 +89,15 @@ func startAPI(t testing.TB) *APIServer {
 		sysctl -qw net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
 		ip link add switch address 02:00:00:00:00:fe up type bridge; ip link set switch mtu 1400
 		ip address add %s/24 dev switch; ip address add %s/64 dev switch nodad; ip address add %s/32 dev lo`, Switch4, Switch6, OutsideAddr)
-	a.etcd = a.daemon(t, "etcd", "--data-dir=etcd", "--unsafe-no-fsync")
-	a.server = a.daemon(t, "kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=.", "--token-auth-file=tokens",
-		"--authorization-mode=RBAC", "--advertise-address="+Switch4, "--service-cluster-ip-range=10.96.0.0/12", "--allow-privileged",
+	if a.agentToken = os.Getenv(agentTokenVariable); a.agentToken != "" {
+		a.relayToHost(t)
+		return a
+	}
+	a.etcd = a.daemon(t, kubernetesProgram(t, "etcd"), "--data-dir=etcd", "--unsafe-no-fsync")
+	a.server = a.daemon(t, kubernetesProgram(t, "kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=.",
+		"--token-auth-file=tokens", "--authorization-mode=RBAC", "--advertise-address="+Switch4, "--allow-privileged",
 		"--service-account-issuer=weave-test", "--service-account-key-file=key", "--service-account-signing-key-file=key",
-		"--disable-admission-plugins=ServiceAccount", "--endpoint-reconciler-type=none")
+		"--service-cluster-ip-range=10.96.0.0/12", "--disable-admission-plugins=ServiceAccount", "--endpoint-reconciler-type=none")
 	a.await(t, "/readyz")
 	a.await(t, "/api/v1/namespaces/kube-system")
 	a.Kubectl(t, "apply -f "+Checkout+"/deploy/weave-net.yaml")
@@ -103,9 +107,9 @@ func startAPI(t testing.TB) *APIServer {
 	return a
 }
 
-func (a *APIServer) daemon(t testing.TB, name string, args ...string) *exec.Cmd {
-	cmd := exec.Command(kubernetesProgram(t, name), args...)
-	log, err := os.Create(filepath.Join(a.dir, name+".log"))
+func (a *APIServer) daemon(t testing.TB, program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	log, err := os.Create(filepath.Join(a.dir, filepath.Base(program)+".log"))
 	if err != nil {
 		t.Fatal(err)
 	}
