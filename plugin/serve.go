@@ -49,7 +49,7 @@ func serve(name string, handlers verbs) int {
 	switch handler := handlers[c.command]; {
 	case c.command == "":
 		fmt.Fprintf(os.Stderr, "CNI plugin %s %s\nCNI protocol versions supported: %s\n",
-			name, version.Version, strings.Join(versions, ", "))
+			name, version.String(), strings.Join(versions, ", "))
 	case c.command == "VERSION":
 		_, err = fmt.Fprintf(c.stdout, `{"cniVersion":%q,"supportedVersions":["%s"]}`+"\n", newestVersion, strings.Join(versions, `","`))
 	case handler == nil:

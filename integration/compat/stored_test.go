@@ -118,3 +118,15 @@ func TestAReleasedInstallIsUpgradedAndUninstalled(t *testing.T) {
 		})
 	}
 }
+
+func TestTheCompanionsAndDirectoriesOfTwoReleasedInstallsStayOurs(t *testing.T) {
+	t.Parallel()
+	n := newReleasedNode(t)
+	n.Weave("install").Exits(0)
+	n.Weave("install", "--bin-dir", "/opt/lib/cni").Exits(0)
+	next := n.NextRelease("next")
+	n.RunTool(next+"/weave", nil, "install").Exits(0)
+	n.Sh("for dir in %s /opt/lib/cni; do cmp %s/portmap $dir/portmap; cmp %[2]s/weave $dir/weave-net; done", harness.BinDir, next)
+	n.RunTool(next+"/weave", nil, "uninstall").Exits(0)
+	harness.Equal(t, "the files", n.Files(), "")
+}

@@ -74,7 +74,7 @@ var faults = []fault{
 		n.Write("/etc/containerd/conf.d/cni.toml", "[plugins.cri.cni]\nconf_dir = '/opt/net.d'")
 		n.StartRuntime("containerd", "")
 	}, 1, []string{"looks for plugins in [/opt/lib/cni]", "reads configurations from /opt/net.d",
-		"install --bin-dir /opt/lib/cni --conf-dir /opt/net.d"}, byHand},
+		"install --bin-dir /opt/lib/cni --conf-dir /opt/net.d"}, byRemedy},
 	{"CRI-O reads other directories", func(n *harness.Node, _ *harness.Pod) {
 		n.Write("/etc/crio/crio.conf.d/10-net.conf", "[crio.network]\nplugin_dirs = [\n\"/opt/libexec/cni\",\n]")
 		n.StartRuntime("crio", "")

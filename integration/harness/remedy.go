@@ -14,7 +14,7 @@ func harmlessCommands() string {
 		nodeFile = `/(opt/cni|etc/cni|run|var/lib/weave)(/\w[\w.-]*)+`
 	)
 	return strings.Join([]string{
-		regexp.QuoteMeta(PluginDir()) + `/weave (install|doctor)( --[\w-]+)*`,
+		regexp.QuoteMeta(PluginDir()) + `/weave (install|doctor)( --[\w-]+( /opt(/\w[\w.-]*)+)?)*`,
 		`(rm|chmod \+x|sed -i '1s/\^\\xEF\\xBB\\xBF//') ` + nodeFile,
 		`echo '[^']*' \| CNI_COMMAND=DEL( CNI_\w+=[\w-]+)+ /opt/cni/bin/weave-ipam`,
 		`ip (link delete|link set|route flush)` + words,

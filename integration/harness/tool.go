@@ -168,3 +168,10 @@ func (n *Node) OldPortmap(versions string) {
 			case $config in *'"cniVersion":'$v*) echo "$config" | %[2]s/portmap; exit;; esac
 		done; exit 1`, versions, PluginDir()))
 }
+
+// NextRelease returns a directory with the build that has failpoints, beside a loopback and a portmap that no other directory has.
+func (n *Node) NextRelease(name string) string {
+	dir := "/run/releases/" + name
+	n.Sh("mkdir -p %[1]s; cd %[1]s; cp %[2]s/weave %[2]s/loopback %[2]s/portmap .; pwd | tee -a loopback portmap", dir, FailpointDir())
+	return dir
+}

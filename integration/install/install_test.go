@@ -36,10 +36,11 @@ func TestInstallWarnsOfWhatWillGetInItsWay(t *testing.T) {
 	n := harness.NewBlankNode(t)
 	n.Outside()
 	n.StartRuntime("crio", "", "--cni-config-dir", "/opt/net.d")
-	n.Weave("install", "--range", "192.0.0.0/16").Exits(0, "overlaps the host's route 192.0.2.0/24", "reads configurations from /opt/net.d")
+	n.Weave("install", "--range", "192.0.0.0/16", "--conf-dir", harness.ConfDir).
+		Exits(0, "overlaps the host's route 192.0.2.0/24", "reads configurations from /opt/net.d")
 	harness.Omits(t, n.Weave("doctor").Exits(1, "overlaps the host's route").Stdout, "conflicts with this node") // one finding, not two
 	n.Sh("%s", harness.WithKeys(`"ipam": {"subnet": "10.9.0.0/24"}`))
-	n.Weave("install", "--range", "10.7.0.0/16").Exits(0, "the range has no effect")
+	n.Weave("install", "--range", "10.7.0.0/16", "--conf-dir", harness.ConfDir).Exits(0, "the range has no effect")
 }
 
 func TestLostSettingsNeverBecomeTheDefaultRange(t *testing.T) {

@@ -41,7 +41,7 @@ import (
 // Run returns nil once ctx is done and every controller has stopped.
 // It fails only if it cannot start, serve or watch the kernel; controllers retry everything else.
 func Run(ctx context.Context, c config.Config) error {
-	slog.Info("starting", "version", version.Version, "node", c.Node, "range", c.RangeText())
+	slog.Info("starting", "version", version.String(), "node", c.Node, "range", c.RangeText())
 	for _, note := range c.Notes {
 		slog.Info(note)
 	}

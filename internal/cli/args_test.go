@@ -23,8 +23,8 @@ func dryRun(line string) (status int, output string) {
 					words = append(words, "+"+name)
 				}
 			}
-			if t.Dirs != (cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir}) {
-				words = append(words, fmt.Sprint(t.Dirs))
+			if t.given != (cniconf.Dirs{}) {
+				words = append(words, fmt.Sprint(t.given))
 			}
 			out.WriteString(strings.Join(append(words, operands...), " "))
 			return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"weave-cni/internal/cniconf"
+	"weave-cni/internal/install"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
 )
@@ -30,8 +31,8 @@ type usageError struct{ error }
 
 // A tool holds the flags and output streams that all commands share.
 type tool struct {
-	cniconf.Dirs
-	program        string // argv[0]
+	given          cniconf.Dirs // by flags; either may be empty
+	program        string       // argv[0]
 	json           bool
 	stdout, stderr io.Writer
 }
@@ -80,8 +81,8 @@ func (t *tool) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return usageError{err} })
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 
-	directoryFlag(root, &t.Bin, "bin-dir", cniconf.DefaultBinDir, "the runtime's plugin `DIR`")
-	directoryFlag(root, &t.Conf, "conf-dir", cniconf.DefaultConfDir, "the runtime's configuration `DIR`")
+	directoryFlag(root, &t.given.Bin, "bin-dir", cniconf.DefaultBinDir, "the runtime's plugin `DIR`")
+	directoryFlag(root, &t.given.Conf, "conf-dir", cniconf.DefaultConfDir, "the runtime's configuration `DIR`")
 	root.PersistentFlags().BoolVar(&t.json, "json", false, "print JSON")
 	root.PersistentFlags().Bool("local", false, "ignored; every command is local")
 	root.PersistentFlags().BoolP("help", "h", false, "print this help")
@@ -89,8 +90,7 @@ func (t *tool) rootCommand() *cobra.Command {
 }
 
 func directoryFlag(root *cobra.Command, dir *string, name, byDefault, usage string) {
-	*dir = byDefault
-	root.PersistentFlags().Func(name, usage+" (default "+byDefault+")", func(path string) (err error) {
+	root.PersistentFlags().Func(name, usage+" (default: as installed, or the running runtime's, or "+byDefault+")", func(path string) (err error) {
 		if path == "" {
 			return errors.New("it must name a directory")
 		}
@@ -111,7 +111,7 @@ func (t *tool) withInventory(run func(*inventory.Inventory) error) func(*cobra.C
 			return err
 		}
 		defer host.Close()
-		inv, err := inventory.Take(host, t.Dirs)
+		inv, err := inventory.Take(host, install.FindDirs(t.given, inventory.FindRuntimes(host.ID())))
 		if err != nil {
 			return err
 		}

@@ -34,7 +34,7 @@ func (t *tool) doctor(inv *inventory.Inventory, fix bool) (err error) {
 		for _, err := range errs {
 			t.printError(err) // the checks below report the finding again
 		}
-		if inv, err = inventory.Take(inv.Node, t.Dirs); err != nil {
+		if inv, err = inventory.Take(inv.Node, inv.Dirs); err != nil {
 			return err
 		}
 	}

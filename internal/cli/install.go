@@ -19,7 +19,8 @@ func (t *tool) installCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install",
 		Short: "Install or upgrade the plugin and its configuration",
-		Long:  "It is safe to run again at any time, even while pods are running. An edited configuration is kept.",
+		Long: `It is safe to run again at any time, even while pods are running. An edited configuration is kept.
+With no flags it installs in the running runtime's directories, and in the default ones, where ctr, nerdctl and Podman look.`,
 		Example: `weave install
 weave install --range 10.32.0.0/12,fd00:32::/64 --exclusive
 weave install --bin-dir /home/kubernetes/bin --conf-dir /etc/kubernetes/cni/net.d`,
@@ -36,21 +37,22 @@ weave install --bin-dir /home/kubernetes/bin --conf-dir /etc/kubernetes/cni/net.
 }
 
 func (t *tool) install(inv *inventory.Inventory, o install.Options) error {
-	o.Dirs, o.Range = t.Dirs, cmp.Or(o.Range, strings.TrimSpace(os.Getenv("IPALLOC_RANGE")))
+	o.Dirs, o.Also = install.ChooseDirs(t.given, inv.Runtimes)
+	o.Range = cmp.Or(o.Range, strings.TrimSpace(os.Getenv("IPALLOC_RANGE")))
 	outcome, err := install.Install(o)
 	if err == nil {
-		outcome.Warnings = append(outcome.Warnings, t.installWarnings(inv, o.Range != "")...)
+		outcome.Warnings = append(outcome.Warnings, t.installWarnings(inv, o)...)
 	}
 	return t.printOutcome(outcome, err)
 }
 
 // installWarnings takes a new inventory, and lists what will keep the install from working.
-func (t *tool) installWarnings(before *inventory.Inventory, rangeGiven bool) (warnings []string) {
-	inv, err := inventory.Take(before.Node, t.Dirs)
+func (t *tool) installWarnings(before *inventory.Inventory, o install.Options) (warnings []string) {
+	inv, err := inventory.Take(before.Node, o.Dirs)
 	if err != nil {
 		return []string{err.Error()}
 	}
-	if rangeGiven && inv.ConfigSetsRange() {
+	if o.Range != "" && inv.ConfigSetsRange() {
 		warnings = append(warnings, "the range has no effect, since "+inv.Ours.Path+" sets its own range")
 	}
 	for _, f := range doctor.CheckRuntimesAndRoutes(inv, t.program) {

@@ -54,9 +54,9 @@ func (t *tool) versionCommand() *cobra.Command {
 		Example: "weave version",
 		RunE: func(*cobra.Command, []string) error {
 			if t.json {
-				return t.printJSON(map[string]string{"version": version.Version})
+				return t.printJSON(map[string]string{"version": version.String()})
 			}
-			t.printf("weave-cni %s", version.Version)
+			t.printf("weave-cni %s", version.String())
 			return nil
 		},
 	}

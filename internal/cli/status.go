@@ -62,7 +62,7 @@ func (t *tool) printTopic(name string) error {
 func readStatus(inv *inventory.Inventory) (s status, err error) {
 	n := inv.Network
 	s = status{
-		Version: version.Version, Installed: install.InstalledVersion(inv.Bin), IPAM: cmp.Or(n.Delegate, plugin.IPAMName),
+		Version: version.String(), Installed: install.InstalledVersion(inv.Bin), IPAM: cmp.Or(n.Delegate, plugin.IPAMName),
 		Ranges: []inventory.PoolUsage{}, Bridge: n.Bridge, MTU: n.MTU,
 	}
 	if agent, err := api.Fetch(); err != nil {
@@ -111,7 +111,7 @@ func (t *tool) status(inv *inventory.Inventory) error {
 		line("Version", s.Version)
 	}
 	line("Installed", cmp.Or(s.Installed, "no"))
-	line("Configuration", cmp.Or(s.Configuration, "none that works in "+t.Conf+"; run weave doctor"))
+	line("Configuration", cmp.Or(s.Configuration, "none that works in "+inv.Conf+"; run weave doctor"))
 	line("IPAM", s.IPAM)
 	line("Bridge", s.Bridge+" ("+s.BridgeState+")")
 	if s.Cluster != nil {

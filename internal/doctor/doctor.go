@@ -10,6 +10,7 @@ import (
 
 	"weave-cni/internal/api"
 	"weave-cni/internal/cniconf"
+	"weave-cni/internal/install"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/safefile"
 )
@@ -47,14 +48,16 @@ func Healthy(checks []Check) bool {
 
 type exam struct {
 	*inventory.Inventory
-	program  string // the name that the operator ran this tool by
+	program  string       // the name that the operator ran this tool by
+	implied  cniconf.Dirs // the directories that this tool uses with no flags
 	findings []Finding
 	// attachments caches the list for all the checks, since making it enters every pod's namespace.
 	attachments func() ([]inventory.Attachment, error)
 }
 
 func newExam(inv *inventory.Inventory, program string) *exam {
-	return &exam{Inventory: inv, program: program, attachments: sync.OnceValues(inv.Attachments)}
+	implied := install.FindDirs(cniconf.Dirs{}, inv.Runtimes)
+	return &exam{Inventory: inv, program: program, implied: implied, attachments: sync.OnceValues(inv.Attachments)}
 }
 
 // Examine runs the checks, and changes nothing. program is this tool's name, for the commands in remedies.
@@ -154,17 +157,18 @@ func (e *exam) warn(symptom, cause, remedy string) {
 	e.report(Finding{Warning, symptom, cause, remedy, nil})
 }
 
-// command returns a command line for this tool, with the directories that it was given.
-func (e *exam) command(words string) string { return commandLine(e.program, words, e.Dirs) }
+// command returns a command line for this tool, for the directories under examination.
+func (e *exam) command(words string) string { return commandLine(e.program, words, e.Dirs, e.implied) }
 
 func (e *exam) runAgain() string { return e.command("doctor") + "   # once the cause is fixed" }
 
-func commandLine(program, words string, dirs cniconf.Dirs) string {
+// commandLine leaves out a flag only if its directory is the default, and is implied on this node too.
+func commandLine(program, words string, dirs, implied cniconf.Dirs) string {
 	command := quote(program) + " " + words
-	if dirs.Bin != cniconf.DefaultBinDir {
+	if dirs.Bin != cniconf.DefaultBinDir || dirs.Bin != implied.Bin {
 		command += " --bin-dir " + quote(dirs.Bin)
 	}
-	if dirs.Conf != cniconf.DefaultConfDir {
+	if dirs.Conf != cniconf.DefaultConfDir || dirs.Conf != implied.Conf {
 		command += " --conf-dir " + quote(dirs.Conf)
 	}
 	return command

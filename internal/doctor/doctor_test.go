@@ -63,7 +63,8 @@ func TestRepairGoesOnAfterAFailure(t *testing.T) {
 }
 
 func TestARemedyNamesOnlyTheDirectoriesThatAreNotTheDefault(t *testing.T) {
-	got := commandLine("./my weave", "install", cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: "/etc/my net.d"})
+	dirs := cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: "/etc/my net.d"}
+	got := commandLine("./my weave", "install", dirs, dirs)
 	if want := "'./my weave' install --conf-dir '/etc/my net.d'"; got != want {
 		t.Fatalf("got %s, want %s", got, want)
 	}

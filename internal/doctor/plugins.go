@@ -50,7 +50,9 @@ func (e *exam) checkPlugins() (string, error) {
 			f.Symptom, f.Remedy = "fork/exec "+path+": permission denied", "chmod +x "+quote(path)
 			f.repair = func() ([]string, error) { return repaired(os.Chmod(path, 0o755), "made %s executable", path) }
 		case (name == install.Loopback || name == install.Portmap) && cniconf.Runnable(install.Shipped(name)) != nil:
-			f.Remedy, f.repair = commandLine("./weave", "install", e.Dirs)+"   # in the unpacked release archive", nil
+			f.Remedy = commandLine("./weave", "install", e.Dirs, e.implied) + "   # in the unpacked release archive, " +
+				"or in Go's bin directory after this command in the clone: " + install.HowToGetCompanions
+			f.repair = nil
 		case !slices.Contains(installable, name):
 			f.Remedy, f.repair = "install -m 755 "+quote(name)+" "+quote(e.Bin)+"   # from wherever that plugin is released", nil
 		}

@@ -41,7 +41,7 @@ func (e *exam) reportUnmounted(r inventory.Runtime, dir, severity, symptom strin
 }
 
 func (e *exam) installCommandFor(r inventory.Runtime) string {
-	return commandLine(e.program, "install", cniconf.Dirs{Bin: r.BinDirs[0], Conf: r.ConfDir})
+	return commandLine(e.program, "install", cniconf.Dirs{Bin: r.BinDirs[0], Conf: r.ConfDir}, e.implied)
 }
 
 // volumesDifferFrom reports whether we run in the agent's container, and its volumes are not the directories that the runtime reads.

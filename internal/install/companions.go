@@ -1,6 +1,7 @@
 package install
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,25 +21,49 @@ func Shipped(name string) string {
 	return filepath.Join(filepath.Dir(self), name)
 }
 
+// HowToGetCompanions is the command that, in a clone, puts loopback and portmap beside a weave from go install.
+const HowToGetCompanions = "go install " + pluginsModule + "/main/loopback " + pluginsModule + "/meta/portmap"
+
+const pluginsModule = "github.com/containernetworking/plugins/plugins"
+
 func (j *job) writeCompanions() error {
-	for _, name := range []string{Loopback, Portmap} {
-		path := filepath.Join(j.Bin, name)
-		if _, err := os.Stat(path); err == nil {
-			continue
-		}
-		data, err := os.ReadFile(Shipped(name))
-		if err != nil {
-			j.warn("%s is missing, and there is no copy in this program's directory; run install from the release archive", path)
-			continue
-		}
-		if err := j.updateReceipt(func(r *receipt) { r.SHA256[path] = checksum(data) }); err != nil {
-			return err
-		}
-		if err := j.writeFile(path, data, 0o755); err != nil {
-			return err
-		}
+	return errors.Join(j.writeCompanion(Loopback), j.writeCompanion(Portmap))
+}
+
+// writeCompanion installs a companion that is missing, and upgrades one that is ours.
+func (j *job) writeCompanion(name string) error {
+	r, err := loadReceipt(receiptPath)
+	if err != nil {
+		return err
 	}
-	return nil
+	path := filepath.Join(j.Bin, name)
+	_, missing := os.Stat(path)
+	old := r.wrote(path)
+	// What lies beside an installed copy of the tool may be the distribution's, and older.
+	if missing == nil && (old == "" || InstalledVersion(filepath.Dir(Shipped(name))) != "") {
+		return nil
+	}
+	data, err := os.ReadFile(Shipped(name))
+	if err != nil {
+		if missing != nil {
+			j.warn("%s is missing, and there is no copy beside this program; run install from the release archive, "+
+				"or again after this command in the clone: %s", path, HowToGetCompanions)
+		}
+		return nil //nolint:nilerr // the warning reports it
+	}
+	err = j.updateReceipt(func(r *receipt) {
+		r.SHA256[path] = checksum(data)
+		if old != "" && old != r.SHA256[path] {
+			r.Replacing[path] = old
+		}
+	})
+	if err == nil {
+		err = j.writeFile(path, data, 0o755)
+	}
+	if err != nil {
+		return err
+	}
+	return j.updateReceipt(func(r *receipt) { delete(r.Replacing, path) })
 }
 
 // removeCompanions keeps a companion that has been replaced since the install, or that another network needs.
@@ -47,13 +72,17 @@ func (j *job) removeCompanions() error {
 	if err != nil {
 		return err
 	}
-	others, err := cniconf.Load(j.Conf)
-	if err != nil {
-		return err
+	var others []cniconf.Config
+	for _, dir := range j.confs {
+		configs, err := cniconf.Load(dir)
+		if err != nil {
+			return err
+		}
+		others = append(others, configs...)
 	}
 	for _, name := range []string{Loopback, Portmap} {
 		path := filepath.Join(j.Bin, name)
-		if !r.wrote(path) {
+		if r.wrote(path) == "" {
 			continue
 		}
 		needsIt := func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }
@@ -63,5 +92,5 @@ func (j *job) removeCompanions() error {
 			return err
 		}
 	}
-	return j.remove(receiptPath)
+	return nil
 }

@@ -71,16 +71,24 @@ func (j *job) writeConflist() error {
 			return err
 		}
 	}
-	// A runtime picks the highest of cniVersions without asking the plugins, so list only what portmap supports.
-	portmap := filepath.Join(j.Bin, Portmap)
-	supported, _ := cniconf.Versions(portmap)
-	usable := slices.Contains(supported, "1.0.0")
-	if !usable {
-		j.warn("host ports will not work: %s is missing, or does not support CNI 1.0.0; "+
-			"remove it if it is there, and run install from the release archive", portmap)
+	usable, speaks11 := j.askPortmaps()
+	return j.writeFile(j.conflistPath(), []byte(conflist(usable, !usable || speaks11, j.settings.NoHairpin)), 0o644)
+}
+
+// askPortmaps finds what the portmap of every plugin directory supports: a runtime picks the highest of cniVersions without asking.
+func (j *job) askPortmaps() (usable, speaks11 bool) {
+	speaks11 = true
+	for _, dir := range j.bins {
+		portmap := filepath.Join(dir, Portmap)
+		supported, _ := cniconf.Versions(portmap)
+		if !slices.Contains(supported, "1.0.0") {
+			j.warn("host ports will not work: %s is missing, or does not support CNI 1.0.0; "+
+				"remove it if it is there, and run install again with ours beside this program", portmap)
+			return false, false
+		}
+		speaks11 = speaks11 && slices.Contains(supported, "1.1.0")
 	}
-	text := conflist(usable, !usable || slices.Contains(supported, "1.1.0"), j.settings.NoHairpin)
-	return j.writeFile(j.conflistPath(), []byte(text), 0o644)
+	return true, speaks11
 }
 
 // handleOtherNetworks disables other configurations with Exclusive, and otherwise warns of those that sort before ours.

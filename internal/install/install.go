@@ -33,9 +33,10 @@ const (
 // Options says where and how to install.
 type Options struct {
 	cniconf.Dirs
-	Range       string // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
-	PluginsOnly bool   // leave the configuration as it is
-	Exclusive   bool   // disable other networks' configurations by renaming them
+	Also        cniconf.Dirs // directories that get the same files; either may be empty
+	Range       string       // in the form of IPALLOC_RANGE; if empty, the node keeps the one it has
+	PluginsOnly bool         // leave the configuration as it is
+	Exclusive   bool         // disable other networks' configurations by renaming them
 
 	// Set only by the agent:
 	Cluster *settings.Settings // replaces the node's settings
@@ -52,31 +53,45 @@ type Outcome struct {
 type job struct {
 	Options
 	Outcome
+	bins, confs    []string // all the directories to work in; the steps take one at a time, as Bin and Conf
+	created        []string // the plugin directories, and those above them, that this job made
 	settings       settings.Settings
 	brokenSettings bool
 }
 
 func newJob(o Options) *job {
-	return &job{Options: o, Outcome: Outcome{Changes: []string{}, Warnings: []string{}}}
+	return &job{
+		Options: o, Outcome: Outcome{Changes: []string{}, Warnings: []string{}},
+		bins: distinct(o.Also.Bin, o.Bin), confs: distinct(o.Also.Conf, o.Conf),
+	}
 }
 
 func (j *job) record(change string) { j.Changes = append(j.Changes, change) }
 
 func (j *job) warn(format string, args ...any) {
-	j.Warnings = append(j.Warnings, fmt.Sprintf(format, args...))
+	if warning := fmt.Sprintf(format, args...); !slices.Contains(j.Warnings, warning) {
+		j.Warnings = append(j.Warnings, warning)
+	}
 }
 
 func (j *job) run(steps ...func() error) (Outcome, error) {
-	// Wait for other installers. The plugin never takes this lock, and Uninstall needs none if the directory is gone.
-	if bin, err := os.Open(j.Bin); err == nil {
-		defer bin.Close()
-		if err := unix.Flock(int(bin.Fd()), unix.LOCK_EX); err != nil {
-			return j.Outcome, fmt.Errorf("lock %s: %w", j.Bin, err)
+	// Wait for other installers. The plugin never takes these locks, and Uninstall needs none if a directory is gone.
+	var locked []string
+	for _, dir := range slices.Sorted(slices.Values(j.bins)) {
+		if !exists(dir) || slices.ContainsFunc(locked, func(other string) bool { return sameFile(dir, other) }) {
+			continue
 		}
-	} else if !errors.Is(err, os.ErrNotExist) {
-		return j.Outcome, err
+		bin, err := os.Open(dir)
+		if err == nil {
+			defer bin.Close()
+			err = unix.Flock(int(bin.Fd()), unix.LOCK_EX)
+		}
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return j.Outcome, fmt.Errorf("lock %s: %w", dir, err)
+		}
+		locked = append(locked, dir)
 	}
-	for _, dir := range []string{j.Bin, j.Conf, filepath.Dir(settings.Path)} {
+	for _, dir := range slices.Concat(j.bins, j.confs, []string{filepath.Dir(settings.Path)}) {
 		_ = os.Remove(filepath.Join(dir, draftName)) // left by a killed installer; if this fails, so does the next write
 	}
 	for _, step := range steps {
@@ -98,16 +113,34 @@ func Install(o Options) (Outcome, error) {
 	if err := j.planSettings(); err != nil {
 		return j.Outcome, err
 	}
+	j.addEarlierBins()
 	if err := j.makeDirs(); err != nil {
 		return j.Outcome, err
 	}
-	if j.PluginsOnly && j.Cluster != nil {
-		return j.run(j.recordDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.removeOldBinaries)
-	} else if j.PluginsOnly {
-		return j.run(j.writeBinary, j.writeCompanions, j.removeOldBinaries)
+	steps := []func() error{j.recordDirs}
+	if !j.PluginsOnly || j.Cluster != nil {
+		steps = append(steps, j.writeSettings, j.inEachBin(j.writeMarker))
 	}
-	return j.run(j.recordDirs, j.writeSettings, j.writeBinary, j.writeCompanions, j.writeConflist, j.handleOtherNetworks,
-		j.removeOldBinaries)
+	steps = append(steps, j.inEachBin(j.writeBinary, j.writeCompanions))
+	if !j.PluginsOnly {
+		steps = append(steps, j.inEachConf(j.writeConflist, j.handleOtherNetworks))
+	}
+	return j.run(append(steps, j.inEachBin(j.removeOldBinaries))...)
+}
+
+func (j *job) inEachBin(steps ...func() error) func() error { return inEach(&j.Bin, j.bins, steps...) }
+func (j *job) inEachConf(steps ...func() error) func() error {
+	return inEach(&j.Conf, j.confs, steps...)
+}
+
+// addEarlierBins adds the directories in which an earlier install's plugin still is, since some runtime may be calling it.
+func (j *job) addEarlierBins() {
+	if j.Cluster != nil || hostexec.Dir() != "" {
+		return // the agent's container has only its volumes
+	}
+	r, _ := loadReceipt(receiptPath) // recordDirs reports the error
+	earlier := slices.DeleteFunc(r.binDirs(), func(dir string) bool { return InstalledVersion(dir) == "" || ifWritable(dir) == "" })
+	j.bins = distinct(append(earlier, j.bins...)...)
 }
 
 // planSettings works out the node settings to write.
@@ -144,11 +177,18 @@ func (j *job) planSettings() (err error) {
 }
 
 func (j *job) makeDirs() error {
-	if err := makeWritable(j.Bin, 0o755, "name the runtime's plugin directory with --bin-dir"); err != nil {
-		return err
+	for _, bin := range j.bins {
+		for dir := bin; !exists(dir); dir = filepath.Dir(dir) {
+			j.created = append(j.created, dir)
+		}
+		if err := makeWritable(bin, 0o755, "name the runtime's plugin directory with --bin-dir"); err != nil {
+			return err
+		}
 	}
-	if err := makeWritable(j.Conf, 0o755, "name the runtime's configuration directory with --conf-dir"); err != nil {
-		return err
+	for _, conf := range j.confs {
+		if err := makeWritable(conf, 0o755, "name the runtime's configuration directory with --conf-dir"); err != nil {
+			return err
+		}
 	}
 	return makeWritable(filepath.Dir(settings.Path), 0o700, "the node's settings are kept there")
 }
@@ -160,9 +200,10 @@ func (j *job) writeSettings() error {
 		}
 	}
 	j.settings.Range = cmp.Or(j.settings.Range, settings.DefaultRange)
-	if err := j.writeFile(settings.Path, j.settings.Encode(), 0o600); err != nil {
-		return err
-	}
+	return j.writeFile(settings.Path, j.settings.Encode(), 0o600)
+}
+
+func (j *job) writeMarker() error {
 	marker := filepath.Join(j.Bin, settings.MarkerName)
 	if j.settings.Marker() == nil {
 		return j.remove(marker)
@@ -179,7 +220,7 @@ func InstalledVersion(binDir string) string {
 	return ""
 }
 
-func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.Version, "/", "-") }
+func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.String(), "/", "-") }
 
 func (j *job) writeBinary() error {
 	self, err := os.ReadFile(cmp.Or(j.Program, "/proc/self/exe"))

@@ -23,7 +23,7 @@ func TestAnUpgradeReplacesTheBinaryAndASecondRunChangesNothing(t *testing.T) {
 			t.Errorf("%s holds %q: %v", name, data, err)
 		}
 	}
-	if got := InstalledVersion(j.Bin); got != version.Version || exists(old) {
+	if got := InstalledVersion(j.Bin); got != version.String() || exists(old) {
 		t.Errorf("version %q is installed; the old binary is still there: %v", got, exists(old))
 	}
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"weave-cni/internal/api"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
@@ -37,9 +39,10 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	if err := r.refuseIfInUse(); err != nil && !force {
 		return r.Outcome, fmt.Errorf("%w; delete them first, or use --force, and they lose their network", err)
 	}
+	r.bins, r.confs, r.created = distinct(append(last.binDirs(), r.Bin)...), distinct(append(last.confDirs(), r.Conf)...), last.Created
 	// Remove the configuration and the plugin first, so that no ADD recreates the rest.
-	return r.run(r.removeConflist, r.removeBinaries, r.removeOverlay, r.removeLinks, r.removeRules, r.removeState,
-		r.removeCompanions, r.restoreOtherNetworks, r.removeSettingsDir)
+	return r.run(r.inEachConf(r.removeConflist), r.inEachBin(r.removeBinaries), r.removeOverlay, r.removeLinks, r.removeRules,
+		r.removeState, r.inEachBin(r.removeCompanions), r.inEachConf(r.restoreOtherNetworks), r.removeReceiptAndDirs)
 }
 
 func (r removal) refuseIfInUse() error {
@@ -148,8 +151,13 @@ func (r removal) removeState() error {
 	return r.remove(settings.Path)
 }
 
-// removeSettingsDir leaves a directory that is not empty: Weave Net uses the same one.
-func (r removal) removeSettingsDir() error {
-	_ = os.Remove(filepath.Dir(settings.Path))
-	return nil
+// removeReceiptAndDirs removes only empty directories: Weave Net uses that of the settings too.
+// A configuration directory stays, since containerd watches it.
+func (r removal) removeReceiptAndDirs() error {
+	for _, dir := range slices.Backward(slices.Sorted(slices.Values(r.created))) {
+		_ = unix.Rmdir(dir)
+	}
+	err := r.remove(receiptPath)
+	_ = unix.Rmdir(filepath.Dir(settings.Path))
+	return err
 }

@@ -38,7 +38,7 @@ type Inventory struct {
 
 // Take makes an inventory of the node, and changes nothing.
 func Take(n *node.Node, dirs cniconf.Dirs) (inv *Inventory, err error) {
-	inv = &Inventory{Dirs: dirs, Node: n, Runtimes: findRuntimes(n.ID()), RangeVariable: os.Getenv(rangeVariable)}
+	inv = &Inventory{Dirs: dirs, Node: n, Runtimes: FindRuntimes(n.ID()), RangeVariable: os.Getenv(rangeVariable)}
 	if len(inv.Runtimes) > 0 {
 		inv.RangeVariable = inv.Runtimes[0].getenv(rangeVariable)
 	}

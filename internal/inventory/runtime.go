@@ -34,8 +34,8 @@ func (r Runtime) proc(name string) string {
 	return fmt.Sprintf("%s/proc/%d/%s", hostexec.Dir(), r.PID, name)
 }
 
-// findRuntimes lists the runtimes in one network namespace. Those in other namespaces belong to other nodes.
-func findRuntimes(namespace uint64) []Runtime {
+// FindRuntimes lists the runtimes in one network namespace. Those in other namespaces belong to other nodes.
+func FindRuntimes(namespace uint64) []Runtime {
 	runtimes := []Runtime{}
 	entries, _ := os.ReadDir(hostexec.Dir() + "/proc") // node.Open has already failed if /proc is missing
 	for _, entry := range entries {

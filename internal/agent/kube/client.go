@@ -42,7 +42,7 @@ func Connect() (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("find the Kubernetes API (outside a pod, set KUBECONFIG): %w", err)
 	}
-	config.UserAgent, config.QPS, config.Burst = "weave-kube/"+version.Version, 50, 200
+	config.UserAgent, config.QPS, config.Burst = "weave-kube/"+version.String(), 50, 200
 	config.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
 	transport, err := rest.HTTPClientFor(config) // one connection for all
 	if err != nil {

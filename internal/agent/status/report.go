@@ -38,7 +38,7 @@ type Reporter struct {
 func (r *Reporter) report() api.Report {
 	routed := r.Datapath.Load()
 	report := api.Report{
-		Version: version.Version, Ready: r.ready(), Problems: r.problems(routed),
+		Version: version.String(), Ready: r.ready(), Problems: r.problems(routed),
 		Node: r.Config.Node, MAC: vxlan.MAC(r.Config.Node).String(),
 		Peers: []api.Peer{}, StalePods: []api.StalePod{}, Policy: api.Policy{Enabled: r.Config.EnforcePolicy, Held: []string{}},
 	}
