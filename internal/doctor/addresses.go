@@ -46,8 +46,25 @@ func (e *exam) checkRoutes() (string, error) {
 			link, _ := e.Node.LinkAt(r.Link) // a blackhole route has none
 			e.checkOverlap(subnet, r, link.Name)
 		}
+		if err := e.checkTakenRouter(gateway); err != nil {
+			return "", err
+		}
 	}
 	return "compared the range with the host's routes", nil
+}
+
+// checkTakenRouter reports a bridge that has the address of the host's own router.
+func (e *exam) checkTakenRouter(gateway netip.Prefix) error {
+	bridge, _ := e.Node.FindBridge(e.Network.Bridge) // checkNode reports the error
+	defaults, err := e.Node.Routes(func(r netutil.Route) bool {
+		return r.Dst.Bits() == 0 && r.Gateway == gateway.Addr() && r.Link == bridge.Index
+	})
+	if len(defaults) > 0 && e.Node.Holder(gateway.Addr()) == bridge.Index {
+		cause := fmt.Sprintf("the bridge %s has the address %s, which is that of the host's router", bridge.Name, gateway.Addr())
+		e.fail("the host and its neighbours lose their way out", cause,
+			fmt.Sprintf(`ip address delete %s dev %s   # and set "isGateway": false`, gateway, bridge.Name))
+	}
+	return err
 }
 
 // checkOverlap reports a host route that overlaps the pods' subnet. Packets follow the longer prefix of the two.

@@ -133,8 +133,11 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, veths []Ho
 		}
 	}
 	// Add the caller's own gateway last: a later ADD that finds it assumes that all the others are there.
-	for _, s := range slices.Backward(segments) {
+	for i, s := range slices.Backward(segments) {
 		missing, err := n.missingGateways(bridge, s)
+		if i > 0 && errors.Is(n.refuseTakenGateways(s, bridge, missing), ErrConflict) { // Assess has judged the caller's own
+			continue
+		}
 		for _, gateway := range missing {
 			err = errors.Join(err, n.addGateway(bridge, gateway, !s.inClusterRange(gateway)))
 		}

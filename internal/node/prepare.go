@@ -30,6 +30,9 @@ func (n *Node) Assess(s Segment, bridge netutil.Link, mtu int) (Needs, error) {
 	if err == nil {
 		err = n.refuseOverlap(s.Bridge, needs.gateways)
 	}
+	if err == nil {
+		err = n.refuseTakenGateways(s, bridge, needs.gateways)
+	}
 	return needs, err
 }
 
