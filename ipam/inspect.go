@@ -74,6 +74,15 @@ func (s *Store) usage(pool Pool) (Usage, error) {
 			}
 		}
 	}
+	if host, ok := s.witness.(Host); ok {
+		addrs, err := host.Addrs()
+		if err != nil {
+			return usage, err
+		}
+		for _, addr := range slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return !pool.contains(addr) }) {
+			special[addr] = true
+		}
+	}
 	chunks, err := s.existingChunks()
 	for _, c := range chunks {
 		for at, holder := range c.held() {

@@ -69,6 +69,20 @@ type Witness interface {
 	Survey() ([]Lease, []Range, error)
 }
 
+// A Host is a [Witness] that also knows the host's own addresses. A store with such a witness leases none of them.
+type Host interface {
+	Witness
+	// Holds reports whether the host has the address. Acquire usually asks once for each pool.
+	Holds(netip.Addr) bool
+	// Addrs lists the host's addresses, for counting.
+	Addrs() ([]netip.Addr, error)
+}
+
+func (s *Store) hostHolds(addr netip.Addr) bool {
+	host, ok := s.witness.(Host)
+	return ok && host.Holds(addr)
+}
+
 // noWitness is the witness of a store that was given none.
 type noWitness struct{}
 

@@ -15,6 +15,9 @@ func (s *Store) reserve(r *record, req Request, lastTry bool) error {
 	}
 	for _, pool := range req.Pools {
 		if want := req.wanted(pool); want.IsValid() {
+			if s.hostHolds(want) {
+				return fmt.Errorf("address %s is %w by this host", want, ErrInUse)
+			}
 			if _, err := s.reconciledChunk(want); err != nil {
 				return err
 			}

@@ -58,9 +58,20 @@ func (s *Store) reserveAny(pool Pool, avoid []netip.Addr, contest bool) (netip.A
 	}
 }
 
-// search returns, of the next reuseWindow free addresses, the one that has been free longest.
-// Unless thorough, it skips reserved addresses, and so can pass over 32 addresses in one read.
+// search returns the best free address that is neither to be avoided nor the host's.
+// It asks the host about its first choice alone, and about the others only if the host has that one.
 func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate, error) {
+	avoided := func(addr netip.Addr) bool { return slices.Contains(avoid, addr) }
+	best, err := s.longestFree(pool, avoided, thorough)
+	if err != nil || !s.hostHolds(best.chunk.addr(best.at)) {
+		return best, err
+	}
+	return s.longestFree(pool, func(addr netip.Addr) bool { return avoided(addr) || s.hostHolds(addr) }, thorough)
+}
+
+// longestFree returns, of the next reuseWindow free addresses, the one that has been free longest.
+// Unless thorough, it skips reserved addresses, and so can pass over 32 addresses in one read.
+func (s *Store) longestFree(pool Pool, skip func(netip.Addr) bool, thorough bool) (candidate, error) {
 	var best candidate
 	seen := 0
 	for span := range pool.spans() {
@@ -70,7 +81,7 @@ func (s *Store) search(pool Pool, avoid []netip.Addr, thorough bool) (candidate,
 		}
 		for at := range c.rotate(offsetOf(span.first), offsetOf(span.last), thorough) {
 			nonce := c.loadOwner(at)
-			if !nonce.free() || slices.Contains(avoid, c.addr(at)) {
+			if !nonce.free() || skip(c.addr(at)) {
 				continue
 			}
 			if seen == 0 || nonce < best.nonce {

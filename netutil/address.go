@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const anyLink = -1
+
 func family(addr netip.Addr) int {
 	if addr.Is4() {
 		return unix.AF_INET
@@ -21,6 +23,12 @@ func family(addr netip.Addr) int {
 func (ns *Namespace) Addresses(link Link) ([]netip.Prefix, error) {
 	addrs, err := ns.addresses(link.Index)
 	return addrs, wrap(err, "list the addresses of %q", link.Name)
+}
+
+// AllAddresses lists the addresses of all links.
+func (ns *Namespace) AllAddresses() ([]netip.Prefix, error) {
+	addrs, err := ns.addresses(anyLink)
+	return addrs, wrap(err, "list addresses")
 }
 
 // PeerAddresses lists the addresses of a veth's peer, if the peer is in another namespace.
@@ -37,7 +45,7 @@ func (ns *Namespace) PeerAddresses(link Link) ([]netip.Prefix, error) {
 
 func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error) {
 	header := nl.NewIfAddrmsg(unix.AF_UNSPEC)
-	header.Index = uint32(index)
+	header.Index = uint32(max(index, 0))
 	return retryDump(func(p netip.Prefix) netip.Prefix { return p }, func(found func(netip.Prefix)) error {
 		return ns.query(unix.RTM_GETADDR, unix.NLM_F_DUMP, func(payload []byte) error {
 			reply, attrs := nl.DeserializeIfAddrmsg(payload), payload[unix.SizeofIfAddrmsg:]
@@ -45,7 +53,7 @@ func (ns *Namespace) addresses(index int, where ...part) ([]netip.Prefix, error)
 			if value == nil {
 				value = attribute(attrs, unix.IFA_ADDRESS)
 			}
-			if addr, ok := netip.AddrFromSlice(value); ok && reply.Index == header.Index {
+			if addr, ok := netip.AddrFromSlice(value); ok && (index == anyLink || reply.Index == header.Index) {
 				found(netip.PrefixFrom(addr, int(reply.Prefixlen)))
 			}
 			return nil
@@ -93,6 +101,15 @@ func addressParts(link Link, address netip.Prefix) []part {
 // IsLocal reports whether packets for addr are delivered to this namespace.
 // For a new IPv6 address that becomes true a moment after AddAddress returns.
 func (ns *Namespace) IsLocal(addr netip.Addr) bool { return ns.Holder(addr) != 0 }
+
+// HasAddress reports whether any link has addr, even one that is down. It takes one request.
+func (ns *Namespace) HasAddress(addr netip.Addr) bool {
+	if addr.Is4() {
+		return ns.IsLocal(addr)
+	}
+	// An IPv6 address has no local route while it is tentative. Only IPv6 can look up a single address.
+	return ns.query(unix.RTM_GETADDR, 0, ignore, nl.NewIfAddrmsg(unix.AF_INET6), nl.NewRtAttr(unix.IFA_ADDRESS, addr.AsSlice())) == nil
+}
 
 // Holder returns the index of the link that has addr, or 0.
 func (ns *Namespace) Holder(addr netip.Addr) (index int) {

@@ -186,6 +186,9 @@ func (a *addition) guardAddresses() error {
 		return err
 	}
 	for _, addr := range a.allocation.addrs() {
+		if a.allocator.delegated() && a.node.HasAddress(addr) {
+			return fmt.Errorf("address %s is %w by this host; take it out of the IPAM plugin's range", addr, ipam.ErrInUse)
+		}
 		err := a.node.GuardAddress(a.veth, addr)
 		if !a.allocator.delegated() && errors.Is(err, ipam.ErrInUse) && !slices.Contains(a.requested.addrs, addr) {
 			a.avoid = append(a.avoid, addr)

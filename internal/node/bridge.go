@@ -99,7 +99,7 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 		subnet := gateway.Masked()
 		covered, err := n.Routes(func(r netutil.Route) bool {
 			return r.Table == unix.RT_TABLE_MAIN && !r.Refuses && !r.Gateway.IsValid() &&
-				r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst)
+				r.Dst.Bits() >= subnet.Bits() && subnet.Overlaps(r.Dst) && !n.IsOwnAddressRoute(r)
 		})
 		if err != nil {
 			return err
@@ -114,6 +114,12 @@ func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 		}
 	}
 	return nil
+}
+
+// IsOwnAddressRoute reports whether r is the route that IPv6 adds for a /128 of the host's.
+// It is no network: the allocator skips that address.
+func (n *Node) IsOwnAddressRoute(r netutil.Route) bool {
+	return r.Dst.IsSingleIP() && n.HasAddress(r.Dst.Addr())
 }
 
 // repairBridge creates or repairs the bridge. Every step is safe to repeat or to run concurrently,

@@ -2,6 +2,7 @@ package node
 
 import (
 	"errors"
+	"net/netip"
 
 	"weave-cni/internal/failpoint"
 	"weave-cni/ipam"
@@ -14,7 +15,19 @@ type witness struct {
 	store, bridge string
 }
 
+var _ ipam.Host = witness{}
+
 func (w witness) State(leased ipam.Link) (ipam.LinkState, error) { return w.node.LinkState(leased) }
+
+func (w witness) Holds(addr netip.Addr) bool { return w.node.HasAddress(addr) }
+
+func (w witness) Addrs() (addrs []netip.Addr, err error) {
+	assigned, err := w.node.AllAddresses()
+	for _, address := range assigned {
+		addrs = append(addrs, address.Addr())
+	}
+	return addrs, err
+}
 
 // LinkState reports whether a lease's link exists. It asks for that one link: a dump could miss it.
 func (n *Node) LinkState(leased ipam.Link) (ipam.LinkState, error) {
