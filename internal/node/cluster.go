@@ -59,6 +59,14 @@ func (n *Node) routeBlocks(bridge netutil.Link, blocks []netip.Prefix) error {
 	return nil
 }
 
+// OwnAddrs returns the host's own addresses in the ranges.
+func (n *Node) OwnAddrs(ranges []netip.Prefix) ([]netip.Addr, error) {
+	addrs, err := witness{node: n}.Addrs()
+	return slices.DeleteFunc(addrs, func(addr netip.Addr) bool {
+		return !slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Contains(addr) })
+	}), err
+}
+
 // ForeignPods returns the addresses in the ranges that belong to foreign pods, each with its host veth.
 // A foreign pod is one that another plugin attached, and left running.
 func (n *Node) ForeignPods(links []netutil.Link, ranges []netip.Prefix) (map[netip.Addr]netutil.Link, error) {

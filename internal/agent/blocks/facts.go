@@ -16,6 +16,7 @@ type Facts struct {
 	Granted  grant.Grant         // read before Leased, so a lease that Leased misses is in a granted block
 	Leased   map[netip.Addr]bool // held here by pods that our plugin attached
 	Foreign  map[netip.Addr]bool // held here by pods that an earlier network attached
+	Host     map[netip.Addr]bool // held by the node itself, so the plugin skips them
 	Remote   []netip.Addr        // held by Pods on other nodes
 	Gateways []netip.Addr        // the node's earlier gateways, in order of preference
 }

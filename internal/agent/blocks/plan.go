@@ -143,7 +143,7 @@ func (r *round) locatePods() {
 }
 
 func (r *round) isFree(addr netip.Addr) bool {
-	return !r.heldHere(addr) && !slices.Contains(r.Share.Avoid, addr)
+	return !r.heldHere(addr) && !r.Host[addr] && !slices.Contains(r.Share.Avoid, addr)
 }
 
 // chooseGateway keeps the gateway that running pods use, for as long as its block is ours or can be claimed.

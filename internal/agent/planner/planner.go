@@ -128,7 +128,10 @@ func (p *controller) retire(retired []*cluster.Block) {
 func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
 	f := blocks.Facts{
 		Now: time.Now(), Blocks: plan.Blocks, Nodes: plan.Nodes,
-		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{},
+		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{}, Host: map[netip.Addr]bool{},
+	}
+	for _, addr := range local.HostAddrs {
+		f.Host[addr] = true
 	}
 	for addr := range local.Foreign {
 		f.Foreign[addr] = true

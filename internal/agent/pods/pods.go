@@ -28,6 +28,7 @@ type Snapshot struct {
 	Grant       grant.Grant
 	Bridge      netutil.Link
 	BridgeAddrs []netip.Prefix
+	HostAddrs   []netip.Addr // the host's own addresses in the ranges
 	HostVeths   []node.HostVeth
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
@@ -117,6 +118,9 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	}
 	s.HostVeths = node.HostVethsAmong(links)
 	if s.Foreign, err = host.ForeignPods(links, ranges); err != nil {
+		return nil, err
+	}
+	if s.HostAddrs, err = host.OwnAddrs(ranges); err != nil {
 		return nil, err
 	}
 	// The leases come last, so that every host veth that was seen with an address has its lease here.
