@@ -30,6 +30,9 @@ func (e *exam) changeRangeCommand(what string) string {
 
 func (e *exam) checkRoutes() (string, error) {
 	segment, err := e.Segment()
+	for _, gateway := range segment.Gateways {
+		e.checkSpecialUse(gateway.Masked())
+	}
 	if err != nil || !segment.IsGateway {
 		return "this node is not the pods' gateway", err
 	}
@@ -50,7 +53,7 @@ func (e *exam) checkRoutes() (string, error) {
 			return "", err
 		}
 	}
-	return "compared the range with the host's routes", nil
+	return "compared the range with the host's routes", e.checkUplinksForward(segment)
 }
 
 // checkTakenRouter reports a bridge that has the address of the host's own router.

@@ -144,6 +144,7 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, veths []Ho
 		if i > 0 && errors.Is(n.refuseTakenGateways(s, bridge, missing), ErrConflict) { // Assess has judged the caller's own
 			continue
 		}
+		err = errors.Join(err, n.enableForwarding(s)) // a new bridge may not forward
 		for _, gateway := range missing {
 			err = errors.Join(err, n.addGateway(bridge, gateway, !s.inClusterRange(gateway)))
 		}

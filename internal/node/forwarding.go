@@ -18,16 +18,31 @@ const (
 
 // forwardingOff returns the forwarding settings that the segment needs and that are off.
 func (n *Node) forwardingOff(s Segment) (keys []string) {
+	if !s.IsGateway {
+		return nil
+	}
 	for _, ipv6 := range s.families() {
 		key := forwardIPv4
 		if ipv6 {
 			key = forwardIPv6
 		}
-		if value, _ := n.Sysctl(key); s.IsGateway && (value == "" || value == "0") {
+		if value, _ := n.Sysctl(key); value == "" || value == "0" {
 			keys = append(keys, key)
+		} else if !ipv6 && !n.Forwards(s.Bridge) {
+			keys = append(keys, LinkForwarding(s.Bridge))
 		}
 	}
 	return keys
+}
+
+// LinkForwarding returns the key of the setting that lets IPv4 forward what arrives on a link. A new link copies it from
+// conf.default, whatever ip_forward says. IPv6 has no such setting: it goes by conf.all alone.
+func LinkForwarding(link string) string { return "ipv4/conf/" + link + "/forwarding" }
+
+// Forwards reports whether IPv4 forwards what arrives on the link. It is true if there is no such link.
+func (n *Node) Forwards(link string) bool {
+	value, _ := n.Sysctl(LinkForwarding(link))
+	return value != "0"
 }
 
 func (n *Node) enableForwarding(s Segment) error {
@@ -39,7 +54,7 @@ func (n *Node) enableForwarding(s Segment) error {
 			}
 		}
 		if err := n.SetSysctl(key, "1"); err != nil {
-			return fmt.Errorf("turn on forwarding (or set %s=1 yourself): %w", sysctlName(key), err)
+			return fmt.Errorf("turn on forwarding (or set %s=1 yourself): %w", SysctlName(key), err)
 		}
 	}
 	return nil
@@ -63,7 +78,10 @@ func (n *Node) raiseAcceptRA() error {
 	return err
 }
 
-func sysctlName(key string) string { return "net." + strings.ReplaceAll(key, "/", ".") }
+// SysctlName spells a key as sysctl(8) does, which writes the dot in a link's name as a slash.
+func SysctlName(key string) string {
+	return "net." + strings.NewReplacer("/", ".", ".", "/").Replace(key)
+}
 
 // enableIPv6 turns IPv6 on for a link, after applying settings such as "accept_dad=0".
 func enableIPv6(ns *netutil.Namespace, link netutil.Link, settings ...string) error {

@@ -115,7 +115,7 @@ func (n *Node) Check(s Segment, bridge netutil.Link) error {
 		problems = append(problems, fmt.Errorf("the bridge %q lacks the gateway address %s", s.Bridge, gateway))
 	}
 	for _, key := range needs.forwarding {
-		problems = append(problems, fmt.Errorf("forwarding is off (%s)", sysctlName(key)))
+		problems = append(problems, fmt.Errorf("forwarding is off (%s)", SysctlName(key)))
 	}
 	for _, c := range needs.chains {
 		if err := c.Check(); err != nil {

@@ -37,7 +37,7 @@ func (d *Driver) ensureUnicast(c Config) (netutil.Link, error) {
 	} else if err != nil {
 		return link, err
 	}
-	return link, d.ensureSourceAddresses(link, c.Gateways)
+	return link, errors.Join(d.host.EnsureSysctl(node.LinkForwarding(link.Name), "1"), d.ensureSourceAddresses(link, c.Gateways))
 }
 
 // ensureSourceAddresses adds the gateway addresses to the device, so that the node sends to remote pods from its gateway.
