@@ -145,6 +145,13 @@ func (ns *Namespace) SetUp(link Link) error {
 	return wrap(ns.change(unix.RTM_SETLINK, 0, upHeader(link.Index)), "bring %q up", link.Name)
 }
 
+// SetPromiscuous puts a link in promiscuous mode.
+func (ns *Namespace) SetPromiscuous(link Link) error {
+	header := linkHeader(link.Index)
+	header.Flags, header.Change = unix.IFF_PROMISC, unix.IFF_PROMISC
+	return wrap(ns.change(unix.RTM_SETLINK, 0, header), "make %q promiscuous", link.Name)
+}
+
 // SetMTU sets a link's MTU.
 func (ns *Namespace) SetMTU(link Link, mtu int) error {
 	return wrap(ns.setLink(link, uint32Attr(unix.IFLA_MTU, mtu)), "set the MTU of %q to %d", link.Name, mtu)

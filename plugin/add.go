@@ -23,6 +23,7 @@ const maxAddressConflicts = 16
 type addition struct {
 	*call
 	netConfig
+	bridgeOptions
 	allocator allocator
 	requested requested
 	previous  result       // from prevResult
@@ -88,7 +89,10 @@ func (a *addition) parse() (err error) {
 	if a.netConfig, err = parseNetConfig(a.document, a.network); err != nil {
 		return err
 	}
-	if a.requested, err = parseRequested(a.document, a.getenv("CNI_ARGS")); err != nil {
+	if a.bridgeOptions, err = parseSiblingKeys(a.document); err != nil {
+		return err
+	}
+	if a.requested, err = parseRequested(a.document, a.getenv("CNI_ARGS"), true); err != nil {
 		return err
 	}
 	a.previous = parseResult(a.document.get("prevResult").object())
@@ -212,7 +216,7 @@ func (a *addition) addRoutes() error {
 			}
 		}
 	}
-	planned := planRoutes(a.allocation, a.document.get("ipam").object().get("routes").present())
+	planned := planRoutes(a.allocation, a.document.get("ipam").object().get("routes").present(), a.isDefaultGateway)
 	a.allocation.routes = nil
 	for _, r := range planned {
 		if r.implied && a.pod.HasDefaultRoute(r.Dst.Addr().Is6()) {
@@ -228,8 +232,10 @@ func (a *addition) addRoutes() error {
 }
 
 func (a *addition) prepareNode() (err error) {
-	a.bridge, err = a.node.Prepare(a.needs)
-	return err
+	if a.bridge, err = a.node.Prepare(a.needs); err != nil || !a.promiscuous {
+		return err
+	}
+	return a.node.SetPromiscuous(a.bridge)
 }
 
 func (a *addition) connect() error {

@@ -59,6 +59,9 @@ func (c *call) builtin(bridge string) (*builtin, error) {
 func (b *builtin) configure(req requested) (err error) {
 	section := b.document.get("ipam").object()
 	b.routes, b.dns = parseRoutes(section.get("routes")), readResolvConf(section.get("resolvConf"))
+	if dns := parseDNS(section.get("dns").object()); !dns.IsEmpty() {
+		b.dns = dns
+	}
 	b.request.Holder = ipam.Holder{
 		Attachment: b.attachment, Pod: req.pod, PodUID: req.podUID, Sandbox: usertext.Printable(b.netns, maxNetnsLength),
 	}
@@ -73,6 +76,9 @@ func (b *builtin) configure(req requested) (err error) {
 		if err := b.request.Validate(); err != nil {
 			return fmt.Errorf("%s: %w", req.sources[i], err)
 		}
+	}
+	if err := req.checkGateways(b.request.Pools); err != nil {
+		return err
 	}
 	return checkFamilies(b.cniVersion, b.request.Pools)
 }

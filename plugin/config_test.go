@@ -173,7 +173,7 @@ func TestRoutesArePlannedForTheFamiliesThatThePodHas(t *testing.T) {
 	} {
 		list := field{raw: []byte(routes), firstErr: new(error)}
 		alloc.routes = parseRoutes(list)
-		if got := fmt.Sprint(planRoutes(alloc, list.present())); got != want {
+		if got := fmt.Sprint(planRoutes(alloc, list.present(), false)); got != want {
 			t.Errorf("%s gives %s, want %s", routes, got, want)
 		}
 	}

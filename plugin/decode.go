@@ -47,6 +47,24 @@ func (f field) err() error { return *f.firstErr }
 
 func (f field) present() bool { return len(f.raw) > 0 && string(f.raw) != "null" }
 
+// isZero reports whether the field is absent, or is false, 0 or empty.
+func (f field) isZero() bool {
+	if !f.present() {
+		return true
+	}
+	var value any
+	err := json.Unmarshal(f.raw, &value) // fails for a huge number
+	switch value := value.(type) {
+	case string:
+		return strings.TrimSpace(value) == ""
+	case []any:
+		return len(value) == 0
+	case map[string]any:
+		return len(value) == 0
+	}
+	return err == nil && (value == false || value == 0.0)
+}
+
 // invalid records that the value, though of the right type, cannot be used.
 func (f field) invalid(format string, args ...any) {
 	f.fail(types.ErrInvalidNetworkConfig, format, args...)

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"bytes"
+	"cmp"
 
 	"weave-cni/ipam"
 )
@@ -15,6 +16,9 @@ type Network struct {
 	Delegate                       string // the IPAM plugin, or "" for the built-in allocator
 	DataDir                        string
 	Pools                          []ipam.Pool // none if there is a Delegate
+	// Refusal says why ADD would refuse the configuration, though the rest is as running pods have it:
+	// it has a key of another plugin that weave-net cannot honour.
+	Refusal error
 }
 
 // Describe reads a configuration as weave-net in pluginDir would, and changes nothing.
@@ -28,10 +32,14 @@ func Describe(config []byte, pluginDir string, getenv func(string) string) (Netw
 		Name: c.network, Bridge: conf.Bridge, MTU: conf.mtu, HairpinMode: conf.Hairpin, IsGateway: conf.IsGateway, IPMasq: conf.Masquerade,
 		Delegate: parseDelegate(c.document),
 	}
+	_, network.Refusal = parseSiblingKeys(c.document)
 	if network.Delegate != "" {
 		return network, c.document.err()
 	}
 	b, err := c.configuredBuiltin(requested{})
 	network.DataDir, network.Pools = b.dataDir, b.request.Pools
-	return network, err
+	if err != nil {
+		return network, cmp.Or(network.Refusal, err) // a refused key may be the cause
+	}
+	return network, nil
 }

@@ -15,26 +15,28 @@ const maxPodNameLength = 320
 // requested holds the addresses and MAC that a runtime requests for a container, and the pod's identity.
 // They can come from args.cni, runtimeConfig or CNI_ARGS.
 type requested struct {
-	addrs   []netip.Addr
-	sources []string // the key or variable that requested each address
-	mac     net.HardwareAddr
-	pod     string
-	podUID  string
+	addrs    []netip.Addr
+	sources  []string // the key or variable that requested each address
+	mac      net.HardwareAddr
+	gateways string // GATEWAY in CNI_ARGS, which whereabouts and static read
+	pod      string
+	podUID   string
 }
 
-func parseRequested(doc object, cniArgs string) (requested, error) {
+// parseRequested reads the MAC only if setsMAC: for weave-ipam it belongs to the calling plugin, whose link may not be Ethernet.
+func parseRequested(doc object, cniArgs string, setsMAC bool) (requested, error) {
 	args, err := parseArgs(cniArgs)
 	if err != nil {
 		return requested{}, err
 	}
-	var req requested
+	req := requested{gateways: args["GATEWAY"]}
 	if name := args["K8S_POD_NAME"]; name != "" {
 		req.pod = usertext.Printable(strings.TrimPrefix(args["K8S_POD_NAMESPACE"]+"/"+name, "/"), maxPodNameLength)
 		req.podUID = usertext.Printable(args["K8S_POD_UID"], maxPodNameLength)
 	}
 	fromArgs, fromRuntime := doc.get("args").object().get("cni").object(), doc.get("runtimeConfig").object()
-	req.read(fromArgs)
-	req.read(fromRuntime)
+	req.read(fromArgs, setsMAC)
+	req.read(fromRuntime, setsMAC)
 	if doc.err() != nil {
 		return req, doc.err()
 	}
@@ -47,19 +49,19 @@ func parseRequested(doc object, cniArgs string) (requested, error) {
 			}
 		}
 	}
-	if req.mac == nil && args["MAC"] != "" && !req.setMAC(args["MAC"]) {
+	if setsMAC && req.mac == nil && args["MAC"] != "" && !req.setMAC(args["MAC"]) {
 		return req, badVariable("CNI_ARGS: MAC=%.100q %s", args["MAC"], validMACMessage)
 	}
 	return req, nil
 }
 
-func (req *requested) read(o object) {
+func (req *requested) read(o object, setsMAC bool) {
 	for _, item := range o.get("ips").list(ipam.MaxRanges) {
 		if !req.addAddr(item.text(), item.key) {
 			item.invalid("must be an IP address, like 10.32.0.5 or 10.32.0.5/12")
 		}
 	}
-	if mac := o.get("mac"); mac.text() != "" && !req.setMAC(mac.text()) {
+	if mac := o.get("mac"); setsMAC && mac.text() != "" && !req.setMAC(mac.text()) {
 		mac.invalid(validMACMessage)
 	}
 }
@@ -79,6 +81,17 @@ func (req *requested) addAddr(text, source string) bool {
 		req.addrs, req.sources = append(req.addrs, addr), append(req.sources, source)
 	}
 	return true
+}
+
+// checkGateways fails if a requested gateway is not one that the pools have anyway.
+func (req *requested) checkGateways(pools []ipam.Pool) error {
+	for text := range strings.FieldsFuncSeq(req.gateways, func(r rune) bool { return r == ',' || r == ' ' }) {
+		addr, _ := netip.ParseAddr(text)
+		if !slices.ContainsFunc(slices.Concat(pools...), func(r ipam.Range) bool { return r.Gateway == addr }) {
+			return badVariable("CNI_ARGS: GATEWAY=%.100q is not the range's gateway; set ipam.gateway instead", req.gateways)
+		}
+	}
+	return nil
 }
 
 const validMACMessage = "must be a unicast Ethernet address, like 02:42:0a:20:00:05"

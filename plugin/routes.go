@@ -39,14 +39,16 @@ func parseRoutes(list field) []route {
 	return routes
 }
 
-// planRoutes returns the routes to give a pod. If none are listed, and the
-// configuration has no "routes" key at all, it gets a default route for each family.
-func planRoutes(alloc allocation, keyPresent bool) []route {
+// planRoutes returns the routes to give a pod. Each family that has no default route gets one with isDefaultGateway,
+// or if no routes are listed and the configuration has no "routes" key at all.
+func planRoutes(alloc allocation, keyPresent, isDefaultGateway bool) []route {
 	routes := slices.Clone(alloc.routes)
-	if len(routes) == 0 && !keyPresent {
+	if isDefaultGateway || (len(routes) == 0 && !keyPresent) {
 		for _, anywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-			if a, _ := alloc.addressFor(anywhere); a.gateway.IsValid() {
-				routes = append(routes, route{Route: netutil.Route{Dst: netip.PrefixFrom(anywhere, 0)}, implied: true})
+			dst := netip.PrefixFrom(anywhere, 0)
+			listed := slices.ContainsFunc(routes, func(r route) bool { return r.Dst == dst && (r.Table == 0 || r.Table == unix.RT_TABLE_MAIN) })
+			if a, _ := alloc.addressFor(anywhere); a.gateway.IsValid() && !listed {
+				routes = append(routes, route{Route: netutil.Route{Dst: dst}, implied: !isDefaultGateway})
 			}
 		}
 	}

@@ -7,6 +7,9 @@ func netStatus(c *call) error {
 	if err != nil {
 		return err
 	}
+	if _, err := parseSiblingKeys(c.document); err != nil {
+		return err
+	}
 	allocator, err := c.allocator(conf.Bridge)
 	if err != nil {
 		return err

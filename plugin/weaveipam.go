@@ -13,10 +13,11 @@ func ipamAdd(c *call) error {
 	if err := c.refuseHost(); err != nil {
 		return err
 	}
-	req, err := parseRequested(c.document, c.getenv("CNI_ARGS"))
+	req, err := parseRequested(c.document, c.getenv("CNI_ARGS"), false)
 	if err != nil {
 		return err
 	}
+	refuseAllocatorKeys(c.document)
 	b, err := c.configuredBuiltin(req)
 	if err != nil {
 		return err
@@ -82,6 +83,7 @@ func ipamGC(c *call) error {
 }
 
 func ipamStatus(c *call) error {
+	refuseAllocatorKeys(c.document)
 	b, err := c.configuredBuiltin(requested{})
 	if err != nil {
 		return err

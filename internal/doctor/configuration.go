@@ -30,7 +30,7 @@ func (e *exam) checkConfiguration() (string, error) {
 	if e.Ours == nil && !broken {
 		e.reportUnconfigured()
 	}
-	if err := e.NetworkErr; err != nil {
+	if err := cmp.Or(e.NetworkErr, e.Network.Refusal); err != nil {
 		remedy := e.command("install --range CIDR") + "   # the range that the pods have"
 		if e.Ours != nil && !strings.Contains(err.Error(), settings.Path) {
 			remedy = edit(e.Ours.Path)

@@ -13,11 +13,12 @@ import (
 
 const (
 	listKeys   = "cniVersion cniVersions name plugins disableCheck disableGC loadOnlyInlinedPlugins"
-	pluginKeys = "type name cniVersion capabilities args runtimeConfig bridge mtu hairpinMode ipMasq isGateway dns ipam"
-	dnsKeys    = "nameservers domain search options"
-	rangeKeys  = "subnet rangeStart rangeEnd gateway"
-	ipamKeys   = "type ranges routes dataDir resolvConf " + rangeKeys
-	routeKeys  = "dst gw mtu advmss priority table scope"
+	pluginKeys = "type name cniVersion capabilities args runtimeConfig bridge mtu hairpinMode ipMasq isGateway dns ipam " +
+		"isDefaultGateway promiscMode ipMasqBackend"
+	dnsKeys   = "nameservers domain search options"
+	rangeKeys = "subnet rangeStart rangeEnd gateway"
+	ipamKeys  = "type ranges routes dataDir resolvConf dns " + rangeKeys + " range range_start range_end ipRanges" // ADD refuses the last four
+	routeKeys = "dst gw mtu advmss priority table scope"
 )
 
 type misspelling struct{ found, meant string }
