@@ -57,3 +57,15 @@ func nested(kind int, children ...part) *nl.RtAttr {
 	}
 	return attr
 }
+
+func textAttribute(data []byte, kinds ...uint16) string {
+	return unix.ByteSliceToString(attribute(data, kinds...))
+}
+
+// bigEndian reads a number of nf_tables, of any size. A missing one is 0.
+func bigEndian(value []byte) (number uint64) {
+	for _, b := range value {
+		number = number<<8 | uint64(b)
+	}
+	return number
+}

@@ -3,7 +3,6 @@ package netutil
 import (
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -20,7 +19,7 @@ const (
 var ErrNoIPTables = errors.New("is not installed")
 
 // A Chain is an iptables chain of ours, and the one jump to it from a built-in chain.
-// Its rules are recognised by their comments, so a chain whose rules change needs a new Name.
+// Its rules are recognised by their comments, so a rule that changes needs a new comment, or its chain a new Name.
 type Chain struct {
 	IPv6   bool
 	Table  string
@@ -70,12 +69,10 @@ func (c Chain) Available() error {
 	return err
 }
 
+// findProgram looks in PATH, then in the usual places: a runtime's PATH may be unset, or have no sbin.
 func findProgram(name string) (string, error) {
-	if os.Getenv("PATH") != "" {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-		return "", fmt.Errorf("%s %w in PATH (%s)", name, ErrNoIPTables, os.Getenv("PATH"))
+	if path, err := exec.LookPath(name); err == nil {
+		return path, nil
 	}
 	for dir := range strings.SplitSeq(systemPath, ":") {
 		if path, err := exec.LookPath(dir + "/" + name); err == nil {
@@ -83,6 +80,10 @@ func findProgram(name string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("%s %w", name, ErrNoIPTables)
+}
+
+func (c Chain) onNFTables() bool {
+	return c.BackEnd == "nft" || (c.BackEnd == "" && backEndOf(c.program()) == "nft")
 }
 
 func (c Chain) iptables() (*iptables.IPTables, error) {
@@ -93,29 +94,51 @@ func (c Chain) iptables() (*iptables.IPTables, error) {
 	return iptables.New(iptables.Path(path), iptables.Timeout(xtablesWaitSeconds))
 }
 
-// Check asks iptables what is wrong with the chain. [MissingChains] is much faster, but gives no reason.
+// Check says what is wrong with the chain. [MissingChains] is much faster, but gives no reason,
+// and also returns a chain that works but is no longer as iptables wrote it.
 func (c Chain) Check() error {
+	if c.onNFTables() {
+		return c.checkInNFTables()
+	}
 	ipt, err := c.iptables()
 	if err != nil {
 		return err
 	}
 	rules, parent, err := c.list(ipt)
 	if !c.matchesRules(rules) {
-		return fmt.Errorf("%s has lost its rules", c)
+		return c.lostRules()
 	}
 	if err == nil && c.countJumps(parent) == 0 {
-		return fmt.Errorf("%s has lost the jump to it from %s", c, c.Parent)
+		return c.lostJump(c.Parent)
 	}
 	return err
 }
 
+func (c Chain) lostRules() error { return fmt.Errorf("%s has lost its rules", c) }
+
+func (c Chain) lostJump(parent string) error {
+	return fmt.Errorf("%s has lost the jump to it from %s", c, parent)
+}
+
 // Remove deletes the chain and the jumps to it, and succeeds if they are gone already.
 func (c Chain) Remove() error {
+	remove := c.removeFromLegacy
+	if c.onNFTables() {
+		remove = c.removeFromNFTables
+	}
+	defer lockFirewall(func() bool { return false })()
+	err := remove()
+	if err != nil { // a caller that timed out on the lock may have been first
+		err = remove()
+	}
+	return wrap(err, "remove %s", c)
+}
+
+func (c Chain) removeFromLegacy() error {
 	ipt, err := c.iptables()
 	if err != nil {
 		return err
 	}
-	defer lockFirewall(func() bool { return false })()
 	parent, err := ipt.List(c.Table, c.Parent)
 	for jumps := c.countJumps(parent); jumps > 0 && err == nil; jumps-- {
 		err = ipt.DeleteIfExists(c.Table, c.Parent, c.spec(c.jump())...)
@@ -123,7 +146,7 @@ func (c Chain) Remove() error {
 	if err == nil {
 		err = ipt.ClearAndDeleteChain(c.Table, c.Name)
 	}
-	return wrap(err, "remove %s", c)
+	return err
 }
 
 // list returns the rules that the chain and its parent have now. A chain that cannot be

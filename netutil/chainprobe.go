@@ -2,11 +2,7 @@ package netutil
 
 import (
 	"bytes"
-	"encoding/binary"
-	"os"
 	"slices"
-	"strings"
-	"unsafe"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -24,29 +20,43 @@ func MissingChains(chains []Chain) []Chain {
 	return slices.DeleteFunc(missing, func(c Chain) bool { return c.BackEnd != "nft" && tables.contain(c) })
 }
 
+// ExistingChains returns the chains that exist, in whatever state. It works as [MissingChains] does.
+func ExistingChains(chains []Chain) []Chain {
+	s, err := dial(unix.NETLINK_NETFILTER)
+	if err == nil {
+		defer s.close()
+	}
+	tables := legacyTables{}
+	return slices.DeleteFunc(slices.Clone(chains), func(c Chain) bool {
+		if err == nil && c.BackEnd != "legacy" {
+			if _, exists := c.usesInNFTables(s); exists {
+				return false
+			}
+		}
+		return c.BackEnd == "nft" || !slices.Contains(legacyChainNames(tables.of(c), c.IPv6), c.Name)
+	})
+}
+
+// usesInNFTables returns the kernel's count of the chain's rules and the jumps to it.
+func (c Chain) usesInNFTables(s *socket) (uses int, exists bool) {
+	err := s.exchange(nftMessage|unix.NFT_MSG_GETCHAIN, 0, func(payload []byte) error {
+		uses = int(bigEndian(attribute(payload[nl.SizeofNfgenmsg:], unix.NFTA_CHAIN_USE)))
+		return nil
+	}, nftHeader(c.IPv6), stringAttr(unix.NFTA_CHAIN_TABLE, c.Table), stringAttr(unix.NFTA_CHAIN_NAME, c.Name))
+	return uses, err == nil
+}
+
 // inNFTables reads only our own chain, so its cost does not grow with other programs' rules.
 func (c Chain) inNFTables(s *socket) bool {
-	const subsystem = unix.NFNL_SUBSYS_NFTABLES << 8
-	header := &nl.Nfgenmsg{NfgenFamily: unix.NFPROTO_IPV4}
-	if c.IPv6 {
-		header.NfgenFamily = unix.NFPROTO_IPV6
-	}
-	uses := 0 // the kernel counts the chain's rules and the jumps to it
-	err := s.exchange(subsystem|unix.NFT_MSG_GETCHAIN, 0, func(payload []byte) error {
-		if value := attribute(payload[nl.SizeofNfgenmsg:], unix.NFTA_CHAIN_USE); len(value) == 4 {
-			uses = int(binary.BigEndian.Uint32(value))
-		}
-		return nil
-	}, header, stringAttr(unix.NFTA_CHAIN_TABLE, c.Table), stringAttr(unix.NFTA_CHAIN_NAME, c.Name))
-	if err != nil || uses <= len(c.Rules) {
+	if uses, _ := c.usesInNFTables(s); uses <= len(c.Rules) {
 		return false
 	}
 	var rules []string
 	// Ignore errors: an incomplete dump only makes the chain count as missing.
-	_ = s.exchange(subsystem|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, func(payload []byte) error {
+	_ = s.exchange(nftMessage|unix.NFT_MSG_GETRULE, unix.NLM_F_DUMP, func(payload []byte) error {
 		rules = append(rules, string(payload))
 		return nil
-	}, header, stringAttr(unix.NFTA_RULE_TABLE, c.Table), stringAttr(unix.NFTA_RULE_CHAIN, c.Name))
+	}, nftHeader(c.IPv6), stringAttr(unix.NFTA_RULE_TABLE, c.Table), stringAttr(unix.NFTA_RULE_CHAIN, c.Name))
 	return c.matchesRules(rules)
 }
 
@@ -58,68 +68,20 @@ type legacyTableName struct {
 	table string
 }
 
-func (tables legacyTables) contain(c Chain) bool {
+func (tables legacyTables) of(c Chain) []byte {
 	name := legacyTableName{c.IPv6, c.Table}
 	if tables[name] == nil {
 		tables[name] = c.readLegacyTable()
 	}
-	table := tables[name]
+	return tables[name]
+}
+
+func (tables legacyTables) contain(c Chain) bool {
+	table := tables.of(c)
 	for _, r := range c.Rules {
 		if bytes.Count(table, []byte(c.marker(r))) != 1 {
 			return false
 		}
 	}
 	return bytes.Contains(table, []byte(c.marker(c.jump())))
-}
-
-// readLegacyTable returns the table in the kernel's encoding, or nil.
-func (c Chain) readLegacyTable() []byte {
-	// IPT_SO_GET_INFO and IPT_SO_GET_ENTRIES, and the offsets in their structures.
-	const (
-		getInfo, getEntries  = 64, 65
-		infoSize, infoLength = 84, 80
-		entriesLength        = 32
-		entriesHeader        = 32 + unsafe.Alignof(uint64(0))
-	)
-	if !c.legacyTableLoaded() {
-		return nil
-	}
-	domain, level := unix.AF_INET, unix.SOL_IP
-	if c.IPv6 {
-		domain, level = unix.AF_INET6, unix.SOL_IPV6
-	}
-	fd, err := unix.Socket(domain, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
-	info := make([]byte, infoSize)
-	copy(info, c.Table)
-	if !getsockopt(fd, level, getInfo, info) {
-		return nil
-	}
-	entries := make([]byte, int(entriesHeader)+int(binary.NativeEndian.Uint32(info[infoLength:])))
-	copy(entries, c.Table)
-	copy(entries[entriesLength:], info[infoLength:])
-	if !getsockopt(fd, level, getEntries, entries) {
-		return nil
-	}
-	return entries
-}
-
-// legacyTableLoaded reports whether the table is loaded. Check first: asking the kernel for a table loads its module.
-func (c Chain) legacyTableLoaded() bool {
-	names := "/proc/thread-self/net/ip_tables_names"
-	if c.IPv6 {
-		names = "/proc/thread-self/net/ip6_tables_names"
-	}
-	loaded, _ := os.ReadFile(names)
-	return slices.Contains(strings.Fields(string(loaded)), c.Table)
-}
-
-func getsockopt(fd, level, option int, buffer []byte) bool {
-	length := uint32(len(buffer))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), uintptr(level), uintptr(option),
-		uintptr(unsafe.Pointer(&buffer[0])), uintptr(unsafe.Pointer(&length)), 0)
-	return errno == 0
 }

@@ -30,41 +30,61 @@ func RepairChains(chains []Chain) error {
 }
 
 // repair lists the chain again after every change, since a caller that timed out on the lock may be repairing
-// it too. Each change is one transaction that leaves the chain working, so neither caller undoes the other's.
+// it too. Each change is one transaction that breaks nothing that worked, so neither caller undoes the other's.
 func (c Chain) repair() error {
-	ipt, err := c.iptables()
-	if err != nil {
-		return err
+	nextEdit := c.nextLegacyEdit
+	if c.onNFTables() {
+		nextEdit = c.nextNFTEdit
 	}
+	var err error
 	failedListings := 0
 	for range maxRepairPasses {
-		var rules, parent []string
-		rules, parent, err = c.list(ipt)
-		commands := c.repairCommands(rules, parent)
+		var edit func() error
+		edit, err = nextEdit()
 		switch {
 		case err != nil: // another program may have kept the xtables lock
 			failedListings++
 			if failedListings == maxFailedListings {
 				return err
 			}
-		case len(commands) == 0:
+		case edit == nil:
 			return nil
 		default:
 			failpoint.Step("firewall.edit")
-			err = editTable(c.program(), c.Table, commands) // this may fail only because another caller was first
+			err = edit() // this may fail only because another caller was first
 		}
 	}
 	return cmp.Or(err, errors.New("another program keeps changing it; try again"))
+}
+
+// nextLegacyEdit returns the step that repairs the chain, or nil if it is intact.
+func (c Chain) nextLegacyEdit() (func() error, error) {
+	ipt, err := c.iptables()
+	if err != nil {
+		return nil, err
+	}
+	rules, parent, err := c.list(ipt)
+	commands := c.repairCommands(rules, parent)
+	if err != nil || len(commands) == 0 {
+		return nil, err
+	}
+	return func() error { return editTable(c.program(), c.Table, commands) }, nil
+}
+
+// fillCommands create the chain or empty it, and add its rules.
+func (c Chain) fillCommands() []string {
+	commands := []string{":" + c.Name + " - [0:0]"}
+	for _, r := range c.Rules {
+		commands = append(commands, c.restoreLine("-A "+c.Name, r))
+	}
+	return commands
 }
 
 // repairCommands returns the commands that leave the chain with its rules and exactly one jump,
 // given the rules that the chain and its parent have now.
 func (c Chain) repairCommands(rules, parent []string) (commands []string) {
 	if !c.matchesRules(rules) {
-		commands = append(commands, ":"+c.Name+" - [0:0]") // creates it, or empties it
-		for _, r := range c.Rules {
-			commands = append(commands, c.restoreLine("-A "+c.Name, r))
-		}
+		commands = c.fillCommands()
 	}
 	jumps := c.countJumps(parent)
 	if jumps == 1 {
@@ -99,5 +119,5 @@ func isCatchAllReject(rule string) bool {
 	matches, target, _ := strings.Cut(rule, " -j ")
 	fields := strings.Fields(matches) // "-A", the chain, and any matches
 	unconditional := len(fields) == 2 || (strings.Count(matches, " -m ") == 1 && slices.Equal(fields[2:4], []string{"-m", "comment"}))
-	return unconditional && (target == "DROP" || strings.HasPrefix(target, "REJECT "))
+	return unconditional && (target == "DROP" || target == "REJECT" || strings.HasPrefix(target, "REJECT "))
 }

@@ -1,8 +1,10 @@
 package netutil
 
 import (
+	"errors"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,9 +17,11 @@ type Table struct {
 	Lines   []string // as iptables -S prints them
 
 	unsuffixed bool // use "iptables": the host has no "iptables-nft" or "iptables-legacy"
+	fromKernel bool // no iptables could list it
 }
 
-// Tables reads the filter, nat and mangle tables of both families, on each back end whose program is installed.
+// Tables reads the filter, nat and mangle tables of both families, on both back ends.
+// A table that no iptables can list is read from the kernel: see [Table.Listed].
 func Tables() (tables []Table, err error) {
 	for _, backEnd := range []string{"nft", "legacy"} {
 		for _, ipv6 := range []bool{false, true} {
@@ -35,6 +39,10 @@ func Tables() (tables []Table, err error) {
 	return tables, err
 }
 
+// Listed reports whether iptables listed the table. If not, its program is missing, or the host has written to it with nft.
+// Lines then name the matches that they cannot describe, as "-m NAME"; on the legacy back end they hold only the chains.
+func (t Table) Listed() bool { return !t.fromKernel }
+
 // read tries the back end's own program, then the unsuffixed one. In a container either may be
 // a wrapper for the host's, so only running it shows whether it works.
 func (t *Table) read() error {
@@ -44,9 +52,27 @@ func (t *Table) read() error {
 	err := t.list()
 	if err != nil && backEndOf(Chain{IPv6: t.IPv6}.program()) == t.BackEnd {
 		t.unsuffixed = true
-		return t.list()
+		err = t.list()
 	}
-	return err
+	switch {
+	case err == nil:
+		return nil
+	case t.BackEnd == "nft":
+		table, err := t.readNFTable()
+		t.Lines, t.fromKernel = table.lines(), true
+		return err
+	case backEndOf(t.Program()) != "":
+		return err
+	}
+	for _, name := range legacyChainNames(t.Chain("", "").readLegacyTable(), t.IPv6) {
+		t.Lines = append(t.Lines, "-N "+name)
+	}
+	t.fromKernel = true
+	return nil
+}
+
+func (t Table) readNFTable() (nftTable, error) {
+	return readNFTable(t.IPv6, t.Name, func(nftChain) bool { return true })
 }
 
 func (t *Table) list() error {
@@ -58,17 +84,35 @@ func (t *Table) list() error {
 	if err != nil {
 		return fmt.Errorf("%s -t %s -S: %w: %.200s", t.Program(), t.Name, err, strings.TrimSpace(string(output)))
 	}
-	t.Lines = strings.Split(strings.TrimSpace(string(output)), "\n")
+	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
+	// iptables 1.8.8 and later leave out the host's own base chains, and say so in a comment.
+	if slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, "# ") && strings.Contains(line, "incompatible") }) {
+		return errors.New(t.Program() + " listed only part of the table " + t.Name)
+	}
+	t.Lines = lines
 	return nil
 }
 
 // Edit applies commands, in the syntax of iptables -S, in one transaction.
-func (t Table) Edit(commands []string) error { return editTable(t.Program(), t.Name, commands) }
+// A table that is not [Table.Listed] takes only -D, -F and -X, and only on the nft back end.
+func (t Table) Edit(commands []string) error {
+	switch {
+	case t.Listed():
+		return editTable(t.Program(), t.Name, commands)
+	case t.BackEnd == "legacy":
+		return fmt.Errorf("%s %w", t.Program(), ErrNoIPTables)
+	}
+	table, err := t.readNFTable()
+	if err != nil {
+		return err
+	}
+	return table.edit(commands)
+}
 
 func editTable(program, table string, commands []string) error {
 	// On a host that was switched by hand, iptables and iptables-restore may use different back ends.
 	if !strings.Contains(program, "-") {
-		if backEnd := backEndOf(program); backEnd != backEndOf(program+"-restore") {
+		if backEnd := backEndOf(program); backEnd != "" && backEnd != backEndOf(program+"-restore") {
 			program += "-" + backEnd
 		}
 	}
@@ -112,7 +156,7 @@ func (t Table) Shadow(c Chain) string {
 	for _, line := range t.Lines {
 		switch {
 		case !strings.HasPrefix(line, "-A "+c.Parent+" "):
-		case c.isJump(line):
+		case c.isJump(line) || line == "-A "+c.Parent+" -j "+c.Name: // nft saves no comments
 			return shadow
 		case shadow == "" && isCatchAllReject(line):
 			shadow = line
@@ -129,7 +173,10 @@ func backEndOf(program string) string {
 	if err != nil {
 		return ""
 	}
-	if output, _ := exec.Command(path, "--version").Output(); strings.Contains(string(output), "nf_tables") {
+	switch output, err := exec.Command(path, "--version").Output(); {
+	case err != nil: // a wrapper for a program that the host lacks
+		return ""
+	case strings.Contains(string(output), "nf_tables"):
 		return "nft"
 	}
 	return "legacy"

@@ -64,12 +64,10 @@ func TestAgentTakesOverFromWeaveNet(t *testing.T) {
 		nodes[0].OldPod("a", "10.32.0.2"), nodes[0].OldPod("b", "10.32.0.3"), nodes[0].OldPod("c", "10.32.0.70"),
 		nodes[1].OldPod("d", "10.40.0.1"), nodes[2].OldPod("e", "10.32.0.71"),
 	}
-	env := nodes[0].Env
 	nodes[0].UsePlainIPTables()
-	nodes[0].StartAgent().Env = env
-	c.AwaitMesh(nodes[0], nodes[1].StartAgent())
-	for _, m := range nodes[:2] {
-		left := m.Sh("iptables-nft-save 2>&1; iptables-legacy-save; ip link; ls /var/lib/weave /opt/cni/bin; ip xfrm policy")
+	c.AwaitMesh(nodes[0].StartAgent(), nodes[1].StartAgent())
+	for i, m := range nodes[:2] {
+		left := m.Sh("%s; ip link; ls /var/lib/weave /opt/cni/bin; ip xfrm policy", []string{"iptables-save", "iptables-legacy-save"}[i])
 		for _, trace := range []string{"NPC", "CANARY", "IPSEC", ":WEAVE ", "NFLOG", "-o weave -j DROP",
 			"0x20000", "6784", "datapath", "vethwe-", "netdata", "2.8.1"} {
 			harness.Omits(t, left, trace)

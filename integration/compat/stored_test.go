@@ -28,7 +28,6 @@ func TestReleasedPodsAreCheckedSparedAndDeleted(t *testing.T) {
 	harness.EachBackEnd(t, func(t *testing.T, n *harness.Node) {
 		c, outside := harness.Conf(tinyDualStack), n.Outside()
 		old, added := releasedPods(n, c, 4)
-		rules := n.Rules()
 		wantWhole := func(count int) {
 			t.Helper()
 			for i, p := range old[:count] {
@@ -40,6 +39,7 @@ func TestReleasedPodsAreCheckedSparedAndDeleted(t *testing.T) {
 		wantWhole(4)
 
 		fresh := n.Fill(c, 1, old...)
+		rules := n.Rules() // the first ADD has brought them up to date
 		fresh[0].ReachPod(old[0])
 		old[3].Destroy()
 		fresh = append(fresh, n.Fill(c, 1, slices.Concat(old[:3], fresh)...)...) // reclaims the dead one alone
@@ -83,7 +83,8 @@ func TestAReleasedInstallIsUpgradedAndUninstalled(t *testing.T) {
 			n := harness.NewBlankNode(t)
 			outside := n.Outside()
 			n.Sh("echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding")
-			n.Sh("for t in iptables ip6tables; do $t -N OTHER; $t -t nat -N OTHER; done") // so that the tables are there before
+			// So that the tables are there before.
+			n.Sh("for t in iptables ip6tables; do $t -N OTHER; $t -t nat -N OTHER; $t -t mangle -N OTHER; done")
 			n.Write(harness.ConfDir+"/05-flannel.conf", harness.Flannel)
 			files, kernel := n.Files(), n.Snapshot()
 

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -212,16 +211,14 @@ func TestTheProbeUsesTheRuntimesRange(t *testing.T) {
 
 func TestTheDoctorMissesIPTables(t *testing.T) {
 	n := harness.NewInstalledNode(t)
-	n.Env = append(n.Env, "PATH="+os.DevNull)
+	n.HideIPTables("nft", "legacy")
 	n.Weave("doctor").Exits(1, "iptables is not installed", "apt-get install iptables")
 }
 
 func TestAHostMayHaveOnlyPlainIPTables(t *testing.T) {
 	n := harness.NewInstalledNode(t)
-	env := n.Env
 	n.UsePlainIPTables()
 	n.WantHealthy()
 	n.Weave("uninstall").Exits(0)
-	n.Env = env
 	harness.Omits(t, n.Sh("iptables-save"), "WEAVE")
 }

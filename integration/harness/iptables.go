@@ -43,11 +43,23 @@ func (n *Node) UseLegacyIPTables() {
 	n.Env = append(n.Env, "PATH=/run/legacy:"+os.Getenv("PATH"))
 }
 
+// HideIPTables leaves the node no program of the back ends, "nft" or "legacy", until restore is called.
+// A PATH without them would not do, since the usual directories are searched too.
+func (n *Node) HideIPTables(backEnds ...string) (restore func()) {
+	var programs []string
+	for _, backEnd := range backEnds {
+		programs = append(programs, n.Sh("readlink -f $(command -v xtables-%s-multi)", backEnd))
+	}
+	n.Sh("for p in %s; do mount -n --bind /dev/null $p; done", strings.Join(programs, " "))
+	return func() { n.Sh("umount -n --lazy %s", strings.Join(programs, " ")) }
+}
+
 // UsePlainIPTables leaves the node no program that is named after a back end.
 func (n *Node) UsePlainIPTables() {
-	n.Sh(`mkdir /run/plain
-		for p in iptables ip6tables; do for s in "" -restore; do ln -s $(command -v xtables-nft-multi) /run/plain/$p$s; done; done`)
-	n.Env = append(n.Env, "PATH=/run/plain")
+	n.Sh(`mkdir /run/plain; cd /run/plain; touch multi; mount -n --bind $(command -v xtables-nft-multi) multi
+		for p in iptables ip6tables; do for s in "" -save -restore; do ln -s multi $p$s; done; done`)
+	n.HideIPTables("nft", "legacy")
+	n.Env = append(n.Env, "PATH=/run/plain:"+os.Getenv("PATH"))
 }
 
 // EachBackEnd runs the test on a new node for each iptables back end.

@@ -21,7 +21,7 @@ func TestAHundredADDsAtOnceOnAFreshNode(t *testing.T) {
 		harness.Equal(t, "the bridges", n.Sh("ip -o link show type bridge | wc -l"), "1")
 		harness.Equal(t, "the gateways", n.Sh("echo $(ip -o address show dev weave scope global | awk '{print $4}')"),
 			"10.32.0.1/12 fd00:32::1/64")
-		harness.Equal(t, "the number of our rules", strings.Count(n.Rules(), "--comment"), 10)
+		harness.Equal(t, "the number of our rules", strings.Count(n.Rules(), "--comment"), 16)
 		pods[0].ReachPod(pods[99])
 	})
 }

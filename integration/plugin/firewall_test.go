@@ -100,14 +100,27 @@ func TestAPreparedNodeRunsNoIPTables(t *testing.T) {
 func TestWithoutIPTablesOnlyMasqueradeIsRefused(t *testing.T) {
 	n := harness.NewNode(t)
 	before := n.Snapshot()
-	n.Call("ADD", harness.Conf(), n.NewPod(), "PATH=/none").Fails(0, "iptables is not installed", "ipMasq: false")
-	n.Call("STATUS", harness.Conf(), nil, "PATH=/none").Fails(50, "iptables is not installed")
+	restore := n.HideIPTables("nft", "legacy")
+	n.Call("ADD", harness.Conf(), n.NewPod()).Fails(0, "iptables is not installed", "ipMasq: false")
+	n.Call("STATUS", harness.Conf(), nil).Fails(50, "iptables is not installed")
+	restore()
 	n.WantUnchanged(before)
+
+	n.HideIPTables("nft", "legacy")
 	c, p := harness.Conf(`"ipMasq": false`), n.NewPod()
-	added := n.Call("ADD", c, p, "PATH=/none").OK()
-	n.Call("CHECK", c.After(added), p, "PATH=/none").OK()
-	n.Attach(c, "PATH=/none").ReachPod(p)
-	n.Attach(harness.Conf(), "PATH=") // with no PATH at all, it is found in the usual places
+	added := n.Call("ADD", c, p).OK()
+	n.Call("CHECK", c.After(added), p).OK()
+	n.Attach(c).ReachPod(p)
+}
+
+func TestIPTablesIsFoundOutsideTheRuntimesPATH(t *testing.T) {
+	for _, path := range []string{"PATH=", "PATH=/usr/local/bin:/usr/bin:/bin"} {
+		n := harness.NewNode(t)
+		outside := n.Outside()
+		n.Sh("iptables -P FORWARD DROP")
+		n.Call("STATUS", harness.Conf(), nil, path).OK()
+		n.Attach(harness.Conf(), path).Reach(outside, harness.Outside4)
+	}
 }
 
 func TestRepairsThatGiveUpOnTheLockStillConverge(t *testing.T) {
@@ -125,7 +138,7 @@ func TestRepairsThatGiveUpOnTheLockStillConverge(t *testing.T) {
 		harness.Parallel(len(pods), len(pods), func(i int) {
 			n.Call("ADD", harness.Conf(), pods[i], "PATH=/run/slow:"+os.Getenv("PATH")).OK()
 		})
-		harness.Equal(t, "the number of our rules", strings.Count(n.Rules(), "--comment"), 5)
+		harness.Equal(t, "the number of our rules", strings.Count(n.Rules(), "--comment"), 8)
 	})
 }
 
@@ -140,9 +153,10 @@ func TestRulesGoWhereIPTablesLooksForThem(t *testing.T) {
 
 func TestARepairSurvivesAFailedListing(t *testing.T) {
 	n := harness.NewNode(t)
+	n.UseLegacyIPTables() // on the other back end a repair reads the rules over netlink
 	n.WriteScript("/run/flaky/iptables", `case "$*" in *"-S FORWARD"*) mkdir /run/failed 2>/dev/null && exit 4; esac
 		exec `+n.Sh("command -v iptables")+` "$@"`)
-	n.Attach(harness.Conf(), "PATH=/run/flaky:"+os.Getenv("PATH"))
+	n.Attach(harness.Conf(), "PATH=/run/flaky:/run/legacy:"+os.Getenv("PATH"))
 	n.Sh("test -d /run/failed")
 }
 
@@ -154,5 +168,5 @@ func TestAFrozenRepairDelaysOthersOnlyForAWhile(t *testing.T) {
 	healthy := n.Rules()
 	frozen.Resume().OK()
 	harness.Equal(t, "the rules", n.Rules(), healthy)
-	harness.Equal(t, "the number of our rules", strings.Count(healthy, "--comment"), 5)
+	harness.Equal(t, "the number of our rules", strings.Count(healthy, "--comment"), 8)
 }

@@ -60,9 +60,13 @@ func (e *exam) checkNFTables() {
 // checkRuleOrder finds a catch-all rule that keeps packets from reaching our chains.
 func (e *exam) checkRuleOrder(t netutil.Table) {
 	for _, chain := range node.ChainsIn(t) {
-		if rule := t.Shadow(chain); rule != "" {
-			moveToEnd := fmt.Sprintf("%[1]s -D %[2]s && %[1]s -A %[2]s", t.Program(), strings.TrimPrefix(rule, "-A "))
-			e.fail(unreachable, fmt.Sprintf("the rule %s comes before our jump to %s", rule, chain.Name), moveToEnd)
+		rule := t.Shadow(chain)
+		cause := fmt.Sprintf("the rule %s comes before our jump to %s", rule, chain.Name)
+		if rule != "" && t.Listed() {
+			e.fail(unreachable, cause, fmt.Sprintf("%[1]s -D %[2]s && %[1]s -A %[2]s", t.Program(), strings.TrimPrefix(rule, "-A ")))
+		} else if rule != "" { // iptables cannot move the rule, so move our jump
+			repair := func() ([]string, error) { return e.moveChains([]netutil.Chain{chain}) }
+			e.report(Finding{Failure, unreachable, cause, e.command("doctor --fix"), repair})
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 const (
 	forwardChainPrefix    = "WEAVE-FWD-"
 	masqueradeChainPrefix = "WEAVE-NAT-"
+	invalidChainPrefix    = "WEAVE-INV-"
 	inboundChainPrefix    = "WEAVE-IN-"
 )
 
@@ -34,9 +35,9 @@ func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 			IPv6: ipv6, Table: "filter", Parent: "FORWARD", Name: chainName(forwardChainPrefix, link), BackEnd: s.BackEnd,
 			Rules: []netutil.Rule{
 				{Comment: "from pods", Args: []string{"-i", link, "-j", "ACCEPT"}},
-				{Comment: "replies and mapped ports", Args: []string{
-					"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED,DNAT", "-j", "ACCEPT",
-				}},
+				// Two rules, since nft saves a match on both as one on DNAT alone.
+				{Comment: "replies to pods", Args: []string{"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED", "-j", "ACCEPT"}},
+				{Comment: "mapped ports", Args: []string{"-o", link, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"}},
 			},
 		})
 	}
@@ -57,6 +58,33 @@ func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 		})
 	}
 	return chains
+}
+
+// invalidChains drop the packets that masquerade would miss, since NAT skips what conntrack finds invalid: say, the close of
+// a connection whose entry has gone. They are in the mangle table, so that no ACCEPT of the host's comes first.
+func (s Segment) invalidChains() (chains []netutil.Chain) {
+	for _, gateway := range s.Gateways {
+		subnet := gateway.Masked().String()
+		chains = append(chains, netutil.Chain{
+			IPv6: gateway.Addr().Is6(), Table: "mangle", Parent: "FORWARD",
+			Name: chainName(invalidChainPrefix, s.Network, s.Bridge, subnet), BackEnd: s.BackEnd,
+			Rules: []netutil.Rule{{Comment: "cannot be masqueraded", Args: []string{
+				"-s", subnet, "!", "-d", subnet, "!", "-o", s.Bridge, "-m", "conntrack", "--ctstate", "INVALID", "-j", "DROP",
+			}}},
+		})
+	}
+	return chains
+}
+
+func isInvalidChain(c netutil.Chain) bool { return strings.HasPrefix(c.Name, invalidChainPrefix) }
+
+// podsWorkWithout reports whether a missing chain is as the first release left it. ADD brings it up to date, but CHECK passes.
+func podsWorkWithout(c netutil.Chain) bool {
+	if !strings.HasPrefix(c.Name, forwardChainPrefix) {
+		return isInvalidChain(c)
+	}
+	c.Rules = []netutil.Rule{c.Rules[0], {Comment: "replies and mapped ports"}}
+	return len(netutil.MissingChains([]netutil.Chain{c})) == 0
 }
 
 // PeerChains are the extra chains of a cluster's node, for the links that lead to other nodes' pods.
@@ -102,13 +130,13 @@ func chainName(prefix string, contents ...string) string {
 func (s Segment) missingChains() ([]netutil.Chain, error) {
 	chains := s.forwardChains(s.Bridge)
 	if s.Masquerade {
-		chains = append(s.masqueradeChains(), chains...) // first, as a kernel is likelier to lack NAT
+		chains = slices.Concat(s.masqueradeChains(), chains, s.invalidChains()) // NAT first, as a kernel is likelier to lack it
 	}
 	var missing []netutil.Chain
 	for _, c := range netutil.MissingChains(chains) {
 		if err := c.Available(); err == nil {
 			missing = append(missing, c)
-		} else if s.Masquerade {
+		} else if s.Masquerade && !podsWorkWithout(c) {
 			return nil, fmt.Errorf(`cannot masquerade: %w; install it, or set "ipMasq": false (ipMasq: false needs no iptables)`, err)
 		}
 	}
@@ -117,10 +145,7 @@ func (s Segment) missingChains() ([]netutil.Chain, error) {
 
 // stopMasquerading removes the chains from before ipMasq was turned off.
 func (s Segment) stopMasquerading() error {
-	for _, c := range s.masqueradeChains() {
-		if len(netutil.MissingChains([]netutil.Chain{c})) > 0 {
-			continue
-		}
+	for _, c := range netutil.ExistingChains(append(s.invalidChains(), s.masqueradeChains()...)) {
 		if err := c.Remove(); err != nil && !errors.Is(err, netutil.ErrNoIPTables) {
 			return err
 		}
@@ -132,7 +157,7 @@ func (s Segment) stopMasquerading() error {
 func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	for _, name := range table.Chains() {
 		switch {
-		case strings.HasPrefix(name, forwardChainPrefix):
+		case strings.HasPrefix(name, forwardChainPrefix), strings.HasPrefix(name, invalidChainPrefix):
 			chains = append(chains, table.Chain("FORWARD", name))
 		case strings.HasPrefix(name, masqueradeChainPrefix), strings.HasPrefix(name, inboundChainPrefix):
 			chains = append(chains, table.Chain("POSTROUTING", name))
@@ -158,5 +183,9 @@ func repairFirewall(segments []Segment) error {
 	if len(chains) == 0 {
 		return nil
 	}
-	return netutil.RepairChains(chains)
+	err := netutil.RepairChains(chains)
+	if err != nil && slices.ContainsFunc(chains, isInvalidChain) { // a kernel may lack the mangle table, and pods work without it
+		return netutil.RepairChains(slices.DeleteFunc(chains, isInvalidChain))
+	}
+	return err
 }

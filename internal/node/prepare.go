@@ -117,7 +117,7 @@ func (n *Node) Check(s Segment, bridge netutil.Link) error {
 	for _, key := range needs.forwarding {
 		problems = append(problems, fmt.Errorf("forwarding is off (%s)", SysctlName(key)))
 	}
-	for _, c := range needs.chains {
+	for _, c := range slices.DeleteFunc(needs.chains, podsWorkWithout) {
 		if err := c.Check(); err != nil {
 			problems = append(problems, fmt.Errorf("firewall: %w", err))
 		}
