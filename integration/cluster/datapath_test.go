@@ -20,16 +20,24 @@ const (
 	ovsPortTypeLink, ovsPortTypeVXLAN, ovsTunnelDestinationOption = 1, 4, 1
 )
 
-// addOldDatapath makes Weave Net's Open vSwitch datapath, whose tunnel holds UDP 6784.
-// On a kernel without Open vSwitch, a bridge and a plain tunnel stand in for them.
-func addOldDatapath(n *harness.Node) {
+func TestAgentTakesOverFromWeaveNetWithAStandInForOpenVSwitch(t *testing.T) {
+	checkTakeover(t, addStandInDatapath)
+}
+
+func TestAgentTakesOverFromWeaveNetInAGuest(t *testing.T) {
+	harness.InGuest(t, func(t *testing.T) { checkTakeover(t, addRealDatapath) })
+}
+
+// addStandInDatapath makes a bridge and a plain tunnel with the real ones' names, which any kernel can.
+func addStandInDatapath(n *harness.Node) {
+	n.Sh("ip link add datapath type bridge; ip link add vxlan-6784 up type vxlan external dstport 6784")
+}
+
+// addRealDatapath makes Weave Net's Open vSwitch datapath, whose tunnel holds UDP 6784.
+func addRealDatapath(n *harness.Node) {
 	n.Enter()
 	datapaths, err := netlink.GenlFamilyGet("ovs_datapath")
-	if err != nil {
-		n.T.Log("the kernel has no Open vSwitch, so a bridge stands in for the datapath")
-		n.Sh("ip link add datapath type bridge; ip link add vxlan-6784 up type vxlan external dstport 6784")
-		return
-	}
+	n.Must(err)
 	ports, err := netlink.GenlFamilyGet("ovs_vport")
 	n.Must(err)
 	createInOVS(n, datapaths, 0, nl.NewRtAttr(ovsDatapathName, nl.ZeroTerminated("datapath")),
@@ -54,8 +62,4 @@ func createInOVS(n *harness.Node, family *netlink.GenlFamily, datapath int, attr
 	}
 	_, err := request.Execute(unix.NETLINK_GENERIC, 0)
 	n.Must(err)
-}
-
-func TestAgentTakesOverARealOpenVSwitchDatapathInAGuest(t *testing.T) {
-	harness.InGuest(t, TestAgentTakesOverFromWeaveNet)
 }

@@ -50,7 +50,7 @@ const oldWeave = `ip link add weave mtu 1376 up type bridge; ip address add %s/1
 	COMMIT
 	END`
 
-func TestAgentTakesOverFromWeaveNet(t *testing.T) {
+func checkTakeover(t *testing.T, addOldDatapath func(*harness.Node)) {
 	c := harness.NewCluster(t)
 	// The third has not been upgraded yet, and has a pod in the block that the first would like.
 	nodes := []*harness.Member{c.PlugIn().Register(), c.PlugIn().Register(), c.PlugIn().Register()}

@@ -112,7 +112,7 @@ type randomCluster struct {
 	sentinels [2]harness.KubePod
 }
 
-func TestVerdictsAgreeWithTheOracle(t *testing.T) {
+func TestVerdictsOnRawFirstPacketsAgreeWithTheOracle(t *testing.T) {
 	g := &randomCluster{Cluster: harness.NewCluster(t, harness.DualRange), sockets: map[*harness.KubePod]rawSockets{}}
 	g.Rand, g.namespaces = rand.New(rand.NewPCG(*harness.PolicySeed, 0)), map[string]harness.Labels{}
 	g.prepare()

@@ -7,7 +7,7 @@ import (
 	"weave-cni/integration/harness"
 )
 
-func TestARebootFreesTheWholeRange(t *testing.T) {
+func TestAStandInForARebootFreesTheWholeRange(t *testing.T) {
 	disk := t.TempDir()
 	for _, plugin := range []string{"weave-net", "weave-ipam"} {
 		c := harness.ConfOf(plugin, fmt.Sprintf(`"ipam": {"subnet": "10.32.0.0/28", "dataDir": "%s/%s"}`, disk, plugin))
