@@ -42,6 +42,9 @@ func trySwitch(stdin, format string, args ...any) (output string, err error) {
 	return output, err
 }
 
+// TrySwitchSh is SwitchSh for a script that may fail.
+func TrySwitchSh(format string, args ...any) (string, error) { return trySwitch("", format, args...) }
+
 // SwitchSh runs a script on the switch, outside any node. It must succeed.
 func SwitchSh(t testing.TB, format string, args ...any) string {
 	t.Helper()

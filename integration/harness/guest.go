@@ -4,6 +4,7 @@ package harness
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -32,10 +33,7 @@ type Guest struct {
 }
 
 // NewGuest starts a guest, and stops it when the test ends. There can be one at a time.
-func NewGuest(t testing.TB) *Guest { return NewGuestWithDrive(t, "") }
-
-// NewGuestWithDrive gives the guest a copy of a raw image as /dev/vdb.
-func NewGuestWithDrive(t testing.TB, image string) *Guest {
+func NewGuest(t testing.TB) *Guest {
 	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		Lacks(t, "an amd64 processor, whose programs the guest runs")
@@ -55,7 +53,7 @@ func NewGuestWithDrive(t testing.TB, image string) *Guest {
 		{Source: Checkout, MountPoint: GuestCheckout}, {Source: Scratch, MountPoint: GuestScratch}, {Source: lab, MountPoint: lab},
 	}
 	onSwitch(func() {
-		g.machine, err = qemu.Start(qemu.Config{Disk: disk, Dir: dir, Shares: shares, Drive: image, Output: t.Output()})
+		g.machine, err = qemu.Start(qemu.Config{Disk: disk, Dir: dir, Shares: shares, Output: t.Output()})
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -115,8 +113,27 @@ func (g *Guest) Reboot() {
 	}
 }
 
+// AddDrive gives the guest a copy of a raw image, as /dev/vdb.
+func (g *Guest) AddDrive(image string) {
+	g.T.Helper()
+	if err := g.machine.AddDrive(image); err != nil {
+		g.T.Fatalf("give the guest %s: %v", image, err)
+	}
+}
+
 // Install runs the README's "make install" as an ordinary user with sudo. The guest has no Go, so the programs are those built outside.
 func (g *Guest) Install(flags ...string) string {
 	g.T.Helper()
 	return g.Sh("cd %s; runuser -u user -- make -o build install INSTALL_FLAGS=%s", GuestCheckout, qemu.Quote(strings.Join(flags, " ")))
+}
+
+// GetFromOutside asks a port of the guest's eth0 for a path by HTTP, and returns the status, or the error as text.
+func (g *Guest) GetFromOutside(port int, path string) string {
+	client := http.Client{Timeout: Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
+	response, err := client.Get(fmt.Sprintf("http://%s:%d%s", Node4, port, path))
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	return response.Status
 }

@@ -31,7 +31,6 @@ type Config struct {
 	Disk   string  // the directory that "build-disk --find" prints
 	Dir    string  // an empty directory for the machine's own files
 	Shares []Share // mounted in this order, after each boot
-	Drive  string  // a raw image for /dev/vdb, if any. Such a machine boots from cold
 	Output io.Writer
 }
 
@@ -48,11 +47,7 @@ type Machine struct {
 // Start returns a machine that has just booted. Only the first one really boots; the others resume its snapshot.
 func Start(config Config) (*Machine, error) {
 	m := &Machine{config: config}
-	start := m.resume
-	if config.Drive != "" {
-		start = m.boot
-	}
-	err := start()
+	err := m.resume()
 	if err == nil {
 		err = m.mountShares()
 	}
@@ -90,17 +85,21 @@ func (c Config) connections() []string {
 		args = append(args, "-fsdev",
 			fmt.Sprintf("local,id=share%d,security_model=none,readonly=on,multidevs=remap,path=%s", i, escape(share.Source)))
 	}
-	if c.Drive != "" {
-		args = append(args, "-drive", "if=virtio,format=raw,snapshot=on,file="+escape(c.Drive))
-	}
 	return args
+}
+
+func (m *Machine) makeOverlay(name, base, format string) error {
+	cmd := exec.Command("qemu-img", "create", "-q", "-f", "qcow2", "-F", format, "-b", base, m.path(name))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", cmd, err, output)
+	}
+	return nil
 }
 
 // launch starts QEMU on a new overlay of the base image.
 func (m *Machine) launch(base, format string, more ...string) error {
-	overlay := exec.Command("qemu-img", "create", "-q", "-f", "qcow2", "-F", format, "-b", base, m.path("disk.qcow2"))
-	if output, err := overlay.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", overlay, err, output)
+	if err := m.makeOverlay("disk.qcow2", base, format); err != nil {
+		return err
 	}
 	log, err := os.Create(m.path("log"))
 	if err != nil {
@@ -168,6 +167,25 @@ func (m *Machine) mountShares() error {
 		return fmt.Errorf("mount the shares: %w: %s", err, output)
 	}
 	return nil
+}
+
+// AddDrive plugs in an overlay of a raw image, as /dev/vdb.
+func (m *Machine) AddDrive(image string) error {
+	if err := m.makeOverlay("drive.qcow2", image, "raw"); err != nil {
+		return err
+	}
+	drive := arguments{
+		"node-name": "drive", "driver": "qcow2", "cache": arguments{"no-flush": true},
+		"file": arguments{"driver": "file", "filename": "drive.qcow2"},
+	}
+	if err := m.monitor.call(answerTimeout, "blockdev-add", drive, nil); err != nil {
+		return err
+	}
+	if err := m.monitor.call(answerTimeout, "device_add", arguments{"driver": "virtio-blk-pci", "drive": "drive"}, nil); err != nil {
+		return err
+	}
+	_, err := m.Run("udevadm wait /dev/vdb", answerTimeout)
+	return err
 }
 
 // Quote makes the text one word for the shell.
