@@ -78,14 +78,20 @@ func LoadBeside(dir string, needRange bool) (Settings, error) {
 		return s, err
 	}
 	marker, _ := safefile.Read(filepath.Join(dir, MarkerName), 64)
-	if len(marker) > 0 && (needRange || bytes.Contains(marker, []byte("cluster"))) {
+	switch {
+	case len(marker) == 0 || (!needRange && !bytes.Contains(marker, []byte("cluster"))):
+		return s, nil
+	case !ownedOutsideNamespace(filepath.Dir(Path)):
 		return s, fmt.Errorf("this node's settings, %s, are missing; if the runtime runs in a container, mount %s and %s into it, "+
 			"and otherwise run weave install with the node's --range", Path, filepath.Dir(Path), DefaultDataDir)
+	case needRange:
+		return s, fmt.Errorf("the range in %s is for the host's root, and this runtime runs in a user namespace; "+
+			"give its network an ipam.subnet and an ipam.dataDir of its own", Path)
 	}
 	return s, nil
 }
 
-// Load reads the settings at path. A node without the file has the zero settings.
+// Load reads the settings at path. A node without the file has the zero settings, and so has a rootless runtime.
 func Load(path string) (Settings, error) {
 	data, err := safefile.Read(path, maxSize+1)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -93,7 +99,9 @@ func Load(path string) (Settings, error) {
 	} else if err == nil {
 		err = safefile.CheckPrivate(filepath.Dir(path), path)
 	}
-	if err != nil {
+	if err != nil && ownedOutsideNamespace(filepath.Dir(path)) {
+		return Settings{}, nil
+	} else if err != nil {
 		return Settings{}, fmt.Errorf("read the node settings: %w", err)
 	}
 	s, err := parse(data)
