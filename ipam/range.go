@@ -17,7 +17,7 @@ import (
 const MaxRanges = 64
 
 // A Range is a run of addresses, First to Last inclusive, inside a subnet.
-// The subnet's own address, its broadcast address and Gateway are never leased.
+// The subnet's own address, its broadcast address and Gateway are never leased. Gateway may be outside the subnet.
 type Range struct {
 	Subnet      netip.Prefix
 	First, Last netip.Addr

@@ -122,7 +122,7 @@ func (a *addition) plan() (err error) {
 
 func (a *addition) label() node.Label {
 	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName}
-	label.Store, label.Gateways = a.allocator.storeTag(), a.allocation.gateways()
+	label.Store, label.Gateways = a.allocator.storeTag(), a.allocation.gateways(a.IsGateway)
 	return label
 }
 
@@ -167,7 +167,7 @@ func (a *addition) useDelegateGateways() (err error) {
 			}
 		}
 	}
-	a.Gateways = a.allocation.gateways()
+	a.Gateways = a.allocation.gateways(a.IsGateway)
 	a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu)
 	return err
 }
@@ -209,9 +209,9 @@ func (a *addition) configurePod() error { return a.pod.Configure(a.allocation.pr
 // addRoutes adds the pod's routes, and keeps in the allocation only those that it added.
 func (a *addition) addRoutes() error {
 	for _, address := range a.allocation.addresses {
-		for _, r := range address.blockRoutes() {
+		for _, r := range address.ownRoutes() {
 			r.Link = a.pod.Interface.Index
-			if err := a.pod.AddRoute(r); err != nil {
+			if err := a.pod.AddRoute(r); err != nil && !errors.Is(err, fs.ErrExist) { // two addresses may share a gateway
 				return err
 			}
 		}

@@ -31,7 +31,7 @@ func netCheck(c *call) error {
 	if err != nil {
 		return err
 	}
-	conf.Gateways = want.gateways()
+	conf.Gateways = want.gateways(conf.IsGateway)
 	veth, vethErr := c.checkHostVeth(bridge)
 	return wrapCheckError(c, errors.Join(
 		vethErr,
@@ -114,7 +114,7 @@ func missingFromPod(ifName string, want allocation, assigned []netip.Prefix, rou
 		if !slices.Contains(assigned, a.prefix) {
 			problems = append(problems, fmt.Errorf("the container's interface %q lacks the address %s", ifName, a.prefix))
 		} else if !a.prefix.IsSingleIP() {
-			want.routes = append(want.routes, route{Route: netutil.Route{Dst: a.prefix.Masked()}})
+			want.routes = append(want.routes, subnetRoutes(a.prefix.Masked(), routes)...)
 		}
 	}
 	for _, r := range want.routes {
@@ -126,4 +126,20 @@ func missingFromPod(ifName string, want allocation, assigned []netip.Prefix, rou
 		}
 	}
 	return problems
+}
+
+// subnetRoutes returns the routes to expect for a subnet: its halves, as in a cluster's range, if the pod has one of
+// them but not the whole. Nothing in a result tells which a pod was given.
+func subnetRoutes(subnet netip.Prefix, has []netutil.Route) (want []route) {
+	hasRoute := func(dst netip.Prefix) bool {
+		return slices.ContainsFunc(has, func(r netutil.Route) bool { return r.Dst == dst })
+	}
+	parts := halves(subnet)
+	if hasRoute(subnet) || !slices.ContainsFunc(parts, hasRoute) {
+		parts = []netip.Prefix{subnet}
+	}
+	for _, dst := range parts {
+		want = append(want, route{Route: netutil.Route{Dst: dst}})
+	}
+	return want
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -13,7 +12,6 @@ import (
 	"weave-cni/internal/node/grant"
 	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
-	"weave-cni/netutil"
 )
 
 // errGrantChanged means that the agent changed the grant during an ADD.
@@ -48,6 +46,9 @@ func (b *builtin) narrowToGrant() error {
 		var narrowed ipam.Pool
 		for _, r := range pool {
 			if !slices.ContainsFunc(slices.Concat(cluster...), r.Overlaps) {
+				if err := refuseClusterGateway(r, cluster, shares); err != nil {
+					return err
+				}
 				narrowed = append(narrowed, r)
 				continue
 			}
@@ -67,6 +68,18 @@ func (b *builtin) narrowToGrant() error {
 			b.grantErr = errorf(types.ErrTryAgainLater, "%w", cmp.Or(loadErr, fmt.Errorf(
 				"%s belongs to a cluster, and this node holds no grant to it in %s; look at the log of this node's weave-net pod, "+
 					"and if the runtime runs in a container, mount that directory into it", pool, settings.DefaultDataDir)))
+		}
+	}
+	return nil
+}
+
+// refuseClusterGateway fails if a subnet outside the cluster's range has a gateway inside it, other than the node's own.
+func refuseClusterGateway(r ipam.Range, cluster []ipam.Pool, shares grant.Grant) error {
+	share, _ := shares.Find(r.Gateway)
+	for _, whole := range slices.Concat(cluster...) {
+		if whole.Contains(r.Gateway) && r.Gateway != share.Gateway.Addr() {
+			return errorf(types.ErrInvalidNetworkConfig,
+				"ipam.gateway %s: is in the cluster's range %s, where a pod or another node may have it; remove the key", r.Gateway, whole)
 		}
 	}
 	return nil
@@ -129,20 +142,4 @@ func (b *builtin) fillSegment(s *node.Segment) error {
 				"remove those keys, or name an ipam.subnet outside the range", s.Bridge, s.IsGateway, node.ClusterBridge)
 	}
 	return nil
-}
-
-// blockRoutes puts the pod's block on the link, and routes the rest of the range through the
-// gateway, so that a pod never sends ARP requests for a pod on another node.
-func (a address) blockRoutes() []netutil.Route {
-	if !a.block.IsValid() {
-		return nil
-	}
-	routes := []netutil.Route{netutil.OnLinkRoute(a.block)}
-	if !a.block.Contains(a.gateway) {
-		routes = append(routes, netutil.OnLinkRoute(netip.PrefixFrom(a.gateway, a.gateway.BitLen())))
-	}
-	if a.block != a.prefix.Masked() {
-		routes = append(routes, netutil.Route{Dst: a.prefix.Masked(), Gateway: a.gateway})
-	}
-	return routes
 }

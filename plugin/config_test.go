@@ -75,6 +75,9 @@ func TestErrorsNameTheKeyAndTheValue(t *testing.T) {
 		{`"ipam": {"type": "dhcp"}`, `7 ipam.type "dhcp": needs "isGateway": false`},
 		{`"ipam": {"dataDir": "state"}`, `7 ipam.dataDir "state": must be an absolute path`},
 		{`"ipam": {"gateway": "1.2.3.4"}`, `7 ipam.gateway "1.2.3.4": is outside the subnet 10.32.0.0/12`},
+		{`"ipam": {"subnet": "10.0.0.0/24", "gateway": "fd00::1"}`, `7 ipam.gateway "fd00::1": is of another family`},
+		{`"ipam": {"subnet": "10.0.0.0/24", "gateway": "0.0.0.0"}`, `7 ipam.gateway "0.0.0.0": must be a unicast address`},
+		{`"ipam": {"ranges": [[{"subnet": "10.0.0.0/24", "gateway": "10.1.0.1"}]]}`, `7 ipam.ranges[0][0].gateway "10.1.0.1": is outside`},
 		{`"prevResult": {"ips": [null]}`, `7 prevResult.ips[0].address (not set)`},
 		{`"ipam": {"subnet": "10.0.0.0/31"}`, `7 ipam.subnet "10.0.0.0/31": too small`},
 		{`"ipam": {"subnet": "10.0.0.0/24", "gateway": "10.0.0.255"}`, `7 ipam.gateway "10.0.0.255": is the network or broadcast`},
@@ -175,6 +178,24 @@ func TestRoutesArePlannedForTheFamiliesThatThePodHas(t *testing.T) {
 		alloc.routes = parseRoutes(list)
 		if got := fmt.Sprint(planRoutes(alloc, list.present(), false)); got != want {
 			t.Errorf("%s gives %s, want %s", routes, got, want)
+		}
+	}
+}
+
+func TestAnAddressGetsTheRoutesThatItNeeds(t *testing.T) {
+	for _, c := range []struct{ prefix, gateway, block, want string }{
+		{"10.0.0.2/24", "10.0.0.1", "", "[]"},
+		{"10.0.0.2/24", "", "", "[]"},
+		{"10.0.0.2/24", "10.9.0.1", "", "[10.9.0.1/32]"},
+		{"10.0.0.2/24", "10.0.0.1", "10.0.0.0/24", "[10.0.0.0/24]"},
+		{"10.0.0.2/24", "10.0.0.1", "10.0.0.0/25", "[10.0.0.0/25 10.0.0.128/25 via 10.0.0.1]"},
+		{"fd00::2/64", "fd00::41", "fd00::/122", "[fd00::/122 fd00::41/128 fd00::/65 via fd00::41 fd00::8000:0:0:0/65 via fd00::41]"},
+	} {
+		a := address{prefix: netip.MustParsePrefix(c.prefix)}
+		a.gateway, _ = netip.ParseAddr(c.gateway)
+		a.block, _ = netip.ParsePrefix(c.block)
+		if got := fmt.Sprint(a.ownRoutes()); got != c.want {
+			t.Errorf("%v gives %s", c, got)
 		}
 	}
 }

@@ -21,7 +21,7 @@ func (c *call) parsePools() (pools []ipam.Pool, stored settings.Settings, err er
 	section := doc.get("ipam").object()
 	pools = appendPools(nil, doc.get("runtimeConfig").object().get("ipRanges"))
 	if section.get("subnet").text() != "" {
-		pools = appendPool(pools, section.field, []field{section.field})
+		pools = appendPool(pools, section.field, []field{section.field}, outerGateway)
 	}
 	pools = appendPools(pools, section.get("ranges"))
 	if doc.err() != nil {
@@ -54,24 +54,24 @@ func narrowDefaultRange(pools []ipam.Pool, section object) {
 			chosen = &pool[i]
 		}
 	}
-	*chosen = narrow(*chosen, section)
+	*chosen = narrow(*chosen, section, innerGateway)
 }
 
 func appendPools(pools []ipam.Pool, sets field) []ipam.Pool {
 	for _, set := range sets.list(ipam.MaxRanges) {
-		pools = appendPool(pools, set, set.list(ipam.MaxRanges))
+		pools = appendPool(pools, set, set.list(ipam.MaxRanges), innerGateway)
 	}
 	return pools
 }
 
-func appendPool(pools []ipam.Pool, set field, items []field) []ipam.Pool {
+func appendPool(pools []ipam.Pool, set field, items []field, gateway gatewayRule) []ipam.Pool {
 	if len(items) == 0 {
 		set.invalid("must list at least one range")
 	}
 	var pool ipam.Pool
 	all := slices.Concat(pools...)
 	for _, item := range items {
-		r := parseRange(item.object())
+		r := parseRange(item.object(), gateway)
 		switch clash := slices.IndexFunc(all, r.Overlaps); {
 		case item.err() != nil:
 			return pools
@@ -87,27 +87,56 @@ func appendPool(pools []ipam.Pool, set field, items []field) []ipam.Pool {
 	return append(pools, pool)
 }
 
-func parseRange(o object) ipam.Range {
+func parseRange(o object, gateway gatewayRule) ipam.Range {
 	subnet := o.get("subnet")
 	r, err := ipam.NewRange(subnet.prefix())
 	if err != nil {
 		subnet.invalid("%w", err)
 		return r
 	}
-	return narrow(r, o)
+	return narrow(r, o, gateway)
+}
+
+// A gatewayRule returns the gateway that a key names for a whole subnet, or else the subnet's own.
+type gatewayRule func(whole ipam.Range, key field) netip.Addr
+
+// innerGateway is host-local's rule.
+func innerGateway(whole ipam.Range, key field) netip.Addr {
+	gateway := cmp.Or(addrInside(whole.Subnet, key), whole.Gateway)
+	if !whole.Contains(gateway) {
+		key.invalid("is the network or broadcast address of %s", whole.Subnet)
+	}
+	return gateway
+}
+
+// outerGateway is Weave Net's rule for ipam.subnet, whose gateway may also be outside it.
+func outerGateway(whole ipam.Range, key field) netip.Addr {
+	gateway := key.addr()
+	switch {
+	case !gateway.IsValid() || whole.Subnet.Contains(gateway):
+		return innerGateway(whole, key)
+	case gateway.Is4() != whole.First.Is4():
+		key.invalid("is of another family than the subnet %s", whole.Subnet)
+	case !gateway.IsGlobalUnicast():
+		key.invalid("must be a unicast address, and not link-local; a route's gw may be link-local")
+	}
+	return gateway
+}
+
+func addrInside(subnet netip.Prefix, key field) netip.Addr {
+	addr := key.addr()
+	if addr.IsValid() && !subnet.Contains(addr) {
+		key.invalid("is outside the subnet %s", subnet)
+	}
+	return addr
 }
 
 // narrow applies the keys rangeStart, rangeEnd and gateway to a whole subnet.
-func narrow(r ipam.Range, o object) ipam.Range {
+func narrow(r ipam.Range, o object, gateway gatewayRule) ipam.Range {
 	whole := r
-	inside := func(key string, fallback netip.Addr) netip.Addr {
-		addr := o.get(key).addr()
-		if addr.IsValid() && !whole.Subnet.Contains(addr) {
-			o.get(key).invalid("is outside the subnet %s", whole.Subnet)
-		}
-		return cmp.Or(addr, fallback)
-	}
-	r.First, r.Last, r.Gateway = inside("rangeStart", r.First), inside("rangeEnd", r.Last), inside("gateway", r.Gateway)
+	r.First = cmp.Or(addrInside(r.Subnet, o.get("rangeStart")), r.First)
+	r.Last = cmp.Or(addrInside(r.Subnet, o.get("rangeEnd")), r.Last)
+	r.Gateway = gateway(whole, o.get("gateway"))
 	// rangeStart and rangeEnd may be the network or broadcast address, so clamp them to the usable addresses.
 	if r.First.Less(whole.First) {
 		r.First = whole.First
@@ -116,8 +145,6 @@ func narrow(r ipam.Range, o object) ipam.Range {
 		r.Last = whole.Last
 	}
 	switch {
-	case !whole.Contains(r.Gateway):
-		o.get("gateway").invalid("is the network or broadcast address of %s", r.Subnet)
 	case r.Last.Less(r.First) && o.get("rangeStart").present():
 		o.get("rangeStart").invalid("is after the range's end, %s", r.Last)
 	case r.Last.Less(r.First):

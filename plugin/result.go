@@ -2,10 +2,10 @@ package plugin
 
 import (
 	"net/netip"
-	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
 
@@ -68,17 +68,12 @@ func (alloc allocation) prefixes() (prefixes []netip.Prefix) {
 }
 
 // gateways returns the gateways in the form of [node.Segment.Gateways].
-func (alloc allocation) gateways() (gateways []netip.Prefix) {
+func (alloc allocation) gateways(isGateway bool) []netip.Prefix {
+	s := node.Segment{IsGateway: isGateway}
 	for _, a := range alloc.addresses {
-		gateway := a.prefix.Masked()
-		if a.prefix.Contains(a.gateway) {
-			gateway = netip.PrefixFrom(a.gateway, a.prefix.Bits())
-		}
-		if !slices.Contains(gateways, gateway) {
-			gateways = append(gateways, gateway)
-		}
+		s.AddGateway(a.prefix, a.gateway)
 	}
-	return gateways
+	return s.Gateways
 }
 
 // parseResult reads a result of any version. The library's decoder panics on a null entry.

@@ -1,12 +1,14 @@
 package plugin
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"weave-cni/internal/node/grant"
 	"weave-cni/netutil"
 )
 
@@ -37,6 +39,34 @@ func parseRoutes(list field) []route {
 		routes = append(routes, route{Route: r})
 	}
 	return routes
+}
+
+// ownRoutes returns the routes that an address needs, whatever the configuration lists. In a cluster's range only
+// the pod's block is on the link, so that a pod never sends ARP requests for a pod on another node.
+func (a address) ownRoutes() (routes []netutil.Route) {
+	subnet := a.prefix.Masked()
+	onLink := cmp.Or(a.block, subnet)
+	if a.block.IsValid() {
+		routes = append(routes, netutil.OnLinkRoute(a.block))
+	}
+	if a.gateway.Is4() == subnet.Addr().Is4() && a.gateway.IsValid() && !a.gateway.IsUnspecified() && !onLink.Contains(a.gateway) {
+		routes = append(routes, netutil.OnLinkRoute(netip.PrefixFrom(a.gateway, a.gateway.BitLen())))
+	}
+	if onLink == subnet {
+		return routes
+	}
+	// A Kata guest adds the address again, and so gets a connected route for the whole range. Two halves outrank that.
+	for _, half := range halves(subnet) {
+		if half != onLink {
+			routes = append(routes, netutil.Route{Dst: half, Gateway: a.gateway})
+		}
+	}
+	return routes
+}
+
+func halves(subnet netip.Prefix) []netip.Prefix {
+	bits := subnet.Bits() + 1
+	return []netip.Prefix{netip.PrefixFrom(subnet.Addr(), bits), netip.PrefixFrom(grant.LastAddr(subnet), bits).Masked()}
 }
 
 // planRoutes returns the routes to give a pod. Each family that has no default route gets one with isDefaultGateway,

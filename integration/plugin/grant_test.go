@@ -31,7 +31,7 @@ func TestAddressesComeFromGrantedBlocksAlone(t *testing.T) {
 		}
 	}
 	harness.Equal(t, "the routes of a pod in the second block", pods[4].Sh(`ip route | sed "s/ dev eth0.*//" | paste -sd,`),
-		"default via 10.40.0.1,10.32.0.0/12 via 10.40.0.1,10.40.0.1,10.47.255.252/30")
+		"default via 10.40.0.1,10.32.0.0/13 via 10.40.0.1,10.40.0.0/13 via 10.40.0.1,10.40.0.1,10.47.255.252/30")
 	harness.Equal(t, "the node's routes", n.Sh("ip route | cut -d' ' -f1 | paste -sd,"), "10.40.0.0/30,10.47.255.252/30")
 	n.Call("ADD", harness.Conf(), n.NewPod()).Fails(11, "this node's blocks", "claiming another")
 	n.Call("ADD", harness.ConfOf("weave-ipam"), n.NewPod()).Fails(11, "this node's blocks")

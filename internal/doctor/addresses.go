@@ -37,6 +37,9 @@ func (e *exam) checkRoutes() (string, error) {
 		return "this node is not the pods' gateway", err
 	}
 	for _, gateway := range segment.Gateways {
+		if gateway.IsSingleIP() {
+			continue // a gateway outside its subnet, which checkNode judges
+		}
 		subnet := gateway.Masked()
 		routes, err := e.Node.Routes(func(r netutil.Route) bool {
 			// Skip default routes, and the two /1 routes that a VPN uses as one.

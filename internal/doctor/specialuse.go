@@ -32,7 +32,7 @@ func specialUse(subnet netip.Prefix) string {
 }
 
 func (e *exam) checkSpecialUse(subnet netip.Prefix) {
-	if special := specialUse(subnet); special != "" && !subnet.IsSingleIP() { // a lone gateway may well be link-local
+	if special := specialUse(subnet); special != "" {
 		e.warn("pods cannot reach some addresses, or cannot be reached", fmt.Sprintf("the range %s overlaps %s", subnet, special),
 			e.changeRangeCommand("a private range"))
 	}

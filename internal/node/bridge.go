@@ -79,20 +79,6 @@ func (n *Node) Uplink() (netutil.Link, error) {
 	return n.LinkAt(defaults[0].Link)
 }
 
-// missingGateways returns the segment's gateways that the bridge should have but lacks.
-func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, error) {
-	if !s.IsGateway {
-		return nil, nil
-	}
-	if bridge.Index == 0 {
-		return s.Gateways, nil
-	}
-	assigned, err := n.Addresses(bridge)
-	return slices.DeleteFunc(slices.Clone(s.Gateways), func(gateway netip.Prefix) bool {
-		return slices.ContainsFunc(assigned, func(h netip.Prefix) bool { return h.Addr() == gateway.Addr() && h.Bits() <= gateway.Bits() })
-	}), err
-}
-
 // refuseOverlap fails if a new gateway's subnet covers a network that the host is on, which would become unreachable.
 func (n *Node) refuseOverlap(bridge string, gateways []netip.Prefix) error {
 	for _, gateway := range gateways {
@@ -138,19 +124,9 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, veths []Ho
 			return bridge, err
 		}
 	}
-	// Add the caller's own gateway last: a later ADD that finds it assumes that all the others are there.
-	for i, s := range slices.Backward(segments) {
-		missing, err := n.missingGateways(bridge, s)
-		if i > 0 && errors.Is(n.refuseTakenGateways(s, bridge, missing), ErrConflict) { // Assess has judged the caller's own
-			continue
-		}
-		err = errors.Join(err, n.enableForwarding(s)) // a new bridge may not forward
-		for _, gateway := range missing {
-			err = errors.Join(err, n.addGateway(bridge, gateway, !s.inClusterRange(gateway)))
-		}
-		if err != nil {
-			return bridge, err
-		}
+	missing, err := n.addGateways(bridge, segments)
+	if err != nil {
+		return bridge, err
 	}
 	if len(segments[0].Blocks) > 0 {
 		if err := n.FilterBridged(bridge); err != nil {
@@ -161,7 +137,27 @@ func (n *Node) repairBridge(name string, mtu int, segments []Segment, veths []Ho
 	if err := n.SetUp(bridge); err != nil {
 		return bridge, err
 	}
-	return bridge, n.routeBlocks(bridge, segments[0].Blocks)
+	return bridge, errors.Join(n.routeSubnets(bridge, missing), n.routeBlocks(bridge, segments[0].Blocks))
+}
+
+// addGateways gives the bridge the segments' addresses, and returns the entries that it lacked.
+// It adds the caller's own, segments[0], last: a later ADD that finds them assumes that all the others are there.
+func (n *Node) addGateways(bridge netutil.Link, segments []Segment) (lacked []netip.Prefix, err error) {
+	for i, s := range slices.Backward(segments) {
+		missing, err := n.missingGateways(bridge, s)
+		if i > 0 && errors.Is(n.refuseTakenGateways(s, bridge, missing), ErrConflict) { // Assess has judged the caller's own
+			continue
+		}
+		err = errors.Join(err, n.enableForwarding(s)) // a new bridge may not forward
+		for _, gateway := range gatewayAddresses(missing) {
+			err = errors.Join(err, n.addGateway(bridge, gateway, !s.inClusterRange(gateway)))
+		}
+		if err != nil {
+			return nil, err
+		}
+		lacked = append(lacked, missing...)
+	}
+	return lacked, nil
 }
 
 func (n *Node) createBridge(name string, mtu int) (netutil.Link, error) {
@@ -218,31 +214,4 @@ func (n *Node) IsOwnBridge(link netutil.Link) bool {
 func (n *Node) bridgeMAC(name string) net.HardwareAddr {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return append(net.HardwareAddr{0x06}, digest(string(boot), strconv.FormatUint(n.ID(), 10), name)[:5]...)
-}
-
-func (n *Node) addGateway(bridge netutil.Link, gateway netip.Prefix, onLink bool) error {
-	failpoint.Step("bridge.gateway")
-	if gateway.Addr().Is6() {
-		if err := n.prepareIPv6Gateway(bridge, gateway); err != nil {
-			return err
-		}
-	}
-	if err := n.AddAddress(bridge, gateway, onLink); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
-}
-
-func (n *Node) prepareIPv6Gateway(bridge netutil.Link, gateway netip.Prefix) error {
-	if err := enableIPv6(n.Namespace, bridge, "accept_dad=0"); err != nil {
-		return err
-	}
-	// A link can have an IPv6 address only once, so delete the gateway of a narrower range first.
-	assigned, err := n.Addresses(bridge)
-	for _, h := range assigned {
-		if h.Addr() == gateway.Addr() && h.Bits() > gateway.Bits() {
-			err = errors.Join(err, n.DeleteAddress(bridge, h))
-		}
-	}
-	return err
 }

@@ -26,12 +26,9 @@ const (
 func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
 	s.Gateways, s.Blocks = nil, nil
 	for _, r := range slices.Concat(pools...) {
-		gateway := netip.PrefixFrom(r.Gateway, r.Subnet.Bits())
-		if slices.Contains(s.Gateways, gateway) {
-			continue
-		}
-		s.Gateways = append(s.Gateways, gateway)
-		if share, _ := shares.Find(r.Gateway); share.Gateway == gateway {
+		known := len(s.Gateways)
+		s.AddGateway(r.Subnet, r.Gateway)
+		if share, _ := shares.Find(r.Gateway); len(s.Gateways) > known && share.Gateway == s.Gateways[known] {
 			s.Blocks = append(s.Blocks, share.Blocks...)
 		}
 	}

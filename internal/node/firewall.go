@@ -48,6 +48,9 @@ func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 // addresses of each other and of their clients.
 func (s Segment) masqueradeChains() (chains []netutil.Chain) {
 	for _, gateway := range s.Gateways {
+		if s.IsGateway && gateway.IsSingleIP() {
+			continue // a gateway outside its subnet, which has an entry of its own
+		}
 		subnet := gateway.Masked().String()
 		chains = append(chains, netutil.Chain{
 			IPv6: gateway.Addr().Is6(), Table: "nat", Parent: "POSTROUTING",

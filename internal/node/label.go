@@ -19,7 +19,8 @@ type Segment struct {
 	Hairpin    bool
 	IsGateway  bool
 	Masquerade bool
-	// The gateway of each subnet, with the subnet's prefix length. For a subnet without a gateway, the subnet itself.
+	// The gateway of each subnet, with the subnet's prefix length. For a subnet with no gateway in it, the subnet itself;
+	// if the bridge is its gateway all the same, that address follows, as a /32 or /128.
 	Gateways []netip.Prefix
 	// Blocks are the node's parts of the subnets that are a cluster's range. They are not stored in a label.
 	Blocks  []netip.Prefix

@@ -82,7 +82,7 @@ func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addresses [
 	if veth.Label.IsGateway {
 		// Ignore a timeout: a bridge that runs STP takes far longer to forward.
 		_ = awaitRunning(n.Namespace, bridge, deadline)
-		awaitIPv6Addresses(n.Namespace, veth.Label.Gateways, deadline)
+		awaitIPv6Addresses(n.Namespace, gatewayAddresses(veth.Label.Gateways), deadline)
 	}
 	return nil
 }

@@ -112,7 +112,7 @@ func (n *Node) Check(s Segment, bridge netutil.Link) error {
 		problems = append(problems, fmt.Errorf("the bridge %q is down", s.Bridge))
 	}
 	for _, gateway := range needs.gateways {
-		problems = append(problems, fmt.Errorf("the bridge %q lacks the gateway address %s", s.Bridge, gateway))
+		problems = append(problems, fmt.Errorf("the bridge %q lacks %s", s.Bridge, describeGateway(gateway)))
 	}
 	for _, key := range needs.forwarding {
 		problems = append(problems, fmt.Errorf("forwarding is off (%s)", SysctlName(key)))

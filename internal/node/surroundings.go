@@ -39,7 +39,7 @@ func (n *Node) readSurroundings(bridge netutil.Link) (s surroundings, err error)
 
 // refuseTakenGateways fails if one of the addresses that the bridge is about to get may be another machine's.
 func (n *Node) refuseTakenGateways(s Segment, bridge netutil.Link, gateways []netip.Prefix) error {
-	if len(gateways) == 0 {
+	if gateways = gatewayAddresses(gateways); len(gateways) == 0 {
 		return nil
 	}
 	around, err := n.readSurroundings(bridge)
@@ -65,7 +65,7 @@ func (n *Node) refuseTakenGateways(s Segment, bridge netutil.Link, gateways []ne
 
 // whyTaken says why the gateway may be another machine's, or returns "". It asks on the bridge only if the host cannot tell.
 func (n *Node) whyTaken(s surroundings, gateway netip.Prefix) (string, error) {
-	if s.bridgeHas(gateway.Addr()) {
+	if n.HasAddress(gateway.Addr()) {
 		return "", nil
 	}
 	if reason := s.whyTaken(gateway); reason != "" || len(s.ports) == 0 || !s.bridge.Running {
@@ -78,22 +78,20 @@ func (n *Node) whyTaken(s surroundings, gateway netip.Prefix) (string, error) {
 	return fmt.Sprintf("the machine %s answers for it", holder), nil
 }
 
-func (s surroundings) bridgeHas(addr netip.Addr) bool {
-	return slices.ContainsFunc(s.assigned, func(p netip.Prefix) bool { return p.Addr() == addr })
-}
-
 func (s surroundings) whyTaken(gateway netip.Prefix) string {
 	addr := gateway.Addr()
 	for _, r := range s.routes {
-		// Each link has link-local addresses of its own.
-		if r.Gateway == addr && (r.Link == s.bridge.Index || !addr.Is6() || !addr.IsLinkLocalUnicast()) {
+		switch {
+		case r.Gateway == addr:
 			return fmt.Sprintf("that is the next hop of the route %s", r.Dst)
+		case r.Link != s.bridge.Index && gateway.IsSingleIP() && isConnected(r) && r.Dst.Contains(addr): // refuseOverlap judges whole subnets
+			return fmt.Sprintf("that is in the network %s of another link", r.Dst)
 		}
 	}
 	if s.ours || len(s.ports) == 0 {
 		return ""
 	}
-	if i := slices.IndexFunc(s.assigned, func(p netip.Prefix) bool { return p.Contains(addr) && p.Addr().IsGlobalUnicast() }); i >= 0 {
+	if i := slices.IndexFunc(s.assigned, func(p netip.Prefix) bool { return p.Contains(addr) }); i >= 0 {
 		return fmt.Sprintf("its port %q leads to a network on which this host is %s", s.ports[0].Name, s.assigned[i])
 	}
 	// A tap device has no carrier while its virtual machine is off, which may be for good.
@@ -102,3 +100,6 @@ func (s surroundings) whyTaken(gateway netip.Prefix) string {
 	}
 	return ""
 }
+
+// isConnected reports whether r is the route to a network that the host is on, and not a tunnel's default route.
+func isConnected(r netutil.Route) bool { return !r.Refuses && !r.Gateway.IsValid() && r.Dst.Bits() > 1 }
