@@ -76,7 +76,9 @@ func planRoutes(alloc allocation, keyPresent, isDefaultGateway bool) []route {
 	if isDefaultGateway || (len(routes) == 0 && !keyPresent) {
 		for _, anywhere := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
 			dst := netip.PrefixFrom(anywhere, 0)
-			listed := slices.ContainsFunc(routes, func(r route) bool { return r.Dst == dst && (r.Table == 0 || r.Table == unix.RT_TABLE_MAIN) })
+			listed := slices.ContainsFunc(routes, func(r route) bool {
+				return r.Dst == dst && (r.Table == 0 || r.Table == unix.RT_TABLE_MAIN)
+			})
 			if a, _ := alloc.addressFor(anywhere); a.gateway.IsValid() && !listed {
 				routes = append(routes, route{Route: netutil.Route{Dst: dst}, implied: !isDefaultGateway})
 			}

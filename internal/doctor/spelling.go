@@ -17,7 +17,8 @@ const (
 		"isDefaultGateway promiscMode ipMasqBackend"
 	dnsKeys   = "nameservers domain search options"
 	rangeKeys = "subnet rangeStart rangeEnd gateway"
-	ipamKeys  = "type ranges routes dataDir resolvConf dns " + rangeKeys + " range range_start range_end ipRanges" // ADD refuses the last four
+	ipamKeys  = "type ranges routes dataDir resolvConf dns " + rangeKeys +
+		" range range_start range_end ipRanges" // these are not ignored, but refused
 	routeKeys = "dst gw mtu advmss priority table scope"
 )
 

@@ -65,7 +65,7 @@ func (n *Node) missingGateways(bridge netutil.Link, s Segment) ([]netip.Prefix, 
 // isInPlace reports whether the bridge's addresses or routes provide an entry. Those of a wider subnet do.
 func isInPlace(entry netip.Prefix, assigned []netip.Prefix, onLink []netutil.Route) bool {
 	if isBareSubnet(entry) {
-		return slices.ContainsFunc(onLink, func(r netutil.Route) bool { return r.Dst.Contains(entry.Addr()) && r.Dst.Bits() <= entry.Bits() })
+		return slices.ContainsFunc(onLink, func(r netutil.Route) bool { return r.Dst.Overlaps(entry) && r.Dst.Bits() <= entry.Bits() })
 	}
 	return slices.ContainsFunc(assigned, func(h netip.Prefix) bool { return h.Addr() == entry.Addr() && h.Bits() <= entry.Bits() })
 }

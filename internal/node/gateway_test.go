@@ -32,7 +32,8 @@ func TestAGatewayOutsideItsSubnetIsAnEntryOfItsOwn(t *testing.T) {
 func TestAWiderSubnetProvidesAGatewayAndARoute(t *testing.T) {
 	assigned, onLink := prefixes("10.32.0.1/12"), []netutil.Route{{Dst: netip.MustParsePrefix("10.32.0.0/12")}}
 	for entry, want := range map[string]bool{
-		"10.32.0.1/32": true, "10.32.127.0/24": true, "10.32.0.1/11": false, "10.32.0.2/32": false, "10.32.0.0/11": false, "10.1.0.0/24": false,
+		"10.32.0.1/32": true, "10.32.127.0/24": true,
+		"10.32.0.1/11": false, "10.32.0.2/32": false, "10.32.0.0/11": false, "10.1.0.0/24": false,
 	} {
 		if got := isInPlace(netip.MustParsePrefix(entry), assigned, onLink); got != want {
 			t.Errorf("%s gives %t", entry, got)

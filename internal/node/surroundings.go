@@ -84,7 +84,8 @@ func (s surroundings) whyTaken(gateway netip.Prefix) string {
 		switch {
 		case r.Gateway == addr:
 			return fmt.Sprintf("that is the next hop of the route %s", r.Dst)
-		case r.Link != s.bridge.Index && gateway.IsSingleIP() && isConnected(r) && r.Dst.Contains(addr): // refuseOverlap judges whole subnets
+		case r.Link != s.bridge.Index && gateway.IsSingleIP() && isConnected(r) && r.Dst.Contains(addr):
+			// A gateway outside its subnet. refuseOverlap judges the others.
 			return fmt.Sprintf("that is in the network %s of another link", r.Dst)
 		}
 	}

@@ -15,12 +15,13 @@ func TestWhatTheHostKnowsOfAGatewaysHolder(t *testing.T) {
 		return []netutil.Route{{Dst: netip.MustParsePrefix("::/0"), Gateway: netip.MustParseAddr(gateway), Link: link}}
 	}
 	member := prefixes("10.1.0.9/24")
+	connected := []netutil.Route{{Dst: member[0].Masked(), Link: 3}}
 	for name, c := range map[string]struct {
 		surroundings
 		gateway, want string
 	}{
 		"a next hop":                    {surroundings{routes: via("fd00::1", 3)}, "fd00::1/64", "next hop"},
-		"on another link's network":     {surroundings{routes: []netutil.Route{{Dst: member[0].Masked(), Link: 3}}}, "10.1.0.1/32", "another link"},
+		"on another link's network":     {surroundings{routes: connected}, "10.1.0.1/32", "another link"},
 		"a LAN":                         {surroundings{bridge: running, ports: nic, assigned: member}, "10.1.0.1/24", "10.1.0.9/24"},
 		"another subnet on a LAN":       {surroundings{bridge: running, ports: nic, assigned: member}, "10.2.0.1/24", ""},
 		"pods alone":                    {surroundings{bridge: running, assigned: member}, "10.1.0.1/24", ""},
