@@ -37,7 +37,7 @@ type Config struct {
 
 // Load reads variables in the form of [os.Environ]. Its error names every one that is wrong.
 func Load(environ []string) (Config, error) {
-	e := environment{values: map[string]string{}, read: map[string]bool{"WEAVE_PASSWORD": true}}
+	e := environment{values: map[string]string{}, read: map[string]bool{passwordVariable: true}}
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
 		e.values[name] = value
@@ -94,14 +94,18 @@ func (e *environment) invalid(name, problem string) {
 	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
 }
 
+const (
+	passwordVariable = "WEAVE_PASSWORD"
+	noEncryption     = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
+		"remove the password if that is acceptable, or keep your present network"
+)
+
 // refuseEncryption fails for any password, even one of spaces, and never prints it.
 func (e *environment) refuseEncryption() {
-	const refusal = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
-		"remove the password if that is acceptable, or keep your present network"
-	if e.values["WEAVE_PASSWORD"] != "" {
-		e.errs = append(e.errs, fmt.Errorf(refusal, "WEAVE_PASSWORD is set"))
-	} else if strings.Contains(e.values["EXTRA_ARGS"], "-password") {
-		e.errs = append(e.errs, fmt.Errorf(refusal, "EXTRA_ARGS has a password"))
+	if e.values[passwordVariable] != "" {
+		e.errs = append(e.errs, fmt.Errorf(noEncryption, passwordVariable+" is set"))
+	} else if strings.Contains(strings.ToLower(e.values["EXTRA_ARGS"]), "-pass") {
+		e.errs = append(e.errs, fmt.Errorf(noEncryption, "EXTRA_ARGS has a password"))
 	}
 }
 

@@ -48,8 +48,38 @@ func TestALikelyTypoGetsALine(t *testing.T) {
 		"IPALLOC_RANGE=10.23.0.0/12", "WEAVE_MUT=1400", "WEAVE_MTU=1400", "WEAVE_PASSWORD=", "WEAVE_NET_SERVICE_HOST=10.96.0.9",
 	})
 	const want = "[10.16.0.0/12] [IPALLOC_RANGE has 10.23.0.0/12, which counts as 10.16.0.0/12 " +
-		"WEAVE_MUT is unknown, and has no effect; is it misspelt?]"
+		`"WEAVE_MUT" is unknown, and has no effect; is it WEAVE_MTU, misspelt?]`
 	if got := fmt.Sprint(c.Ranges, c.Notes); got != want || err != nil {
 		t.Fatalf("got %s, %v", got, err)
+	}
+}
+
+func TestAMisspeltNameGetsTheRightSpelling(t *testing.T) {
+	for name, want := range map[string]string{
+		"IP_ALLOC_RANGE": "IPALLOC_RANGE", "ipalloc_range": "IPALLOC_RANGE", "IPALLOC_RANGES": "IPALLOC_RANGE", "EXPECT_NCP": "EXPECT_NPC",
+		"no-masq-local": "NO_MASQ_LOCAL", "HAIRPIN": "HAIRPIN_MODE", "WEAVE_MTU ": "WEAVE_MTU", "WEAVE_COLOUR": "it misspelt",
+	} {
+		if c, err := Load([]string{name + "=1"}); err != nil || len(c.Notes) != 1 || !strings.Contains(c.Notes[0], want) {
+			t.Errorf("%s gives %q, %v", name, c.Notes, err)
+		}
+	}
+	c, err := Load([]string{
+		"PATH=/bin", "HOME=/root", "HOST_ROOT=/host", "HOST_IP=1", "PWD=/", "KUBECONFIG=x", "KUBERNETES_PORT=x", "HTTP_PROXY=x",
+		"WEAVE_PASSWD_SERVICE_HOST=x", "WEAVE_NET_PORT_6782_TCP_ADDR=x", "WEAVE_NET_SERVICE_PORT_METRICS=x",
+	})
+	if len(c.Notes) > 0 || err != nil {
+		t.Errorf("others' variables give %q, %v", c.Notes, err)
+	}
+}
+
+func TestAMisspeltPasswordNeverMeansCleartext(t *testing.T) {
+	for _, name := range []string{
+		"weave_password", "WEAVE_PASSWD", "WEAVE_PASSWROD", "WAEVE_PASSWORD", "weave-passwd", "WEAVE_NET_PASSWORD", "WEAVE_PASSWORD_FILE",
+		"WEAVEPASSWORD", "PASSWORD", "WEAVE_PASSWORD ",
+	} {
+		_, err := Load([]string{name + "=hunter2"})
+		if err == nil || !strings.Contains(err.Error(), "looks like WEAVE_PASSWORD") || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s gives %v", name, err)
+		}
 	}
 }

@@ -1,9 +1,14 @@
 package config
 
 import (
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+
+	"weave-cni/internal/usertext"
 )
 
 // unused are Weave Net's other variables, and why they have no effect.
@@ -22,6 +27,7 @@ var unused = [...][2]string{
 	{"WEAVE_VERSION", "is not needed: the plugin is installed under its own version"},
 }
 
+// noteUnused must run after all the variables have been read, since it takes their names for the right spellings.
 func (e *environment) noteUnused() {
 	for _, variable := range unused {
 		if _, set := e.values[variable[0]]; set {
@@ -29,11 +35,46 @@ func (e *environment) noteUnused() {
 		}
 		e.read[variable[0]] = true
 	}
+	known := slices.Sorted(maps.Keys(e.read))
 	for _, name := range slices.Sorted(maps.Keys(e.values)) {
-		looksOurs := strings.HasPrefix(name, "WEAVE_") || strings.HasPrefix(name, "IPALLOC")
-		namesService := strings.Contains(name, "_PORT") || strings.Contains(name, "_SERVICE_") // the kubelet adds those
-		if looksOurs && !namesService && !e.read[name] {
-			e.notes = append(e.notes, name+" is unknown, and has no effect; is it misspelt?")
+		if e.read[name] || serviceVariable.MatchString(name) {
+			continue
+		}
+		switch meant, letters := meantName(name, known), lettersOf(name); {
+		case meant == passwordVariable && e.values[name] != "":
+			e.errs = append(e.errs, fmt.Errorf(noEncryption, fmt.Sprintf("%.100q looks like %s", name, meant)))
+		case meant != "":
+			e.notes = append(e.notes, fmt.Sprintf("%.100q is unknown, and has no effect; is it %s, misspelt?", name, meant))
+		case strings.HasPrefix(letters, "WEAVE") || strings.HasPrefix(letters, "IPALLOC"):
+			e.notes = append(e.notes, fmt.Sprintf("%.100q is unknown, and has no effect; is it misspelt?", name))
 		}
 	}
+}
+
+var (
+	// serviceVariable matches the variables that the kubelet adds for each Service.
+	serviceVariable = regexp.MustCompile(`_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$`)
+	// passwordName matches the letters of names that are not close to the right one, but can only be meant as it.
+	passwordName = regexp.MustCompile(`^(WEAVE.*(PASS|PWD|SECRET).*|PASS(WOR|W)D)$`)
+)
+
+// meantName returns the known name that name is a misspelling of, or "".
+func meantName(name string, known []string) string {
+	letters := lettersOf(name)
+	if passwordName.MatchString(letters) {
+		return passwordVariable
+	}
+	i := slices.IndexFunc(known, func(k string) bool { return lettersOf(k) == letters })
+	if i < 0 {
+		i = slices.IndexFunc(known, func(k string) bool { return usertext.Resembles(letters, lettersOf(k)) })
+	}
+	if i < 0 {
+		return ""
+	}
+	return known[i]
+}
+
+// lettersOf drops letter case and separators.
+func lettersOf(name string) string {
+	return strings.Join(strings.FieldsFunc(strings.ToUpper(name), func(r rune) bool { return !unicode.IsLetter(r) }), "")
 }
