@@ -99,7 +99,7 @@ linters:
           allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft, weave-cni/internal/agent/paths]
           deny: *no-controller
         agent-api-controllers:
-          files: ["**/internal/agent/{claims,status}/*.go"]
+          files: ["**/internal/agent/{claims,ranges,reports,status}/*.go"]
           deny:
             - {pkg: weave-cni/netutil, desc: these controllers never change the kernel}
             - {pkg: weave-cni/internal/node$, desc: these controllers never change the kernel}

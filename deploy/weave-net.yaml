@@ -38,6 +38,41 @@ spec:
                 node: {type: string, maxLength: 253, description: The Node that gives them out.}
                 range: {type: string, maxLength: 43, description: The IPALLOC_RANGE that the block was cut from.}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addressreports.weave-cni.internal
+  labels:
+    name: weave-net
+spec:
+  group: weave-cni.internal
+  scope: Cluster
+  names:
+    kind: AddressReport
+    plural: addressreports
+    singular: addressreport
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: The addresses of a Node's new Pods, for NetworkPolicy to use before their status has them. It has the Node's name.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                pods:
+                  type: array
+                  maxItems: 1024
+                  items:
+                    type: object
+                    required: [uid, addresses]
+                    properties:
+                      uid: {type: string, maxLength: 320}
+                      addresses: {type: array, maxItems: 1024, items: {type: string, maxLength: 39}}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -56,6 +91,9 @@ rules:
   - apiGroups: [weave-cni.internal]
     resources: [addressblocks]
     verbs: [list, watch, create, delete]
+  - apiGroups: [weave-cni.internal]
+    resources: [addressreports]
+    verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
@@ -69,6 +107,14 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  # To refuse a pod range that overlaps the Service range.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [services]
+    resourceNames: [kubernetes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -18,14 +18,26 @@ type Neighbour struct {
 	// Forwarding makes it a tunnel's forwarding entry: frames for MAC go to the host at Addr.
 	// The zero MAC is the flood entry, for frames that match no other. It may have many destinations.
 	Forwarding bool
+
+	// overrides are the attributes by which a forwarding entry that was listed departs from its tunnel's port, VNI or link.
+	// Such an entry does not equal the plain one, and can be deleted only with them.
+	overrides [len(overrideKinds)]string
 }
+
+var overrideKinds = [...]uint16{unix.NDA_PORT, unix.NDA_VNI, unix.NDA_IFINDEX}
 
 func (n Neighbour) parts() []part {
 	header := &netlink.Ndmsg{Family: uint8(family(n.Addr)), Index: uint32(n.Link), State: unix.NUD_PERMANENT}
 	if n.Forwarding {
 		header.Family, header.Flags = unix.AF_BRIDGE, unix.NTF_SELF
 	}
-	return []part{header, nl.NewRtAttr(unix.NDA_DST, n.Addr.AsSlice()), nl.NewRtAttr(unix.NDA_LLADDR, n.MAC[:])}
+	parts := []part{header, nl.NewRtAttr(unix.NDA_DST, n.Addr.AsSlice()), nl.NewRtAttr(unix.NDA_LLADDR, n.MAC[:])}
+	for i, value := range n.overrides {
+		if value != "" {
+			parts = append(parts, nl.NewRtAttr(int(overrideKinds[i]), []byte(value)))
+		}
+	}
+	return parts
 }
 
 // SetNeighbour adds an entry, replacing any that conflicts with it.
@@ -67,5 +79,8 @@ func parseNeighbour(payload []byte) (n Neighbour, permanent bool) {
 	n.Forwarding, n.Link = payload[0] == unix.AF_BRIDGE, int(binary.NativeEndian.Uint32(payload[4:]))
 	n.Addr, _ = netip.AddrFromSlice(attribute(attrs, unix.NDA_DST))
 	copy(n.MAC[:], attribute(attrs, unix.NDA_LLADDR))
+	for i, kind := range overrideKinds {
+		n.overrides[i] = string(attribute(attrs, kind))
+	}
 	return n, n.Addr.IsValid() && binary.NativeEndian.Uint16(payload[8:])&unix.NUD_PERMANENT != 0
 }

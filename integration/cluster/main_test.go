@@ -9,4 +9,4 @@ import (
 	"weave-cni/integration/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, "agent") }
+func TestMain(m *testing.M) { harness.Main(m, "agent", "released-agent") }

@@ -52,7 +52,8 @@ func NewCluster(t testing.TB, env ...string) *Cluster {
 	c := &Cluster{T: t, API: SharedAPI, Env: env}
 	t.Cleanup(func() {
 		if SharedAPI != nil {
-			c.Clear("/api/v1/pods", "/apis/networking.k8s.io/v1/networkpolicies", "/api/v1/nodes", BlocksPath, "/api/v1/events")
+			c.Clear("/api/v1/pods", "/apis/networking.k8s.io/v1/networkpolicies", "/api/v1/nodes", BlocksPath, "/api/v1/events",
+				"/apis/weave-cni.internal/v1/addressreports")
 		}
 	})
 	return c

@@ -75,7 +75,7 @@ func TestAgentFinishesAnEarlierAgentsConntrackFlush(t *testing.T) {
 	s := newScene(t)
 	listener, addr := establish(s.friend.Pod, s.server.Pod), s.friend.Addrs[0]
 	s.StopAgent()
-	s.Sh("nft delete element bridge weave-policy ports4 '{ %s . %s }'", hostVethOf(s.Node, s.friend.Pod), addr)
+	s.Sh("nft delete element bridge weave-policy admitted4 '{ %s . %s }'", hostVethOf(s.Node, s.friend.Pod), addr)
 	s.Call("DEL", harness.Conf(), s.friend.Pod).OK()
 	s.Cluster.DeletePod(s.friend)
 	successor := s.Cluster.CreatePod(*harness.OnNode(s.Name, harness.PodWithRole("successor", "none")))

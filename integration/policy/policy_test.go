@@ -25,7 +25,10 @@ type scene struct {
 }
 
 func newScene(t *testing.T, env ...string) scene {
-	m := harness.NewCluster(t, env...).Join(1)[0]
+	return sceneOn(harness.NewCluster(t, env...).Join(1)[0])
+}
+
+func sceneOn(m *harness.Member) scene {
 	s := scene{
 		m, m.RunPod(harness.PodWithRole("server", "server")), m.RunPod(harness.PodWithRole("friend", "friend")),
 		m.RunPod(harness.PodWithRole("outsider", "none")),

@@ -20,6 +20,7 @@ import (
 	"weave-cni/internal/agent/datapath"
 	"weave-cni/internal/agent/denials"
 	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/features"
 	"weave-cni/internal/agent/granter"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/kube"
@@ -27,7 +28,9 @@ import (
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/probe"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/reports"
 	"weave-cni/internal/agent/status"
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/netwatch"
@@ -39,7 +42,7 @@ import (
 )
 
 // Run returns nil once ctx is done and every controller has stopped.
-// It fails only if it cannot start, serve or watch the kernel; controllers retry everything else.
+// It fails only if it cannot start, serve, watch the kernel or use its volumes; controllers retry everything else.
 func Run(ctx context.Context, c config.Config) error {
 	slog.Info("starting", "version", version.String(), "node", c.Node, "range", c.RangeText())
 	for _, note := range c.Notes {
@@ -49,11 +52,19 @@ func Run(ctx context.Context, c config.Config) error {
 	if err != nil {
 		return err
 	}
-	cache, netlink := &cluster.Cache{}, &netwatch.Watcher{}
-	informers := client.Informers(cache, c.EnforcePolicy)
-	reporter, err := wire(c, client, informers, cache, netlink)
+	host, err := node.Open()
 	if err != nil {
 		return err
+	}
+	defer host.Close()
+	cache, netlink := &cluster.Cache{}, &netwatch.Watcher{}
+	informers := client.Informers(cache, c.EnforcePolicy)
+	reporter, err := wire(c, features.Detect(host), client, informers, cache, netlink)
+	if err != nil {
+		return err
+	}
+	for _, warning := range reporter.Warnings {
+		slog.Warn(warning)
 	}
 	servers, err := status.Listen(c, reporter)
 	if err != nil {
@@ -67,10 +78,12 @@ func Run(ctx context.Context, c config.Config) error {
 		group.Go(func() error { return serve(serving) })
 	}
 	group.Go(func() error { return netlink.Run(ctx) })
+	group.Go(func() error { return installer.WatchVolumes(ctx) })
 	group.Go(func() error { informers.Run(ctx); return nil })
+	unblockAPI := func() error { return datapath.UnblockAPI(host, c.Ranges, client.Addrs(ctx)) }
 	var loops sync.WaitGroup
 	// Start no controller before the cache has synced: with a partial cache, they would delete working routes and rules.
-	if waitForSync(ctx, informers) {
+	if waitForSync(ctx, informers, unblockAPI) {
 		for _, loop := range reporter.Loops {
 			loops.Go(func() { loop.Run(ctx) })
 		}
@@ -85,7 +98,7 @@ func Run(ctx context.Context, c config.Config) error {
 
 // wire connects each controller's inputs to the others' outputs, and starts nothing.
 func wire(
-	c config.Config, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
+	c config.Config, kernel features.Kernel, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
 ) (reporter *status.Reporter, err error) {
 	var hosts [5]*node.Node // a netlink socket for each controller that needs one
 	for i := range hosts {
@@ -94,6 +107,7 @@ func wire(
 		}
 	}
 	var (
+		verdict   reconcile.Output[ranges.Verdict]
 		policy    enforcer.Outputs
 		flushed   reconcile.Output[conntrack.Serial]
 		denied    denials.Counts
@@ -108,30 +122,37 @@ func wire(
 	localPods := pods.New(c.Ranges, hosts[0], pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
 	claimer := claims.New(c.Node, client, &plan)
 	reporter = &status.Reporter{
-		Config: c, Cache: cache, CacheState: informers.State,
-		Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
+		Config: c, Cache: cache, CacheState: informers.State, Warnings: kernel.Warnings(c.EnforcePolicy),
+		Ranges: &verdict, Plan: &plan, Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
 	}
 	// The order matters: if several loops fail, the Node's condition takes its reason from the first.
 	reporter.Loops = []*reconcile.Loop{
-		enforcer.New(c, enforcer.NodeKernel(hosts[1]), enforcer.Inputs{
-			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Blocks: &cache.Blocks,
+		ranges.New(c, ranges.Inputs{
+			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Malformed: &cache.Malformed, Services: client.Services,
+		}, &verdict),
+		enforcer.New(c, enforcer.NodeKernel(hosts[1], kernel.Features), enforcer.Inputs{
+			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Reports: &cache.Reports,
+			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Ranges: &verdict,
 			LocalPods: localPods, Flushed: &flushed, TrustedLinks: datapath.TrustedLinks(),
 		}, &policy),
 		conntrack.New(netutil.ForgetFlows, &policy.Flush, &flushed),
 		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &policy.Status}, &denied),
+		reports.New(c.Node, client, reports.Inputs{
+			Nodes: &cache.Nodes, Pods: &cache.Pods, Reports: &cache.Reports, Enforced: &policy.Status,
+		}),
 		planner.New(c, planner.Inputs{
-			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Pods: &cache.Pods,
-			LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
+			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods,
+			Ranges: &verdict, LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
 		}, &plan),
 		underlay.New(c, hosts[2], underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
 		installer.NewPlugin(c, hosts[3], installer.PluginInputs{
-			Policy: &policy.Status, Underlay: &endpoint, Blocks: &cache.Blocks,
+			Policy: &policy.Status, Underlay: &endpoint, Ranges: &verdict,
 		}, &installed),
 		localPods.Loop,
-		datapath.New(c, hosts[4], datapath.Inputs{
+		datapath.New(c, hosts[4], kernel.Features, datapath.Inputs{
 			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,
 		}, &routed),
-		probe.New(ping.Until, &routed, &probes),
+		probe.New(probe.Network{Ping: ping.Until, Knock: probe.Knock}, &routed, &probes),
 		granter.New(c.Node, granter.File{Load: grant.Load, Save: grant.Grant.Save}, granter.Inputs{
 			Blocks: &cache.Blocks, Datapath: &routed, LocalPods: localPods, Claims: claimer.Status,
 		}, &granted),
@@ -142,10 +163,17 @@ func wire(
 	return reporter, nil
 }
 
-func waitForSync(ctx context.Context, informers kube.Informers) bool {
+// waitForSync calls unblockAPI once, if the API does not answer.
+func waitForSync(ctx context.Context, informers kube.Informers, unblockAPI func() error) bool {
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(pause+time.Millisecond, 200*time.Millisecond) {
 		if synced, _ := informers.State(); synced {
 			return true
+		}
+		if unblockAPI != nil && informers.Unreachable() {
+			if err := unblockAPI(); err != nil {
+				slog.Warn(reconcile.OneLine(err))
+			}
+			unblockAPI = nil
 		}
 		time.Sleep(pause)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/features"
 	"weave-cni/internal/netwatch"
 )
 
@@ -15,7 +16,7 @@ func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reporter, err := wire(c, nil, nil, &cluster.Cache{}, &netwatch.Watcher{})
+	reporter, err := wire(c, features.Kernel{}, nil, nil, &cluster.Cache{}, &netwatch.Watcher{})
 	if err != nil {
 		t.Fatal(err)
 	}

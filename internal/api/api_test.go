@@ -67,3 +67,15 @@ func TestStatusHasWeaveNetsLines(t *testing.T) {
 		}
 	}
 }
+
+func TestTheStatusWaitsForABlockOnlyWithoutOne(t *testing.T) {
+	blocks, gateway := []netip.Prefix{netip.MustParsePrefix("10.0.0.0/26")}, netip.MustParseAddr("10.0.0.1")
+	for want, r := range map[string]Range{
+		"waiting for a block": {}, "starting": {Blocks: blocks}, "waiting for another": {Blocks: blocks, Gateway: gateway},
+		"ready": {Blocks: blocks, Gateway: gateway, Free: 1},
+	} {
+		if got := (Report{Ranges: []Range{r}}).ipamStatus(); !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

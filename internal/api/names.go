@@ -9,12 +9,15 @@ const Domain = "weave-cni.internal"
 const (
 	GatewaysAnnotation = Domain + "/gateways"
 	MTUAnnotation      = Domain + "/mtu"
+	ProbeAnnotation    = Domain + "/probe-port"
 )
 
 // The reasons of a Node's NetworkUnavailable condition, and of Events.
 const (
 	ReasonUp             = "WeaveIsUp"
 	ReasonRangeMismatch  = "RangeMismatch"
+	ReasonRangeOverlap   = "RangeOverlap"
+	ReasonDuplicateIP    = "DuplicateNodeIP"
 	ReasonNoAddressBlock = "NoAddressBlock"
 	ReasonRangeExhausted = "RangeExhausted"
 	ReasonBlockLost      = "BlockLost"

@@ -89,8 +89,12 @@ func (r Report) ipamStatus() string {
 		switch {
 		case whole.Exhausted && whole.Free == 0:
 			return "the range " + whole.CIDR.String() + " is used up"
-		case whole.Free == 0:
+		case len(whole.Blocks) == 0:
 			return "waiting for a block of " + whole.CIDR.String()
+		case !whole.Gateway.IsValid():
+			return "starting"
+		case whole.Free == 0:
+			return "waiting for another block of " + whole.CIDR.String()
 		}
 	}
 	return "ready"

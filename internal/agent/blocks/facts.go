@@ -13,6 +13,8 @@ type Facts struct {
 	Now      time.Time
 	Blocks   []*cluster.Block
 	Nodes    map[string]*cluster.Node
+	Void     []netip.Prefix      // ranges whose blocks do not set the cluster's range
+	Blocked  []netip.Prefix      // cannot be claimed, since malformed objects have their names
 	Granted  grant.Grant         // read before Leased, so a lease that Leased misses is in a granted block
 	Leased   map[netip.Addr]bool // held here by pods that our plugin attached
 	Foreign  map[netip.Addr]bool // held here by pods that an earlier network attached

@@ -74,5 +74,17 @@ func Name(block netip.Prefix) string {
 	return name
 }
 
+// Named returns the block that has a name, or the zero prefix.
+func Named(name string) netip.Prefix {
+	at := strings.LastIndex(name, "-")
+	for _, separator := range []string{".", ":"} {
+		block, err := netip.ParsePrefix(strings.ReplaceAll(name[:max(at, 0)], "-", separator) + "/" + name[at+1:])
+		if err == nil && Name(block) == name {
+			return block
+		}
+	}
+	return netip.Prefix{}
+}
+
 // Fits reports whether a block is one of those that its range is cut into.
 func Fits(b *cluster.Block) bool { return b.CIDR == layoutOf(b.Range).blockOf(b.CIDR.Addr()) }

@@ -58,7 +58,7 @@ type round struct {
 	Plan
 	owners        map[netip.Prefix]*cluster.Block
 	own, orphans  []*cluster.Block      // this node's blocks, and deleted Nodes'; oldest first
-	usedElsewhere map[netip.Prefix]bool // a Pod on another node has an address there, or a block of another range has its name
+	usedElsewhere map[netip.Prefix]bool // a Pod on another node has an address there, or another object has its name
 	usedHere      map[netip.Prefix]bool // a pod on this node has an address there
 }
 
@@ -86,9 +86,7 @@ func (r *round) classifyBlocks() {
 	r.owners = make(map[netip.Prefix]*cluster.Block, len(r.Blocks))
 	for _, b := range r.Blocks {
 		if b.Range != r.whole {
-			if r.whole.Contains(b.CIDR.Addr()) && b.CIDR == r.blockOf(b.CIDR.Addr()) {
-				r.usedElsewhere[b.CIDR] = true
-			}
+			r.noteTakenName(b.CIDR)
 			continue
 		}
 		r.owners[b.CIDR] = b
@@ -101,11 +99,20 @@ func (r *round) classifyBlocks() {
 			r.orphans = append(r.orphans, b)
 		}
 	}
+	for _, block := range r.Blocked {
+		r.noteTakenName(block)
+	}
 	slices.SortFunc(r.own, byAge)
 	slices.SortFunc(r.orphans, byAge)
 	maps.DeleteFunc(r.retired, func(uid string, _ bool) bool {
 		return !slices.ContainsFunc(r.Delete, func(b *cluster.Block) bool { return b.UID == uid })
 	})
+}
+
+func (r *round) noteTakenName(block netip.Prefix) {
+	if r.whole.Contains(block.Addr()) && block == r.blockOf(block.Addr()) {
+		r.usedElsewhere[block] = true
+	}
 }
 
 func (r *round) owns(block netip.Prefix) bool { return slices.Contains(r.own, r.owners[block]) }

@@ -43,8 +43,29 @@ func TestTheOldestBlockDecidesTheRange(t *testing.T) {
 		for _, text := range slices.DeleteFunc(ranges[:], func(s string) bool { return s == "" }) {
 			parsed = append(parsed, netip.MustParsePrefix(text))
 		}
-		if err := CheckRanges(parsed, all); (err == nil) != agrees {
+		if err := CheckRanges(parsed, all, nil); (err == nil) != agrees {
 			t.Errorf("%v gives %v", parsed, err)
+		}
+	}
+}
+
+func TestEitherFamilyOfADualStackClusterWillDo(t *testing.T) {
+	v4, v6 := netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("fd00::/64")
+	for holderOfV4, agrees := range map[string]bool{"first": true, "a rival that started with it": false} {
+		all := []*cluster.Block{{Node: "first", Range: v6, Revision: 1}, {Node: holderOfV4, Range: v4, Revision: 2}}
+		if err := CheckRanges([]netip.Prefix{v4}, all, nil); (err == nil) != agrees {
+			t.Errorf("with IPv4 on %s: %v", holderOfV4, err)
+		}
+	}
+}
+
+func TestANameLeadsBackToItsBlock(t *testing.T) {
+	for name, want := range map[string]string{
+		"10-32-0-64-26": "10.32.0.64/26", "fd00-32--40-122": "fd00:32::40/122", "0--1-0-0-40-122": "::1:0:0:40/122",
+		"fd00-0032--40-122": "invalid Prefix", "mine": "invalid Prefix", "-": "invalid Prefix",
+	} {
+		if got := Named(name).String(); got != want {
+			t.Errorf("%s: got %s", name, got)
 		}
 	}
 }

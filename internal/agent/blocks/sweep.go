@@ -51,8 +51,8 @@ func (s *Sweeper) orphans(f Facts) (due []*cluster.Block) {
 // ownUnwanted returns the node's blocks from an earlier IPALLOC_RANGE, unless they are granted or in use.
 func (s *Sweeper) ownUnwanted(f Facts) []*cluster.Block {
 	var unwanted []*cluster.Block
-	if CheckRanges(s.Ranges, f.Blocks) != nil { // the node's present range is the wrong one
-		unwanted = wrongRangeBlocks(s.Node, f.Blocks)
+	if CheckRanges(s.Ranges, f.Blocks, f.Void) != nil { // the node's present range is the wrong one
+		unwanted = wrongRangeBlocks(s.Node, withoutRanges(f.Blocks, f.Void))
 	} else {
 		unwanted = slices.DeleteFunc(slices.Clone(f.Blocks), func(b *cluster.Block) bool {
 			return b.Node != s.Node || slices.Contains(s.Ranges, b.Range)

@@ -11,14 +11,16 @@ import (
 // A Node is a member of the cluster.
 type Node struct {
 	Name, UID string
-	Addrs     []netip.Addr // its InternalIPs
+	Addrs     []netip.Addr // its InternalIPs, or if it has none its ExternalIPs
+	Silent    bool         // its kubelet has stopped reporting
 	Published Published
 }
 
-// Published is what an agent writes on its Node: two annotations and a condition.
+// Published is what an agent writes on its Node: annotations and a condition.
 type Published struct {
 	Gateways  []netip.Addr
-	MTU       int // the largest pod MTU that its link allows
+	MTU       int    // the largest pod MTU that its link allows
+	ProbePort uint16 // the TCP port at which its gateways answer probes, or 0
 	Condition Condition
 }
 
@@ -45,6 +47,18 @@ type Block struct {
 	Revision    uint64 // orders blocks that were created in the same second
 }
 
+// A MalformedBlock is an AddressBlock that no agent would have made. It claims nothing, but its name is taken.
+type MalformedBlock struct {
+	Name string
+	CIDR netip.Prefix // the block that has this name, if any has
+}
+
+// Services say where the cluster's Service addresses are, as far as the API tells.
+type Services struct {
+	Ranges []netip.Prefix
+	API    []netip.Addr // the API's Service address, and the one at which this agent reaches it
+}
+
 // A Pod is a Kubernetes Pod that has neither succeeded nor failed.
 type Pod struct {
 	Namespace, Name string
@@ -57,6 +71,18 @@ type Pod struct {
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// A Report is what a node says of its Pods' addresses ahead of their status.
+type Report struct {
+	Node string
+	Pods []ReportedPod // in order of UID
+}
+
+// A ReportedPod is an entry in a [Report].
+type ReportedPod struct {
+	UID   string
+	Addrs []netip.Addr
+}
 
 // A NamedPort is a container's port that has a name.
 type NamedPort struct {

@@ -7,13 +7,15 @@ import (
 	"sync"
 )
 
-// A Cache is the agent's copy of the cluster. With policy turned off, Namespaces and Policies stay empty.
+// A Cache is the agent's copy of the cluster. With policy turned off, Namespaces, Policies and Reports stay empty.
 type Cache struct {
 	Nodes      Store[Node]
 	Blocks     Store[Block]
+	Malformed  Store[MalformedBlock]
 	Pods       Store[Pod]
 	Namespaces Store[Namespace]
 	Policies   Store[Policy]
+	Reports    Store[Report]
 }
 
 // A Store holds the objects of one kind, by name or namespace/name. It is safe for concurrent use.

@@ -10,6 +10,7 @@ import (
 
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/reconcile"
@@ -44,6 +45,7 @@ type State struct {
 type Status struct {
 	State                   // zero if the plan has no ranges
 	Plan      *planner.Plan // the plan that State was made from
+	ProbePort uint16        // as in [cluster.Published]
 	InSync    bool          // the attempt succeeded
 	WasInSync bool          // this attempt or an earlier one succeeded
 }
@@ -68,10 +70,11 @@ type facts struct {
 }
 
 type controller struct {
-	config config.Config
-	in     Inputs
-	out    *reconcile.Output[Status]
-	apply  func(*State) error
+	config    config.Config
+	in        Inputs
+	out       *reconcile.Output[Status]
+	apply     func(*State) error
+	probePort uint16
 
 	facts  facts
 	probes *paths.Probes
@@ -81,12 +84,12 @@ type controller struct {
 }
 
 // New returns the controller.
-func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Status]) *reconcile.Loop {
-	kernel := newKernel(host)
-	d := &controller{config: c, in: in, out: out, apply: kernel.apply}
+func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out *reconcile.Output[Status]) *reconcile.Loop {
+	kernel := newKernel(host, features)
+	d := &controller{config: c, in: in, out: out, apply: kernel.apply, probePort: kernel.vxlan.ProbePort()}
 	loop := &reconcile.Loop{Name: "datapath", Reason: api.ReasonTunnelFailed, Interval: reconcile.Tick, Reconcile: d.reconcile}
 	in.Netlink.SubscribeAll(func(change netwatch.Change) {
-		// Routes and neighbours wait for the next tick, since most of their deletions are our own.
+		// Routes and neighbours wait for the next tick, since most of their changes are our own.
 		if kernel.noteChange(change) && change.Object == netwatch.Link {
 			loop.Trigger(reconcile.Settle)
 		}
@@ -100,7 +103,7 @@ func (d *controller) reconcile(context.Context) error {
 		return nil
 	}
 	last := d.out.Value()
-	status := &Status{Plan: now.plan, WasInSync: last.WasInSync}
+	status := &Status{Plan: now.plan, ProbePort: d.probePort, WasInSync: last.WasInSync}
 	if !status.Active() {
 		if last.Plan != now.plan {
 			d.out.Publish(status)

@@ -120,7 +120,7 @@ func TestOnlyChangesThatCouldDamageOurRoutesCount(t *testing.T) {
 		{Object: netwatch.Route, Protocol: theirs}:                 false,
 		{Object: netwatch.Route, Protocol: theirs, Replaced: true}: true,
 		{Object: netwatch.Neighbour, Link: 3}:                      true,
-		{Object: netwatch.Neighbour, Link: 3, Added: true}:         false,
+		{Object: netwatch.Neighbour, Link: 3, Added: true}:         true,
 		{Object: netwatch.Neighbour, Link: 1}:                      false,
 		{Object: netwatch.Address, Link: 1}:                        true,
 		{Object: netwatch.Link, Link: 2, Added: true}:              true,
@@ -150,6 +150,21 @@ func TestAnotherNetworksGatewayGoesOnlyAtTheStartAndIfUnused(t *testing.T) {
 	} {
 		if got := fmt.Sprint(isStaleGateway(prefix(address), s, true, veths), isStaleGateway(prefix(address), s, false, nil)); got != want {
 			t.Errorf("%s: stale is %s, want %s", address, got, want)
+		}
+	}
+}
+
+func TestOnlyOurRoutesThatMayHideTheAPIAreDeleted(t *testing.T) {
+	for route, want := range map[netutil.Route]bool{
+		{Dst: whole, Refuses: true, Protocol: node.RouteProtocol}:                    false,
+		{Dst: prefix("10.64.0.0/10"), Refuses: true, Protocol: node.RouteProtocol}:   true,
+		{Dst: prefix("192.168.0.0/16"), Refuses: true, Protocol: node.RouteProtocol}: true,
+		{Dst: prefix("192.168.0.0/26"), Protocol: node.RouteProtocol}:                false,
+		{Dst: prefix("10.96.0.0/26"), Protocol: node.RouteProtocol}:                  true,
+		{Dst: prefix("10.64.0.0/10"), Refuses: true}:                                 false,
+	} {
+		if got := mayBlockAPI(route, []netip.Prefix{whole}, []netip.Addr{addr("10.96.0.1")}); got != want {
+			t.Errorf("%+v: got %t", route, got)
 		}
 	}
 }

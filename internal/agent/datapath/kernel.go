@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/netwatch"
@@ -37,8 +38,8 @@ type kernel struct {
 	watched    atomic.Pointer[links]
 }
 
-func newKernel(host *node.Node) *kernel {
-	k := &kernel{host: host, vxlan: vxlan.NewDriver(host)}
+func newKernel(host *node.Node, features nft.Features) *kernel {
+	k := &kernel{host: host, vxlan: vxlan.NewDriver(host, features)}
 	k.watched.Store(&links{})
 	k.mustReread.Store(true)
 	return k
@@ -63,7 +64,7 @@ func couldDamage(c netwatch.Change, ours links) bool {
 		}
 		return ourRoute && !c.Added
 	case netwatch.Neighbour:
-		return onTunnel && !c.Added
+		return onTunnel // an addition may be another program's, in the place of ours or beside it
 	case netwatch.Link, netwatch.Address: // the kernel drops IPv4 routes with these, and sends no notification for the routes
 		return onTunnel || c.Link == ours.bridge
 	}

@@ -65,7 +65,7 @@ func (c *Counts) All() map[Labels]uint64 {
 // Inputs are what the controller reads besides the kernel.
 type Inputs struct {
 	Policies *cluster.Store[cluster.Policy]
-	Enforced reconcile.Input[enforcer.Status] // for pods' names
+	Enforced reconcile.Input[enforcer.Status] // for the names of pods and nodes
 }
 
 type controller struct {
@@ -77,7 +77,7 @@ type controller struct {
 
 // New returns the controller. It does not bind the NFLOG group until the cluster has a policy.
 func New(in Inputs, out *Counts) *reconcile.Loop {
-	c := &controller{in: in, out: out, tables: nft.NewKeeper(node.PolicyTable)}
+	c := &controller{in: in, out: out, tables: nft.NewKeeper(node.PolicyTable, nft.Features{})}
 	loop := &reconcile.Loop{Name: "denials", Interval: reconcile.Tick, Reconcile: c.reconcile}
 	return loop.Watch(0, in.Policies)
 }
@@ -128,7 +128,7 @@ func newLogger(enforced reconcile.Input[enforcer.Status], counts *Counts) func(d
 	limit, unlogged := rate.NewLimiter(linesPerSecond, burstOfLines), 0
 	name := func(end netip.AddrPort) (pod string) {
 		if status := enforced.Load(); status != nil {
-			pod = status.World.PodName(end.Addr())
+			pod = status.World.NameOf(end.Addr())
 		}
 		return cmp.Or(pod, "-")
 	}

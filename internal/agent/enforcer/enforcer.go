@@ -15,6 +15,7 @@ import (
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node"
@@ -32,9 +33,11 @@ type Status struct {
 
 // A Kernel is what the enforcer needs of the node.
 type Kernel struct {
-	Tables   Tables
-	IsLocal  func(netip.Addr) bool // the node itself has the address
-	Announce func([]ipam.Lease)    // must not block
+	Tables         Tables
+	IsLocal        func(netip.Addr) bool // the node itself has the address
+	Announce       func([]ipam.Lease)    // must not block
+	LinkName       func(index int) string
+	NoBridgeFamily bool
 }
 
 // Tables are the policy tables, as an [nft.Keeper] keeps them.
@@ -49,7 +52,10 @@ type Inputs struct {
 	Policies   *cluster.Store[cluster.Policy]
 	Namespaces *cluster.Store[cluster.Namespace]
 	Pods       *cluster.Store[cluster.Pod]
+	Reports    *cluster.Store[cluster.Report]
+	Nodes      *cluster.Store[cluster.Node]
 	Blocks     *cluster.Store[cluster.Block]
+	Ranges     reconcile.Input[ranges.Verdict]
 	LocalPods  pods.Source
 	Flushed    reconcile.Input[conntrack.Serial]
 	// TrustedLinks are the only links by which packets from a pod's address may arrive.
@@ -66,7 +72,7 @@ type Outputs struct {
 type revision struct {
 	policies, namespaces uint64
 	local                *pods.Snapshot
-	churn                [2]uint64 // Pods and blocks, which in a large cluster never stop changing
+	churn                [4]uint64 // Pods, reports, Nodes and blocks, which in a large cluster never stop changing
 }
 
 type controller struct {
@@ -85,13 +91,16 @@ type controller struct {
 func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loop {
 	e := &controller{config: c, kernel: kernel, in: in, out: out, handover: handover{isLocal: kernel.IsLocal}}
 	e.loop = &reconcile.Loop{Name: Name, Reason: api.ReasonPolicyFailed, Interval: reconcile.Tick, Reconcile: e.reconcile}
-	return e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Blocks, in.LocalPods, in.Flushed)
+	return e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks, in.Ranges, in.LocalPods, in.Flushed)
 }
 
 func (e *controller) reconcile(context.Context) error {
+	if !e.in.Ranges.Load().Accepted() {
+		return nil // tables for the wrong range would cut off running pods
+	}
 	defer func() { e.out.Flush.PublishIfChanged(new(e.handover.flush)) }()
 	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load()}
-	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Blocks.Version()}
+	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version()}
 	policies := e.in.Policies.List()
 	if len(policies) == 0 {
 		return e.removeTables()
@@ -132,7 +141,7 @@ func (e *controller) removeTables() error {
 // checkTables takes over from an earlier agent's tables, and notices if something has changed ours.
 func (e *controller) checkTables() error {
 	if e.handover.admitted == nil {
-		if err := e.handover.inherit(e.kernel.Tables, e.ownBlocks()); err != nil {
+		if err := e.handover.inherit(e.kernel, e.ownBlocks()); err != nil {
 			return err
 		}
 	}
@@ -143,7 +152,7 @@ func (e *controller) checkTables() error {
 	return nil
 }
 
-// isDue reports whether to compile now. If only Pods and blocks have changed, compiling takes at most half of a core.
+// isDue reports whether to compile now. If all that has changed is churn, compiling takes at most half of a core.
 func (e *controller) isDue(now revision) bool {
 	churned := now.churn != e.compiled.churn
 	now.churn = e.compiled.churn
@@ -162,6 +171,8 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 	w := &policy.World{
 		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
 		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
+		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
+		IPVS: local.IPVS, NoBridgeTable: e.kernel.NoBridgeFamily,
 	}
 	clean, waiting := e.handover.partition(veths)
 	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...) // never nil, for JSON
@@ -199,8 +210,8 @@ func (e *controller) ownBlocks() (own []netip.Prefix) {
 }
 
 // newlyAdmitted returns the leases with an address that a host veth may use now, and could not before.
-func newlyAdmitted(leases []ipam.Lease, before, now map[netip.Addr]int) []ipam.Lease {
+func newlyAdmitted(leases []ipam.Lease, before, now map[netip.Addr]string) []ipam.Lease {
 	return slices.DeleteFunc(slices.Clone(leases), func(lease ipam.Lease) bool {
-		return !slices.ContainsFunc(lease.Addrs, func(addr netip.Addr) bool { return now[addr] != 0 && now[addr] != before[addr] })
+		return !slices.ContainsFunc(lease.Addrs, func(addr netip.Addr) bool { return now[addr] != "" && now[addr] != before[addr] })
 	})
 }

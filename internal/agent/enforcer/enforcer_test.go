@@ -1,10 +1,12 @@
 package enforcer
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
@@ -29,6 +32,7 @@ type rig struct {
 	reconcile.Output[pods.Snapshot]
 	t                 *testing.T
 	out               *Outputs
+	verdict           reconcile.Output[ranges.Verdict]
 	enforcer, flusher *reconcile.Loop
 
 	tables    []nft.Table
@@ -62,6 +66,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r := &rig{t: t}
 		r.Blocks.Set("b", &cluster.Block{CIDR: netip.MustParsePrefix("10.32.0.0/30"), Node: "here"})
 		r.Policies.Set("a/deny", &cluster.Policy{Namespace: "a", Isolates: [2]bool{true, true}})
+		r.verdict.Publish(&ranges.Verdict{})
 		r.attach(7)
 		r.restart()
 		test(r)
@@ -71,9 +76,14 @@ func withRig(t *testing.T, test func(*rig)) {
 func (r *rig) restart() {
 	var done reconcile.Output[conntrack.Serial]
 	r.out = &Outputs{}
-	kernel := Kernel{r, func(a netip.Addr) bool { return a == gateway }, func(leases []ipam.Lease) { r.announced += len(leases) }}
+	kernel := Kernel{
+		Tables: r, IsLocal: func(a netip.Addr) bool { return a == gateway }, LinkName: strconv.Itoa,
+		Announce: func(leases []ipam.Lease) { r.announced += len(leases) },
+	}
 	c := config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true}
-	r.enforcer = New(c, kernel, Inputs{&r.Policies, &r.Namespaces, &r.Pods, &r.Blocks, r, &done, []string{"weave"}}, r.out)
+	r.enforcer = New(c, kernel, Inputs{
+		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.verdict, r, &done, []string{"weave"},
+	}, r.out)
 	r.flusher = conntrack.New(func(match func(netip.Addr) bool) error {
 		r.flushed = slices.DeleteFunc([]netip.Addr{gateway, podAddr, unusedAddr}, func(a netip.Addr) bool { return !match(a) })
 		return nil
@@ -82,7 +92,7 @@ func (r *rig) restart() {
 
 // attach gives podAddr to a container outside Kubernetes, behind the host veth with that index.
 func (r *rig) attach(index int) {
-	link := netutil.Link{Index: index, AltNames: []string{"weave-" + podAddr.String()}}
+	link := netutil.Link{Index: index, Name: strconv.Itoa(index), AltNames: []string{"weave-" + podAddr.String()}}
 	r.Publish(&pods.Snapshot{
 		HostVeths: []node.HostVeth{{Link: link, Label: node.Label{Segment: node.Segment{Bridge: "weave"}}}},
 		Leases:    []ipam.Lease{{Addrs: []netip.Addr{podAddr}, Holder: ipam.Holder{Link: ipam.Link{Index: index}, Sandbox: "/x"}}},
@@ -97,7 +107,8 @@ func (r *rig) enforce(want int) {
 	}
 	got := 0
 	if keys, _, _ := r.Elements(nft.Bridge, policy.AdmissionSets[0]); len(keys) > 0 {
-		_, got = policy.ParseAdmission(keys[0])
+		_, name := policy.ParseAdmission(keys[0])
+		got, _ = strconv.Atoi(name)
 	}
 	if got != want {
 		r.t.Fatalf("the tables admit host veth %d, want %d", got, want)
@@ -195,4 +206,15 @@ func TestOnlyChangesToPodsAreThrottled(t *testing.T) {
 		time.Sleep(time.Millisecond)
 		wantApplies("the pause", 3)
 	})
+}
+
+func TestTheReleasesAdmissionsAreInherited(t *testing.T) {
+	key := string(binary.NativeEndian.AppendUint32(nil, 7)) + nft.Addr(podAddr)
+	for holder, want := range map[int]int{7: 7, 8: 0} {
+		withRig(t, func(r *rig) {
+			r.tables = []nft.Table{{}, {Sets: map[string]nft.Set{"ports4": {Elements: []string{key}}}}}
+			r.attach(holder)
+			r.enforce(want)
+		})
+	}
 }

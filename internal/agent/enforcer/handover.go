@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -14,8 +15,8 @@ import (
 // the new pod is admitted only once conntrack has been flushed for the address.
 type handover struct {
 	isLocal func(netip.Addr) bool
-	// admitted is the index of the host veth that the kernel lets use each address. It is nil while there are no tables.
-	admitted map[netip.Addr]int
+	// admitted is the name of the host veth that the kernel lets use each address. It is nil while there are no tables.
+	admitted map[netip.Addr]string
 	// needsFullFlush: the policy tables were missing for a time, so flush conntrack for every unused local address.
 	needsFullFlush bool
 	flush          conntrack.Request
@@ -25,17 +26,22 @@ type handover struct {
 func (h *handover) reset() { h.admitted, h.flush = nil, h.flush.Cancelled() }
 
 // inherit reads what an earlier agent had admitted, so that an address which has changed hands since is noticed.
-func (h *handover) inherit(tables Tables, ownBlocks []netip.Prefix) error {
-	admitted, hadTables := map[netip.Addr]int{}, false
-	for _, set := range policy.AdmissionSets {
-		keys, found, err := tables.Elements(nft.Bridge, set)
+func (h *handover) inherit(kernel Kernel, ownBlocks []netip.Prefix) error {
+	admitted, hadTables := map[netip.Addr]string{}, false
+	for _, set := range slices.Concat(policy.AdmissionSets[:], policy.IndexedAdmissionSets[:]) {
+		keys, found, err := kernel.Tables.Elements(nft.Bridge, set)
 		if err != nil {
 			return err
 		}
 		hadTables = hadTables || found
 		for _, key := range keys {
-			addr, index := policy.ParseAdmission(key)
-			admitted[addr] = index
+			if slices.Contains(policy.AdmissionSets[:], set) {
+				addr, veth := policy.ParseAdmission(key)
+				admitted[addr] = veth
+			} else {
+				addr, index := policy.ParseIndexedAdmission(key)
+				admitted[addr] = cmp.Or(kernel.LinkName(index), "a link that is gone")
+			}
 		}
 	}
 	h.admitted, h.needsFullFlush = admitted, !hadTables
@@ -58,7 +64,7 @@ func (h *handover) partition(veths []policy.Veth) (clean, waiting []policy.Veth)
 	for _, veth := range veths {
 		mustWait := slices.ContainsFunc(veth.Addrs, func(addr netip.Addr) bool {
 			holder := h.admitted[addr]
-			return holder != veth.Index && (holder != 0 || h.flush.Has(addr))
+			return holder != veth.Name && (holder != "" || h.flush.Has(addr))
 		})
 		if mustWait {
 			waiting = append(waiting, veth)
@@ -70,7 +76,7 @@ func (h *handover) partition(veths []policy.Veth) (clean, waiting []policy.Veth)
 }
 
 // commit records what the kernel's tables admit now, and asks for a flush of the addresses that have lost their holder.
-func (h *handover) commit(admitted map[netip.Addr]int, vacatedAnywhere []netip.Addr, ownBlocks []netip.Prefix) {
+func (h *handover) commit(admitted map[netip.Addr]string, vacatedAnywhere []netip.Addr, ownBlocks []netip.Prefix) {
 	vacated := slices.AppendSeq(vacatedAnywhere, maps.Keys(h.admitted))
 	h.admitted = admitted
 	vacated = slices.DeleteFunc(vacated, h.inUse)
@@ -95,4 +101,4 @@ func (h *handover) unused(blocks []netip.Prefix) (addrs []netip.Addr) {
 	return slices.DeleteFunc(addrs, h.inUse)
 }
 
-func (h *handover) inUse(addr netip.Addr) bool { return h.admitted[addr] != 0 || h.isLocal(addr) }
+func (h *handover) inUse(addr netip.Addr) bool { return h.admitted[addr] != "" || h.isLocal(addr) }

@@ -18,15 +18,22 @@ import (
 )
 
 // NodeKernel returns the real kernel.
-func NodeKernel(host *node.Node) Kernel {
-	return Kernel{Tables: nft.NewKeeper(node.PolicyTable), IsLocal: host.IsLocal, Announce: func(leases []ipam.Lease) {
-		go func() { // closing a packet socket takes milliseconds
-			for _, lease := range leases {
-				// This fails for a pod that is gone, or whose ADD is still running. Its neighbours then wait for their caches to expire.
-				_ = announce(host, lease)
-			}
-		}()
-	}}
+func NodeKernel(host *node.Node, features nft.Features) Kernel {
+	return Kernel{
+		Tables: nft.NewKeeper(node.PolicyTable, features), IsLocal: host.IsLocal, NoBridgeFamily: !features.Bridge,
+		LinkName: func(index int) string {
+			link, _ := host.LinkAt(index) // a link that is gone has no name
+			return link.Name
+		},
+		Announce: func(leases []ipam.Lease) {
+			go func() { // closing a packet socket takes milliseconds
+				for _, lease := range leases {
+					// This fails for a pod that is gone, or whose ADD is still running. Its neighbours' caches then have to expire.
+					_ = announce(host, lease)
+				}
+			}()
+		},
+	}
 }
 
 // announce tells a pod's neighbours its MAC. ADD's own announcement came before the pod was admitted and was dropped,

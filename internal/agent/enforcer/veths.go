@@ -3,6 +3,7 @@ package enforcer
 import (
 	"net/netip"
 	"slices"
+	"strings"
 
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/policy"
@@ -10,28 +11,34 @@ import (
 	"weave-cni/ipam"
 )
 
-// hostVeths returns the host veths on the cluster's bridge that have addresses, and the indexes of those on other bridges.
+// hostVeths returns the host veths on the cluster's bridge that have addresses, and the names of those on other bridges.
 // A veth's Pod comes from its lease, which exists long before the Pod's status lists the addresses.
-func hostVeths(local *pods.Snapshot) (veths []policy.Veth, onOtherBridges []int) {
+func hostVeths(local *pods.Snapshot) (veths []policy.Veth, onOtherBridges []string) {
 	leases := map[int]ipam.Lease{}
 	for _, lease := range local.Leases {
 		leases[lease.Link.Index] = lease
 	}
 	for _, v := range local.HostVeths {
 		lease := leases[v.Index]
-		veth := policy.Veth{Index: v.Index, Name: v.Name, PodMAC: v.PodMAC(), Addrs: v.Addrs(), Pod: lease.Pod, UID: lease.PodUID}
+		veth := policy.Veth{Name: v.Name, PodMAC: v.PodMAC(), Addrs: v.Addrs()}
+		if len(v.AltNames) == 0 { // before Linux 5.5
+			veth.Addrs = lease.Addrs
+		}
+		if strings.Contains(lease.Pod, "/") { // Podman gives its containers a pod name too, but no namespace
+			veth.Pod, veth.UID = lease.Pod, lease.PodUID
+		}
 		veth.Leased = lease.Sandbox != "" // a lease that was restored from its host veth names no sandbox, and no Pod
 		if v.Label.Bridge != node.ClusterBridge {
-			onOtherBridges = append(onOtherBridges, v.Index)
+			onOtherBridges = append(onOtherBridges, v.Name)
 		} else if len(veth.Addrs) > 0 {
 			veths = append(veths, veth)
 		}
 	}
 	for addr, link := range local.Foreign {
 		if link.Master == local.Bridge.Index && link.Master != 0 {
-			veths = append(veths, policy.Veth{Index: link.Index, Name: link.Name, Addrs: []netip.Addr{addr}})
+			veths = append(veths, policy.Veth{Name: link.Name, Addrs: []netip.Addr{addr}})
 		}
 	}
-	slices.SortFunc(veths, func(a, b policy.Veth) int { return a.Index - b.Index })
+	slices.SortFunc(veths, func(a, b policy.Veth) int { return strings.Compare(a.Name, b.Name) })
 	return veths, onOtherBridges
 }

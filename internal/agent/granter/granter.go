@@ -77,7 +77,7 @@ func (g *controller) update(routed *datapath.Status) error {
 		return err
 	}
 	// Check the ranges again: the cache may show a mismatch that the plan has not seen yet.
-	if routed.WasInSync && blocks.CheckRanges(routed.Ranges, all) == nil {
+	if routed.WasInSync && blocks.CheckRanges(routed.Ranges, all, routed.Plan.Void) == nil {
 		if err := g.file.Save(blocks.KeepOwn(g.node, routed.Plan.Grant(), unretired)); err != nil {
 			return err
 		}
@@ -85,7 +85,7 @@ func (g *controller) update(routed *datapath.Status) error {
 			return err
 		}
 	}
-	return checkBlocks(routed.Plan.Ranges, g.in.Claims().Err)
+	return checkBlocks(g.node, routed.Plan.Ranges, unretired, g.in.Claims().Err)
 }
 
 func (g *controller) withdrawLost(all []*cluster.Block) error {
@@ -119,11 +119,14 @@ func hasBlock(list []*cluster.Block, block *cluster.Block) bool {
 	return slices.ContainsFunc(list, func(b *cluster.Block) bool { return b.UID == block.UID })
 }
 
-// checkBlocks fails if the node has no block of some range.
-func checkBlocks(plans []blocks.Plan, claimErr error) error {
+// checkBlocks fails if the node has no block of some range. On a slow machine the routed plans lag far behind the cache.
+func checkBlocks(node string, plans []blocks.Plan, all []*cluster.Block, claimErr error) error {
 	for _, p := range plans {
 		switch {
 		case len(p.Share.Blocks) > 0:
+		case slices.ContainsFunc(all, func(b *cluster.Block) bool { return b.Node == node && b.Range == p.Range }):
+			routing := fmt.Errorf("this node has claimed a block of %s, and is setting up its routes and rules", p.Range)
+			return reconcile.Error{Reason: api.ReasonNoAddressBlock, Err: routing, Quiet: true}
 		case p.Share.Exhausted:
 			return reconcile.Error{Reason: api.ReasonRangeExhausted, Err: fmt.Errorf(
 				"the range %s is used up, and this node has no block of it; remove nodes, or use a wider IPALLOC_RANGE", p.Range)}

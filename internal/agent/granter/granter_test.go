@@ -146,6 +146,11 @@ func TestASpareBlockLeavesTheGrantBeforeItsLeasesAreRead(t *testing.T) {
 
 func TestANodeWithNoBlockSaysWhy(t *testing.T) {
 	r, plan := newRig(t), planOf()
+	if err := r.route(plan, true, true); err == nil || !strings.Contains(err.Error(), "has claimed a block") {
+		t.Errorf("while the datapath is behind the cache: %v", err)
+	}
+	r.own(first, "other")
+	r.own(second, "other")
 	r.claimErr = errors.New("forbidden")
 	failure, _ := errors.AsType[reconcile.Error](r.route(plan, true, true))
 	if failure.Reason != api.ReasonNoAddressBlock || !strings.Contains(failure.Error(), "forbidden") || *r.out.Usable.Load() {

@@ -40,9 +40,10 @@ func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []
 	return outcome.Warnings, err
 }
 
-// fingerprint returns text that changes whenever one of the installed files changes.
+// fingerprint returns text that changes whenever one of the installed files changes, or any configuration.
 func fingerprint() (text string) {
-	paths := []string{settings.Path, filepath.Join(dirs.Conf, install.ConflistName)}
+	paths, _ := filepath.Glob(filepath.Join(dirs.Conf, "*")) // the pattern is well formed
+	paths = append(paths, settings.Path)
 	for _, name := range []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap, settings.MarkerName} {
 		paths = append(paths, filepath.Join(dirs.Bin, name))
 	}

@@ -1,26 +1,23 @@
 package installer
 
 import (
-	"net/netip"
 	"os"
 	"path/filepath"
 	"testing"
 
-	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/cniconf"
 )
 
 func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
-	ours := netip.MustParsePrefix("10.32.0.0/12")
 	for _, missing := range []string{"", "policy", "underlay", "range"} {
 		var policy reconcile.Output[enforcer.Status]
 		var endpoint reconcile.Output[underlay.Endpoint]
-		var blocks cluster.Store[cluster.Block]
-		blocks.Set("b", &cluster.Block{Range: ours})
+		var verdict reconcile.Output[ranges.Verdict]
+		verdict.Publish(&ranges.Verdict{})
 		policy.Publish(&enforcer.Status{})
 		endpoint.Publish(&underlay.Endpoint{})
 		switch missing {
@@ -29,9 +26,9 @@ func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
 		case "underlay":
 			endpoint.Publish(nil)
 		case "range":
-			blocks.Set("b", &cluster.Block{Range: netip.MustParsePrefix("10.244.0.0/16")})
+			verdict.Publish(&ranges.Verdict{Refusal: "RangeMismatch"})
 		}
-		p := &pluginInstaller{config: config.Config{Ranges: []netip.Prefix{ours}}, in: PluginInputs{&policy, &endpoint, &blocks}}
+		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict}}
 		if got := p.mayChangeNode(); got != (missing == "") {
 			t.Errorf("without %q: got %t", missing, got)
 		}

@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"os/exec"
 
-	"weave-cni/internal/agent/blocks"
-	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/migrate"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/api"
@@ -30,11 +29,11 @@ type Installed struct {
 	warnings []string // already logged
 }
 
-// PluginInputs show whether the node may be changed: it must enforce policy, have an address, and have the cluster's range.
+// PluginInputs show whether the node may be changed: it must enforce policy, have an address, and have a usable range.
 type PluginInputs struct {
 	Policy   reconcile.Input[enforcer.Status]
 	Underlay reconcile.Input[underlay.Endpoint]
-	Blocks   *cluster.Store[cluster.Block]
+	Ranges   reconcile.Input[ranges.Verdict]
 }
 
 type pluginInstaller struct {
@@ -52,7 +51,7 @@ type pluginInstaller struct {
 func NewPlugin(c config.Config, host *node.Node, in PluginInputs, out *reconcile.Output[Installed]) *reconcile.Loop {
 	p := &pluginInstaller{config: c, host: host, in: in, out: out}
 	loop := &reconcile.Loop{Name: "plugin", Reason: api.ReasonInstallFailed, Interval: checkInterval, Reconcile: p.reconcile}
-	return loop.Watch(0, in.Policy, in.Underlay).Watch(reconcile.Settle, in.Blocks)
+	return loop.Watch(0, in.Policy, in.Underlay, in.Ranges)
 }
 
 func (p *pluginInstaller) reconcile(context.Context) error {
@@ -80,7 +79,7 @@ func (p *pluginInstaller) reconcile(context.Context) error {
 }
 
 func (p *pluginInstaller) mayChangeNode() bool {
-	return p.in.Policy.Load() != nil && p.in.Underlay.Load() != nil && blocks.CheckRanges(p.config.Ranges, p.in.Blocks.List()) == nil
+	return p.in.Policy.Load() != nil && p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted()
 }
 
 func (p *pluginInstaller) prepare() (err error) {

@@ -14,6 +14,19 @@ import (
 	"weave-cni/internal/api/crd"
 )
 
+// A parsedBlock is an AddressBlock as one of the two.
+type parsedBlock struct {
+	block     *cluster.Block
+	malformed *cluster.MalformedBlock
+}
+
+func parseBlock(b *crd.AddressBlock) *parsedBlock {
+	if block := reduceBlock(b); block != nil {
+		return &parsedBlock{block: block}
+	}
+	return &parsedBlock{malformed: &cluster.MalformedBlock{Name: b.Name, CIDR: blocks.Named(b.Name)}}
+}
+
 // reduceBlock ignores a block with a nonstandard size or name: the API server keeps only names unique, not CIDRs.
 func reduceBlock(b *crd.AddressBlock) *cluster.Block {
 	cidr, _ := netip.ParsePrefix(b.Spec.CIDR)
@@ -35,7 +48,7 @@ func (c *Client) Claim(ctx context.Context, block, whole netip.Prefix, node stri
 		ObjectMeta: metav1.ObjectMeta{Name: blocks.Name(block)},
 		Spec:       crd.AddressBlockSpec{CIDR: block.String(), Range: whole.String(), Node: node},
 	}
-	err = c.blocks.Post().Resource(crd.AddressBlocks).Body(claim).Timeout(requestTimeout).Do(ctx).Error()
+	err = c.custom.Post().Resource(crd.AddressBlocks).Body(claim).Timeout(requestTimeout).Do(ctx).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return false, fmt.Errorf("claim the block %s: %w", block, err)
 	}
@@ -45,7 +58,7 @@ func (c *Client) Claim(ctx context.Context, block, whole netip.Prefix, node stri
 // Release deletes a block by its UID, so it never deletes a later claim on the same addresses.
 func (c *Client) Release(ctx context.Context, b *cluster.Block) (deleted bool, err error) {
 	options := &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(b.UID)}
-	err = c.blocks.Delete().Resource(crd.AddressBlocks).Name(b.Name).Body(options).Timeout(requestTimeout).Do(ctx).Error()
+	err = c.custom.Delete().Resource(crd.AddressBlocks).Name(b.Name).Body(options).Timeout(requestTimeout).Do(ctx).Error()
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return false, fmt.Errorf("give back the block %s: %w", b.CIDR, err)
 	}

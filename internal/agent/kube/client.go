@@ -5,7 +5,6 @@ package kube
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"time"
 
@@ -30,7 +29,7 @@ const (
 // A Client is safe for concurrent use.
 type Client struct {
 	host                     string
-	core, networking, blocks *rest.RESTClient
+	core, networking, custom *rest.RESTClient
 }
 
 // Connect uses KUBECONFIG if that is set, and otherwise the pod's service account. It sends nothing yet.
@@ -43,7 +42,7 @@ func Connect() (*Client, error) {
 		return nil, fmt.Errorf("find the Kubernetes API (outside a pod, set KUBECONFIG): %w", err)
 	}
 	config.UserAgent, config.QPS, config.Burst = "weave-kube/"+version.String(), 50, 200
-	config.Dial = (&net.Dialer{Timeout: dialTimeout}).DialContext
+	config.Dial = dial
 	transport, err := rest.HTTPClientFor(config) // one connection for all
 	if err != nil {
 		return nil, fmt.Errorf("set up the connection to %s: %w", config.Host, err)
@@ -62,7 +61,7 @@ func Connect() (*Client, error) {
 		host:       config.Host,
 		core:       groupClient("/api", corev1.SchemeGroupVersion, runtime.ContentTypeProtobuf),
 		networking: groupClient("/apis", networkingv1.SchemeGroupVersion, runtime.ContentTypeProtobuf),
-		blocks:     groupClient("/apis", crd.GroupVersion, runtime.ContentTypeJSON),
+		custom:     groupClient("/apis", crd.GroupVersion, runtime.ContentTypeJSON),
 	}
 	return c, err
 }

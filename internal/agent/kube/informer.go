@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
+	"slices"
 	"sync"
-	"sync/atomic"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -20,32 +23,45 @@ import (
 	"weave-cni/internal/api/crd"
 )
 
-const pageSize = 500
+const (
+	pageSize = 500
+	// reconnectDelay replaces client-go's backoff, which would leave a node waiting for up to a minute after kube-proxy has started.
+	reconnectDelay = time.Second
+)
 
 // Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
 type Informers []*informer
 
-// Informers returns the informers that fill the cache. They watch NetworkPolicies and Namespaces only if withPolicy is set.
+// Informers returns the informers that fill the cache. They watch what only policy needs only if withPolicy is set.
 func (c *Client) Informers(into *cluster.Cache, withPolicy bool) Informers {
 	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
+	setBlock := func(name string, parsed *parsedBlock) {
+		parsed = cmp.Or(parsed, &parsedBlock{})
+		into.Blocks.Set(name, parsed.block)
+		into.Malformed.Set(name, parsed.malformed)
+	}
 	all := Informers{
-		newInformer(c.core, "nodes", "", reduceNode, &into.Nodes),
-		newInformer(c.blocks, crd.AddressBlocks, "", reduceBlock, &into.Blocks),
-		newInformer(c.core, "pods", notEnded, reducePod, &into.Pods),
+		newInformer(c.core, "nodes", "", reduceNode, into.Nodes.Set),
+		newInformer(c.custom, crd.AddressBlocks, "", parseBlock, setBlock),
+		newInformer(c.core, "pods", notEnded, reducePod, into.Pods.Set),
 	}
 	if withPolicy {
-		all = append(all,
-			newInformer(c.core, "namespaces", "", reduceNamespace, &into.Namespaces),
-			newInformer(c.networking, "networkpolicies", "", reducePolicy, &into.Policies))
+		reports := newInformer(c.custom, crd.AddressReports, "", reduceReport, into.Reports.Set)
+		reports.optional = true
+		all = append(all, reports,
+			newInformer(c.core, "namespaces", "", reduceNamespace, into.Namespaces.Set),
+			newInformer(c.networking, "networkpolicies", "", reducePolicy, into.Policies.Set))
 	}
+	failures := &failures{host: c.host}
 	for _, i := range all {
-		i.host = c.host
+		i.failures = failures
 	}
 	return all
 }
 
 // Run returns once ctx is done.
 func (all Informers) Run(ctx context.Context) {
+	ctx = klog.NewContext(ctx, logr.Discard()) // client-go would log each retry as an error; we log each cause once
 	var running sync.WaitGroup
 	for _, i := range all {
 		running.Go(func() { i.controller.RunWithContext(ctx) })
@@ -57,24 +73,29 @@ func (all Informers) Run(ctx context.Context) {
 func (all Informers) State() (synced bool, problem error) {
 	synced = true
 	for _, i := range all {
-		synced = synced && i.controller.HasSynced()
-		if failure := i.failure.Load(); failure != nil {
-			problem = cmp.Or(problem, *failure)
-		}
+		failure := i.failures.of(i.resource)
+		synced = synced && (i.controller.HasSynced() || (i.optional && isRefusal(failure)))
+		problem = cmp.Or(problem, failure)
 	}
 	if !synced && problem == nil {
-		problem = fmt.Errorf("waiting for the Kubernetes API at %s", all[0].host)
+		problem = fmt.Errorf("waiting for the Kubernetes API at %s", all[0].failures.host)
 	}
 	return synced, problem
 }
 
+// Unreachable reports whether the last request for some resource got no answer.
+func (all Informers) Unreachable() bool {
+	return slices.ContainsFunc(all, func(i *informer) bool { return isUnanswered(i.failures.of(i.resource)) })
+}
+
 // An informer watches one resource, and keeps only a small value of each object.
 type informer struct {
-	client                        *rest.RESTClient
-	host, resource, fieldSelector string
-	reduce                        func(runtime.Object) any
-	controller                    cache.Controller
-	failure                       atomic.Pointer[error] // of the last request
+	client                  *rest.RESTClient
+	resource, fieldSelector string
+	optional                bool // an earlier release's manifest lacks it, and the agent can start without it
+	reduce                  func(runtime.Object) any
+	controller              cache.Controller
+	failures                *failures
 }
 
 // An entry is what client-go caches instead of the whole object.
@@ -88,13 +109,13 @@ func (e *entry) DeepCopyObject() runtime.Object { return new(*e) } // values are
 
 // newInformer leaves out the objects for which reduce returns nil.
 func newInformer[O runtime.Object, T any](
-	client *rest.RESTClient, resource, fieldSelector string, reduce func(O) *T, store *cluster.Store[T],
+	client *rest.RESTClient, resource, fieldSelector string, reduce func(O) *T, store func(key string, value *T),
 ) *informer {
 	i := &informer{client: client, resource: resource, fieldSelector: fieldSelector}
 	i.reduce = func(object runtime.Object) any { return reduce(object.(O)) }
 	set := func(object any, value *T) {
 		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
-			store.Set(key, value)
+			store(key, value)
 		}
 	}
 	_, i.controller = cache.NewInformerWithOptions(cache.InformerOptions{
@@ -125,8 +146,11 @@ func (i *informer) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obje
 	all := &metav1.List{}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
 		page, err := i.request(options).Timeout(pageTimeout).Do(ctx).Get()
-		i.recordOutcome(ctx, err)
-		if err != nil {
+		i.failures.record(ctx, i.resource, err)
+		if isUnanswered(err) && ctx.Err() == nil {
+			pause(ctx, wait.Jitter(reconnectDelay, 1))
+			continue
+		} else if err != nil {
 			return nil, err
 		}
 		err = meta.EachListItem(page, func(object runtime.Object) error {
@@ -144,7 +168,7 @@ func (i *informer) list(ctx context.Context, _ metav1.ListOptions) (runtime.Obje
 func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	events, err := i.request(options).Watch(ctx)
-	i.recordOutcome(ctx, err)
+	i.failures.record(ctx, i.resource, err)
 	if err != nil {
 		return nil, err
 	}
@@ -164,19 +188,9 @@ func newEntry(object runtime.Object, value any) *entry {
 	return &entry{ObjectMeta: identity, value: value}
 }
 
-// recordOutcome keeps a request's error for State, and logs the first of a series.
-func (i *informer) recordOutcome(ctx context.Context, err error) {
-	switch {
-	case err == nil || apierrors.IsResourceExpired(err) || ctx.Err() != nil:
-		i.failure.Store(nil)
-		return
-	case apierrors.IsNotFound(err) || apierrors.IsForbidden(err):
-		err = fmt.Errorf("cannot watch %s: %w; apply the whole manifest, with its RBAC and its CustomResourceDefinition", i.resource, err)
-	default:
-		err = fmt.Errorf("cannot reach the Kubernetes API at %s: %w; if that is its Service address, check kube-proxy on this node",
-			i.host, err)
-	}
-	if i.failure.Swap(&err) == nil {
-		slog.Warn(err.Error())
+func pause(ctx context.Context, duration time.Duration) {
+	select {
+	case <-time.After(duration):
+	case <-ctx.Done():
 	}
 }

@@ -96,3 +96,14 @@ func TestAPolicysPortsAndAddressesAreReadAsTheAPIServerDoes(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestAnExternalIPCountsOnlyWithoutAnInternalOne(t *testing.T) {
+	const external = `{"type": "ExternalIP", "address": "192.0.2.1"}`
+	for addresses, want := range map[string]string{
+		external: "[192.0.2.1]", external + `, {"type": "InternalIP", "address": "fd00::1"}`: "[fd00::1]",
+	} {
+		if got := fmt.Sprint(reduceNode(decode[corev1.Node](t, `{"status": {"addresses": [`+addresses+`]}}`)).Addrs); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -28,16 +28,24 @@ func appendAddr(addrs []netip.Addr, text string) []netip.Addr {
 
 func reduceNode(n *corev1.Node) *cluster.Node {
 	reduced := &cluster.Node{Name: n.Name, UID: string(n.UID)}
-	for _, address := range n.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			reduced.Addrs = appendAddr(reduced.Addrs, address.Address)
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
+		for _, address := range n.Status.Addresses {
+			if address.Type == kind {
+				reduced.Addrs = appendAddr(reduced.Addrs, address.Address)
+			}
+		}
+		if len(reduced.Addrs) > 0 {
+			break
 		}
 	}
 	for text := range strings.SplitSeq(n.Annotations[api.GatewaysAnnotation], ",") {
 		reduced.Published.Gateways = appendAddr(reduced.Published.Gateways, text)
 	}
 	reduced.Published.MTU, _ = strconv.Atoi(n.Annotations[api.MTUAnnotation]) // 0 until its agent has started
+	port, _ := strconv.ParseUint(n.Annotations[api.ProbeAnnotation], 10, 16)  // an earlier release's agent has none
+	reduced.Published.ProbePort = uint16(port)
 	for _, c := range n.Status.Conditions {
+		reduced.Silent = reduced.Silent || (c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown)
 		if c.Type == corev1.NodeNetworkUnavailable {
 			unavailable := c.Status != corev1.ConditionFalse
 			reduced.Published.Condition = cluster.Condition{Unavailable: unavailable, Reason: c.Reason, Message: c.Message}
@@ -52,6 +60,7 @@ func nodePatch(old, p cluster.Published, now metav1.Time) map[string]any {
 	patch := object{"metadata": object{"annotations": object{
 		api.GatewaysAnnotation: usertext.Join(p.Gateways, ","),
 		api.MTUAnnotation:      strconv.Itoa(p.MTU),
+		api.ProbeAnnotation:    strconv.Itoa(int(p.ProbePort)),
 	}}}
 	if p.Condition == old.Condition {
 		return patch

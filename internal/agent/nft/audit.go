@@ -50,14 +50,8 @@ func (k *Keeper) intact() bool {
 
 // generation counts the transactions on all tables, or is 0 if it cannot be read. The library has no call for it.
 func (k *Keeper) generation() uint32 {
-	replies, _ := k.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request},
-		Data:   make([]byte, headerSize),
-	})
-	for _, reply := range replies {
-		if id := attribute(reply, unix.NFTA_GEN_ID); len(id) == 4 {
-			return binary.BigEndian.Uint32(id)
-		}
+	if id := k.ask(unix.NFT_MSG_GETGEN, unix.NFPROTO_UNSPEC, nil, unix.NFTA_GEN_ID); len(id) == 4 {
+		return binary.BigEndian.Uint32(id)
 	}
 	return 0
 }
@@ -72,9 +66,32 @@ func (k *Keeper) skipOwnTransaction(before uint32, recreated bool) {
 	}
 }
 
+// readHandles asks for the tables' handles, which the library does not pass on.
+func (k *Keeper) readHandles() (handles []string) {
+	const tableHandle = 4 // NFTA_TABLE_HANDLE
+	name, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NFTA_TABLE_NAME, Data: append([]byte(k.name), 0)}})
+	for _, t := range k.applied {
+		handles = append(handles, string(k.ask(unix.NFT_MSG_GETTABLE, t.Family, name, tableHandle)))
+	}
+	return handles
+}
+
+// ask returns one attribute of the kernel's answer, or nil.
+func (k *Keeper) ask(kind netlink.HeaderType, family Family, attributes []byte, wanted uint16) []byte {
+	replies, _ := k.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request},
+		Data:   append([]byte{byte(family), headerSize - 1: 0}, attributes...),
+	})
+	if len(replies) == 0 {
+		return nil
+	}
+	return attribute(replies[0], wanted)
+}
+
 // rulesIntact compares the number of chains, and of rules in each: the kernel does not give a rule back as it was sent.
+// An old copy of a table, which a host has saved and loaded again, may have the same numbers, but has another handle.
 func (k *Keeper) rulesIntact(t Table) bool {
-	return tryTwice(func() bool {
+	return slices.Equal(k.handles, k.readHandles()) && tryTwice(func() bool {
 		table, err := k.conn.ListTableOfFamily(k.name, t.Family)
 		if err != nil || table.Flags != 0 { // such as dormant
 			return false

@@ -27,8 +27,7 @@ func payload(base expr.PayloadBase, offset uint32, kind *nftables.SetDatatype) F
 
 // The fields that are the same in both families. A rule must match a header's protocol before it reads that header.
 var (
-	InIndex  = meta(expr.MetaKeyIIF, &nftables.TypeIFIndex)
-	OutIndex = meta(expr.MetaKeyOIF, &nftables.TypeIFIndex)
+	// Links go by name: nft lists an index as a name too, but cannot load that once the link is gone, as after a reboot.
 	InName   = meta(expr.MetaKeyIIFNAME, &nftables.TypeIFName)
 	OutName  = meta(expr.MetaKeyOIFNAME, &nftables.TypeIFName)
 	Protocol = meta(expr.MetaKeyL4PROTO, &nftables.TypeInetProto)
@@ -40,6 +39,7 @@ var (
 	ARPSender       = payload(expr.PayloadBaseNetworkHeader, 14, &nftables.TypeIPAddr)
 	DestinationPort = payload(expr.PayloadBaseTransportHeader, 2, &nftables.TypeInetService)
 	ICMPv6Type      = payload(expr.PayloadBaseTransportHeader, 0, &nftables.TypeICMP6Type)
+	HopLimit        = payload(expr.PayloadBaseNetworkHeader, 7, &nftables.TypeInetProto)
 	NeighbourTarget = payload(expr.PayloadBaseTransportHeader, 8, &nftables.TypeIP6Addr)
 )
 

@@ -22,19 +22,27 @@ const (
 
 // A Keeper keeps the tables of one name, in the inet and bridge families. It is not safe for concurrent use.
 type Keeper struct {
-	name    string
-	conn    *nftables.Conn
-	socket  *netlink.Conn // conn's underlying socket
-	applied []Table
-	inSync  bool // the kernel has what applied says
+	name     string
+	families []Family
+	conn     *nftables.Conn
+	socket   *netlink.Conn // conn's underlying socket
+	applied  []Table
+	handles  []string // of the applied tables; a table that another program has recreated has a new one
+	inSync   bool     // the kernel has what applied says
 
 	ruleAudit, elementAudit audit
 }
 
-// NewKeeper returns a keeper, which connects to the kernel on first use.
-func NewKeeper(name string) *Keeper { return &Keeper{name: name} }
+// NewKeeper returns a keeper for the families that the kernel has. It connects to the kernel on first use.
+func NewKeeper(name string, kernel Features) *Keeper {
+	if kernel.Bridge {
+		return &Keeper{name: name, families: []Family{Inet, Bridge}}
+	}
+	return &Keeper{name: name, families: []Family{Inet}}
+}
 
-// Apply makes the kernel's tables equal to these, in one transaction. The caller must not change them afterwards.
+// Apply makes the kernel's tables equal to these, in one transaction. It leaves out a table whose family the kernel lacks.
+// The caller must not change them afterwards.
 func (k *Keeper) Apply(tables ...Table) error {
 	if k.inSync && len(k.applied)+len(tables) == 0 {
 		return nil
@@ -44,7 +52,7 @@ func (k *Keeper) Apply(tables ...Table) error {
 	}
 	var err error
 	before, recreated := k.generation(), !k.inSync
-	for _, family := range []Family{Inet, Bridge} {
+	for _, family := range k.families {
 		have, had := find(k.applied, family)
 		want, wanted := find(tables, family)
 		b := &batch{Conn: k.conn, table: k.table(family)}
@@ -58,12 +66,15 @@ func (k *Keeper) Apply(tables ...Table) error {
 	if err == nil {
 		err = errors.Join(k.socket.SetDeadline(time.Now().Add(replyTimeout)), k.conn.Flush())
 	}
-	k.applied, k.inSync = tables, err == nil
+	k.applied = slices.DeleteFunc(slices.Clone(tables), func(t Table) bool { return !slices.Contains(k.families, t.Family) })
+	k.inSync = err == nil
 	if err != nil {
 		_ = k.conn.CloseLasting() // to drop any replies that have not been read
 		k.conn = nil
-		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet and bridge families): %.500w",
-			k.name, err)
+		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet family): %.500w", k.name, err)
+	}
+	if recreated || len(k.handles) != len(k.applied) {
+		k.handles = k.readHandles()
 	}
 	k.skipOwnTransaction(before, recreated)
 	return nil

@@ -31,6 +31,11 @@ const (
 	opLookup
 	opDispatch
 	opEstablished
+	opFromHost
+	opSetLabel
+	opHasLabel
+	opNoTrack
+	opReset
 	opLimit
 	opLog
 	opCount
@@ -41,9 +46,18 @@ const (
 var (
 	Accept = Step{op: opVerdict, quantity: int(expr.VerdictAccept)}
 	Drop   = Step{op: opVerdict, quantity: int(expr.VerdictDrop)}
+	Return = Step{op: opVerdict, quantity: int(expr.VerdictReturn)}
 	Count  = Step{op: opCount}
 	// Established is "ct state established,related".
 	Established = Step{op: opEstablished}
+	// FromHost is "fib saddr type local".
+	FromHost = Step{op: opFromHost}
+	// SetLabel and HasLabel are "ct label set 86" and "ct label 86".
+	SetLabel = Step{op: opSetLabel}
+	HasLabel = Step{op: opHasLabel}
+	NoTrack  = Step{op: opNoTrack}
+	// Reset is "reject with tcp reset".
+	Reset = Step{op: opReset}
 )
 
 // Is matches a field that has the value.
@@ -128,6 +142,26 @@ func (s Step) expressions() []expr.Any {
 			mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
 			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, 4)},
 		}
+	case opFromHost:
+		return []expr.Any{
+			&expr.Fib{Register: register, FlagSADDR: true, ResultADDRTYPE: true},
+			&expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
+		}
+	case opSetLabel:
+		return []expr.Any{
+			&expr.Immediate{Register: register, Data: label()},
+			&expr.Ct{Register: register, Key: expr.CtKeyLABELS, SourceRegister: true},
+		}
+	case opHasLabel:
+		return []expr.Any{
+			&expr.Ct{Register: register, Key: expr.CtKeyLABELS},
+			mask(label()),
+			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, len(label()))},
+		}
+	case opNoTrack:
+		return []expr.Any{&expr.Notrack{}}
+	case opReset:
+		return []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
 	case opLimit:
 		rate := uint64(s.quantity)
 		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: uint32(5 * rate)}}
@@ -137,6 +171,12 @@ func (s Step) expressions() []expr.Any {
 		return []expr.Any{&expr.Counter{}}
 	}
 	return []expr.Any{s.verdict()}
+}
+
+// label returns conntrack's 128 label bits, with only ours set.
+func label() []byte {
+	const bit = 86
+	return binary.NativeEndian.AppendUint64(make([]byte, 8), 1<<(bit-64))
 }
 
 // load puts the step's fields in consecutive registers of 32 bits.

@@ -47,25 +47,31 @@ type Chain struct {
 	Rules []Rule
 }
 
+// A Priority orders the chains of one hook, lowest first.
+type Priority = nftables.ChainPriority
+
 // A Hook is a place on a packet's path.
 type Hook struct {
 	number   *nftables.ChainHook
-	priority nftables.ChainPriority
+	priority Priority
 }
 
 // Input is the hook for packets to the host itself.
-func Input(priority nftables.ChainPriority) Hook { return Hook{nftables.ChainHookInput, priority} }
+func Input(priority Priority) Hook { return Hook{nftables.ChainHookInput, priority} }
+
+// Output is the hook for packets from the host itself, and for those that IPVS passes on.
+func Output(priority Priority) Hook { return Hook{nftables.ChainHookOutput, priority} }
 
 // Forward is the hook for packets that pass through.
-func Forward(priority nftables.ChainPriority) Hook { return Hook{nftables.ChainHookForward, priority} }
+func Forward(priority Priority) Hook { return Hook{nftables.ChainHookForward, priority} }
 
 // Prerouting is the first hook for all that arrives.
-func Prerouting(priority nftables.ChainPriority) Hook {
+func Prerouting(priority Priority) Hook {
 	return Hook{nftables.ChainHookPrerouting, priority}
 }
 
 // Postrouting is the last hook for all that leaves.
-func Postrouting(priority nftables.ChainPriority) Hook {
+func Postrouting(priority Priority) Hook {
 	return Hook{nftables.ChainHookPostrouting, priority}
 }
 
@@ -85,9 +91,6 @@ func Port(port uint16) string { return string(binary.BigEndian.AppendUint16(nil,
 
 // Byte is the value of a field of 8 bits.
 func Byte[T ~uint8](value T) string { return string([]byte{byte(value)}) }
-
-// Index is the value of a link's index.
-func Index(index int) string { return string(binary.NativeEndian.AppendUint32(nil, uint32(index))) }
 
 // Name is the value of a link's whole name. Without this padding, a string matches as a prefix.
 func Name(name string) string { return name + string(make([]byte, unix.IFNAMSIZ-len(name))) }

@@ -40,6 +40,7 @@ type Target struct {
 	Peer              string
 	Underlay, Gateway netip.Addr
 	MTU               int
+	ProbePort         uint16 // 0 if the peer answers only pings
 }
 
 // A Result is the outcome of a target's last probe.
@@ -63,7 +64,7 @@ func Choose(peers []Peer, mtu int, probes Probes) []Path {
 // choose keeps a path whose probes fail: there is no other to try, and a firewall may drop only the probes.
 func choose(peer Peer, mtu int, probes Probes) Path {
 	if !peer.Addr.IsValid() {
-		return Path{Peer: peer, Result: Result{api.Failed, "its Node has no InternalIP in this node's family"}}
+		return Path{Peer: peer, Result: Result{api.Failed, "its Node has no address in this node's family"}}
 	}
 	path := Path{Peer: peer, Kind: VXLAN, Result: Result{State: api.Pending}}
 	gateway := peer.gateway()
@@ -71,7 +72,7 @@ func choose(peer Peer, mtu int, probes Probes) Path {
 		path.Cause = "its agent has not claimed a block and a gateway yet"
 		return path
 	}
-	path.Target, path.Cause = Target{peer.Name, peer.Addr, gateway, mtu}, "not probed yet"
+	path.Target, path.Cause = Target{peer.Name, peer.Addr, gateway, mtu, peer.Published.ProbePort}, "not probed yet"
 	if result, probed := probes.Results[path.Target]; probed {
 		path.Result = result
 	}

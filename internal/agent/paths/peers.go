@@ -25,7 +25,7 @@ func Peers(self string, underlay netip.Addr, ranges []netip.Prefix, nodes map[st
 	}
 	peers := make([]Peer, 0, len(nodes))
 	for name, n := range nodes {
-		// Another Node with our address is left over from an earlier machine.
+		// Another Node with our address is left over from an earlier machine, or is one that package underlay reports.
 		if addr := cluster.OfFamily(n.Addrs, underlay.Is6()); name != self && addr != underlay {
 			slices.SortFunc(owned[name], netip.Prefix.Compare)
 			peers = append(peers, Peer{n, addr, owned[name]})

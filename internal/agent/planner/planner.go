@@ -12,6 +12,7 @@ import (
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node/grant"
@@ -19,7 +20,7 @@ import (
 
 // A Plan is what to do about the node's address blocks.
 type Plan struct {
-	// Ranges has a plan for each configured range. It is empty on a range mismatch, and the node is then left as it is.
+	// Ranges has a plan for each configured range. It is empty while the ranges are refused, and the node is then left as it is.
 	Ranges    []blocks.Plan
 	Swept     []*cluster.Block // to delete, besides those in Ranges
 	StalePods []api.StalePod
@@ -27,6 +28,7 @@ type Plan struct {
 	// The objects that the plan was made from. The datapath uses these, so that its routes match the plan.
 	Nodes  map[string]*cluster.Node
 	Blocks []*cluster.Block
+	Void   []netip.Prefix // as in [ranges.Verdict]
 }
 
 // Grant returns the blocks that the plugin should give addresses from.
@@ -43,7 +45,9 @@ func (p *Plan) Grant() (shares grant.Grant) {
 type Inputs struct {
 	Nodes     *cluster.Store[cluster.Node]
 	Blocks    *cluster.Store[cluster.Block]
+	Malformed *cluster.Store[cluster.MalformedBlock]
 	Pods      *cluster.Store[cluster.Pod]
+	Ranges    reconcile.Input[ranges.Verdict]
 	LocalPods pods.Source
 	Installed reconcile.Input[installer.Installed]
 	Retired   reconcile.Input[[]*cluster.Block] // spare blocks that are out of the grant for good
@@ -64,13 +68,23 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loo
 		p.planners = append(p.planners, blocks.NewPlanner(c.Node, whole))
 	}
 	loop := &reconcile.Loop{Name: "planner", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: p.reconcile}
-	return loop.Watch(0, in.Installed).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.LocalPods, in.Retired).Watch(reconcile.Tick, in.Pods)
+	loop.Watch(0, in.Ranges, in.Installed).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed, in.LocalPods, in.Retired)
+	return loop.Watch(reconcile.Tick, in.Pods)
 }
 
 func (p *controller) reconcile(context.Context) error {
-	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List()}
-	if err := blocks.CheckRanges(p.config.Ranges, plan.Blocks); err != nil {
-		return reconcile.Error{Reason: api.ReasonRangeMismatch, Err: errors.Join(err, p.sweepOnly(plan))}
+	verdict := p.in.Ranges.Load()
+	if verdict == nil {
+		return nil
+	}
+	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List(), Void: verdict.Void}
+	if verdict.Refusal == api.ReasonRangeOverlap {
+		p.out.Publish(plan)
+		return nil
+	}
+	// Check again, against the very blocks that the plan is made from.
+	if blocks.CheckRanges(p.config.Ranges, plan.Blocks, plan.Void) != nil {
+		return p.sweepOnly(plan)
 	}
 	if p.in.Installed.Load() == nil {
 		return nil
@@ -82,6 +96,9 @@ func (p *controller) reconcile(context.Context) error {
 	p.retire(p.in.Retired.Value())
 	allPods := p.in.Pods.List()
 	facts := gatherFacts(p.config.Node, plan, allPods, local)
+	for _, b := range p.in.Malformed.List() {
+		facts.Blocked = append(facts.Blocked, b.CIDR)
+	}
 	plan.Swept = p.sweeper.Sweep(facts)
 	for _, planner := range p.planners {
 		plan.Ranges = append(plan.Ranges, planner.Plan(facts))
@@ -127,7 +144,7 @@ func (p *controller) retire(retired []*cluster.Block) {
 
 func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
 	f := blocks.Facts{
-		Now: time.Now(), Blocks: plan.Blocks, Nodes: plan.Nodes,
+		Now: time.Now(), Blocks: plan.Blocks, Nodes: plan.Nodes, Void: plan.Void,
 		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{}, Host: map[netip.Addr]bool{},
 	}
 	for _, addr := range local.HostAddrs {

@@ -11,8 +11,8 @@ import (
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/pods"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
-	"weave-cni/internal/api"
 	"weave-cni/internal/node"
 	"weave-cni/internal/node/grant"
 	"weave-cni/ipam"
@@ -43,6 +43,7 @@ func (l *laggingPods) Refresh() (*pods.Snapshot, error) {
 type rig struct {
 	cluster.Cache
 	local     laggingPods
+	verdict   reconcile.Output[ranges.Verdict]
 	installed reconcile.Output[installer.Installed]
 	retired   reconcile.Output[[]*cluster.Block]
 	out       reconcile.Output[Plan]
@@ -51,7 +52,8 @@ type rig struct {
 
 func newRig() *rig {
 	r := &rig{}
-	r.loop = New(here, Inputs{&r.Nodes, &r.Blocks, &r.Pods, &r.local, &r.installed, &r.retired}, &r.out)
+	r.verdict.Publish(&ranges.Verdict{})
+	r.loop = New(here, Inputs{&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.verdict, &r.local, &r.installed, &r.retired}, &r.out)
 	r.Nodes.Set("here", &cluster.Node{Name: "here"})
 	r.local.Publish(&pods.Snapshot{})
 	return r
@@ -126,10 +128,8 @@ func TestANodeWithAnotherRangePlansOnlyToGiveBackWhatItClaimed(t *testing.T) {
 	theirs := prefix("10.244.0.0/16")
 	r.Blocks.Set("oldest", &cluster.Block{UID: "1", Revision: 1, CIDR: prefix("10.244.0.0/26"), Range: theirs, Node: "first"})
 	r.Blocks.Set("ours", &cluster.Block{UID: "2", Revision: 2, CIDR: prefix("10.32.0.0/26"), Range: whole, Node: "here"})
-	failure, _ := errors.AsType[reconcile.Error](r.loop.Reconcile(t.Context()))
-	plan := r.out.Load()
-	if failure.Reason != api.ReasonRangeMismatch || len(plan.Ranges) != 0 || len(plan.Swept) != 1 || plan.Swept[0].UID != "2" {
-		t.Errorf("the reason is %q, and the plan %+v", failure.Reason, plan)
+	if plan := r.plan(t); len(plan.Ranges) != 0 || len(plan.Swept) != 1 || plan.Swept[0].UID != "2" {
+		t.Errorf("the plan is %+v", plan)
 	}
 }
 

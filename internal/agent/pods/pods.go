@@ -32,6 +32,8 @@ type Snapshot struct {
 	HostVeths   []node.HostVeth
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
+	// IPVS is loaded. kube-proxy loads it, then makes a link, which brings a new snapshot, and only then adds Services.
+	IPVS bool
 }
 
 // Leased returns the addresses that our plugin has given out.
@@ -116,6 +118,8 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 		s.Bridge = links[i]
 		s.BridgeAddrs, _ = host.Addresses(s.Bridge) // only a hint of earlier gateways
 	}
+	_, noIPVS := host.Sysctl("ipv4/vs/conntrack")
+	s.IPVS = noIPVS == nil
 	s.HostVeths = node.HostVethsAmong(links)
 	if s.Foreign, err = host.ForeignPods(links, ranges); err != nil {
 		return nil, err

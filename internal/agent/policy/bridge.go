@@ -11,48 +11,64 @@ import (
 	"weave-cni/internal/node/grant"
 )
 
-// AdmissionSets name the sets of the bridge table that pair a host veth with each of its addresses.
-// An agent reads its predecessor's sets, so neither the names nor the keys may change.
-var AdmissionSets = [...]string{"ports4", "ports6"}
+// These name the sets of the bridge table that pair a host veth with each of its addresses. An agent reads its
+// predecessor's sets, so neither the names nor the keys may change.
+var (
+	AdmissionSets = [...]string{"admitted4", "admitted6"}
+	// IndexedAdmissionSets are those of the first release, which have the host veth's index in place of its name.
+	IndexedAdmissionSets = [...]string{"ports4", "ports6"}
+)
 
 // ParseAdmission reads an element of one of the [AdmissionSets].
-func ParseAdmission(key string) (addr netip.Addr, index int) {
-	if len(key) < 4 {
-		return addr, 0
-	}
-	addr, _ = netip.AddrFromSlice([]byte(key[4:]))
-	return addr, int(binary.NativeEndian.Uint32([]byte(key)))
+func ParseAdmission(key string) (addr netip.Addr, veth string) {
+	name, addr := cutAddr(key, unix.IFNAMSIZ)
+	return addr, unix.ByteSliceToString(name)
+}
+
+// ParseIndexedAdmission reads an element of one of the [IndexedAdmissionSets].
+func ParseIndexedAdmission(key string) (addr netip.Addr, index int) {
+	number, addr := cutAddr(key, 4)
+	return addr, int(binary.NativeEndian.Uint32(number))
+}
+
+func cutAddr(key string, at int) (before []byte, addr netip.Addr) {
+	before = make([]byte, at)
+	addr, _ = netip.AddrFromSlice([]byte(key[copy(before, key):]))
+	return before, addr
 }
 
 // bridgeTable drops by default, so a host veth that the agent has not seen yet passes nothing.
 // It admits only plain IP and ARP: a tagged frame would bypass the inet table.
 func (c *compiler) bridgeTable() nft.Table {
 	t := nft.NewTable(nft.Bridge)
-	var indexes, exempt, ownMACs, takenMACs []string
+	var names, exempt, ownMACs, takenMACs []string
 	pairs := map[string][]string{}
 	for _, veth := range c.veths {
-		index := nft.Index(veth.Index)
-		indexes = append(indexes, index)
+		name := nft.Name(veth.Name)
+		names = append(names, name)
 		for _, addr := range veth.Addrs {
-			pairs[nft.IPOf(addr).Suffix] = append(pairs[nft.IPOf(addr).Suffix], nft.Key(index, nft.Addr(addr)))
+			pairs[nft.IPOf(addr).Suffix] = append(pairs[nft.IPOf(addr).Suffix], nft.Key(name, nft.Addr(addr)))
 		}
 		if len(veth.PodMAC) == 6 {
-			ownMACs, takenMACs = append(ownMACs, nft.Key(index, string(veth.PodMAC))), append(takenMACs, string(veth.PodMAC))
+			ownMACs, takenMACs = append(ownMACs, nft.Key(name, string(veth.PodMAC))), append(takenMACs, string(veth.PodMAC))
 		}
 	}
 	if len(c.BridgeMAC) == 6 {
 		takenMACs = append(takenMACs, string(c.BridgeMAC))
 	}
-	for _, index := range c.Exempt {
-		exempt = append(exempt, nft.Index(index))
+	for _, name := range c.Exempt {
+		exempt = append(exempt, nft.Name(name))
 	}
-	addSet(t, "ports", indexes, nft.InIndex)
-	addSet(t, "open-ports", c.open, nft.InIndex)
-	addSet(t, "other-bridges", exempt, nft.InIndex)
-	addSet(t, "own-macs", ownMACs, nft.InIndex, nft.SourceMAC)
+	addSet(t, "admitted", names, nft.InName)
+	addSet(t, "not-isolated", c.open, nft.InName)
+	addSet(t, "other-bridges", exempt, nft.InName)
+	addSet(t, "own-macs", ownMACs, nft.InName, nft.SourceMAC)
 	addSet(t, "taken-macs", takenMACs, nft.SourceMAC)
 	for _, ip := range c.families {
-		addSet(t, "ports"+ip.Suffix, pairs[ip.Suffix], nft.InIndex, ip.Source)
+		addSet(t, "admitted"+ip.Suffix, pairs[ip.Suffix], nft.InName, ip.Source)
+	}
+	if slices.Contains(c.families, nft.IPv6) {
+		t.Chains["own-targets"] = nft.Chain{Rules: c.ownTargets()}
 	}
 	// This priority runs before br_netfilter, so that no connection is tracked for a frame that is dropped here.
 	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: c.fromPods()}
@@ -66,51 +82,67 @@ func (c *compiler) fromPods() []nft.Rule {
 	rules := []nft.Rule{
 		{nft.Not(nft.Is(nft.InName, c.VethPrefix)), nft.Accept},
 		// A later plugin may give a pod any MAC except another pod's, which would divert that pod's frames.
-		{nft.Not(nft.PairIn(nft.InIndex, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
+		{nft.Not(nft.PairIn(nft.InName, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
 	}
 	for _, ip := range c.families {
-		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InIndex, f, "ports"+ip.Suffix) }
+		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InName, f, "admitted"+ip.Suffix) }
 		if ip == nft.IPv4 {
 			rules = append(rules, nft.Rule{ip.Frame, own(ip.Source), nft.Accept}, nft.Rule{isARP, own(nft.ARPSender), nft.Accept})
 			continue
 		}
 		is := func(kind uint8) nft.Step { return nft.Is(nft.ICMPv6Type, nft.Byte(kind)) }
-		fromLink, admitted := nft.Within(ip.Source, linkLocal), nft.In(nft.InIndex, "ports")
+		fromLink, admitted := nft.Within(ip.Source, linkLocal), nft.In(nft.InName, "admitted")
 		rules = append(rules,
 			nft.Rule{ip.Frame, own(ip.Source), nft.Not(isICMPv6), nft.Accept},
-			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(nft.NeighbourTarget), own(ip.Source), nft.Accept},
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(ip.Source), nft.Jump("own-targets")},
 			nft.Rule{
 				ip.Frame, own(ip.Source), isICMPv6,
 				nft.Not(is(routerAdvertisement)), nft.Not(is(neighbourAdvertisement)), nft.Not(is(redirect)), nft.Accept,
 			},
 			// A link-local address belongs to no Pod, so allow it only the traffic that policy never filters.
-			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), fromLink, admitted, nft.Accept},
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), isOnLink, fromLink, admitted, nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
 	}
-	return append(rules, nft.Rule{nft.In(nft.InIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+	return append(rules, nft.Rule{nft.In(nft.InName, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
-var linkLocal = netip.MustParsePrefix("fe80::/10")
+// ownTargets accept a neighbour advertisement for one of the pod's own addresses.
+// They are rules, and not a lookup, which some versions of nft would list but not load again.
+func (c *compiler) ownTargets() (rules []nft.Rule) {
+	for _, veth := range c.veths {
+		for _, addr := range veth.Addrs {
+			if addr.Is6() {
+				from, target := nft.Is(nft.InName, nft.Name(veth.Name)), nft.Is(nft.NeighbourTarget, nft.Addr(addr))
+				rules = append(rules, nft.Rule{from, target, nft.Accept})
+			}
+		}
+	}
+	return rules
+}
+
+var linkLocal, linkGroups = netip.MustParsePrefix("fe80::/10"), netip.MustParsePrefix("ff02::/16")
 
 // toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
 func (c *compiler) toPods() []nft.Rule {
 	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, c.VethPrefix)), nft.Accept}}
-	admitted, notIsolated := nft.In(nft.OutIndex, "ports"), nft.In(nft.OutIndex, "open-ports")
+	admitted, notIsolated := nft.In(nft.OutName, "admitted"), nft.In(nft.OutName, "not-isolated")
 	for _, ip := range c.families {
 		rules = append(rules,
-			nft.Rule{ip.Frame, nft.PairIn(nft.OutIndex, ip.Destination, "ports"+ip.Suffix), nft.Accept},
+			nft.Rule{ip.Frame, nft.PairIn(nft.OutName, ip.Destination, "admitted"+ip.Suffix), nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
 		if ip == nft.IPv4 {
 			rules = append(rules, nft.Rule{isARP, admitted, nft.Accept})
 		} else {
-			rules = append(rules, nft.Rule{ip.Frame, isICMPv6, isDiscovery, admitted, nft.Accept})
+			for _, to := range []netip.Prefix{linkLocal, linkGroups} {
+				rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, to), isICMPv6, isDiscovery, isOnLink, admitted, nft.Accept})
+			}
 		}
 		for _, broadcast := range c.broadcasts(ip) {
 			rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, broadcast), notIsolated, nft.Accept})
 		}
 	}
-	return append(rules, nft.Rule{nft.In(nft.OutIndex, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+	return append(rules, nft.Rule{nft.In(nft.OutName, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
 // broadcasts returns the broadcast addresses, and the multicast groups that every pod is in.

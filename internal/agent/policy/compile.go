@@ -42,8 +42,13 @@ func Compile(w *World) (tables []nft.Table, local int) {
 		}
 	}
 	// Each direction has its own base chain, so that a packet which egress accepts is still judged for ingress.
-	c.addDirection(cluster.Egress, nft.Forward(-6))
-	c.addDirection(cluster.Ingress, nft.Forward(-5))
+	for d, priority := range map[cluster.Direction]nft.Priority{cluster.Egress: -6, cluster.Ingress: -5} {
+		judge := c.addDirection(d)
+		c.Chains[d.String()] = nft.Chain{Hook: nft.Forward(priority), Rules: c.baseRules(d, c.dropForged, judge)}
+		if w.IPVS {
+			c.addIPVS(d, priority, judge)
+		}
+	}
 	return []nft.Table{c.Table, c.bridgeTable()}, len(c.local)
 }
 
@@ -55,8 +60,25 @@ func ends(ip nft.IP, d cluster.Direction) (pod, peer nft.Field) {
 	return ip.Source, ip.Destination
 }
 
-// addDirection finds a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
-func (c *compiler) addDirection(d cluster.Direction, hook nft.Hook) {
+// familyRules return a part of a chain for one IP version.
+type familyRules func(nft.IP) []nft.Rule
+
+// baseRules judge the first packet of each connection.
+func (c *compiler) baseRules(d cluster.Direction, dropForged, judge familyRules) []nft.Rule {
+	rules := []nft.Rule{{nft.Established, nft.Accept}}
+	for _, ip := range c.families {
+		rules = append(rules, c.alwaysAccept(ip)...)
+		if d == cluster.Ingress {
+			rules = append(rules, dropForged(ip)...)
+		}
+		rules = append(rules, judge(ip)...)
+	}
+	return rules
+}
+
+// addDirection adds the chains of the pods and their policies, and returns the rules that lead there.
+// Those find a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
+func (c *compiler) addDirection(d cluster.Direction) (judge familyRules) {
 	byNamespace := map[string][]*cluster.Policy{}
 	for _, p := range c.Policies {
 		byNamespace[p.Namespace] = append(byNamespace[p.Namespace], p)
@@ -73,26 +95,21 @@ func (c *compiler) addDirection(d cluster.Direction, hook nft.Hook) {
 			verdicts[addr] = verdict
 		}
 		if d == cluster.Ingress && verdict == nft.Accept {
-			c.open = append(c.open, nft.Index(veth.Index))
+			c.open = append(c.open, nft.Name(veth.Name))
 		}
 	}
-	rules := []nft.Rule{{nft.Established, nft.Accept}}
-	for _, ip := range c.families {
-		rules = append(rules, c.alwaysAccept(ip)...)
-		if d == cluster.Ingress {
-			rules = append(rules, c.dropForged(ip)...)
-		}
-		pod, _ := ends(ip, d)
-		rules = append(rules, nft.Rule{ip.Packet, nft.Dispatch(pod, c.verdictMap(d.String()+ip.Suffix, ip, verdicts))})
-		if d == cluster.Ingress {
-			rules = append(rules, c.dropUnadmitted(ip)...)
-		}
-	}
-	c.Chains[d.String()] = nft.Chain{Hook: hook, Rules: rules}
 	c.Chains[DeniedChain(d)] = nft.Chain{Rules: []nft.Rule{
 		{nft.Limit(reportsPerSecond), nft.Log(d.String()), nft.Drop},
 		{nft.Count, nft.Drop},
 	}}
+	return func(ip nft.IP) []nft.Rule {
+		pod, _ := ends(ip, d)
+		rules := []nft.Rule{{ip.Packet, nft.Dispatch(pod, c.verdictMap(d.String()+ip.Suffix, ip, verdicts))}}
+		if d == cluster.Ingress || c.NoBridgeTable {
+			rules = append(rules, c.dropUnadmitted(ip, pod)...)
+		}
+		return rules
+	}
 }
 
 func (c *compiler) verdictMap(name string, ip nft.IP, verdicts map[netip.Addr]nft.Step) string {
@@ -121,7 +138,7 @@ func (c *compiler) alwaysAccept(ip nft.IP) []nft.Rule {
 		{ip.Packet, nft.PairIn(ip.Source, ip.Destination, itself), nft.Accept},
 	}
 	if ip == nft.IPv6 {
-		rules = append(rules, nft.Rule{ip.Packet, isICMPv6, isDiscovery, nft.Accept})
+		rules = append(rules, nft.Rule{ip.Packet, isICMPv6, isDiscovery, isOnLink, nft.Accept})
 	}
 	return rules
 }
@@ -158,6 +175,8 @@ const (
 var (
 	isICMPv6    = nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_ICMPV6)))
 	isDiscovery = nft.Between(nft.ICMPv6Type, nft.Byte(neighbourSolicitation), nft.Byte(neighbourAdvertisement))
+	// isOnLink tells real neighbour discovery from other packets of its types: a routed packet has a lower hop limit by this hook.
+	isOnLink = nft.Is(nft.HopLimit, nft.Byte(uint8(255)))
 )
 
 // dropForged drops packets with a pod's source address that arrive by an untrusted link.
@@ -171,9 +190,9 @@ func (c *compiler) dropForged(ip nft.IP) (rules []nft.Rule) {
 	return rules
 }
 
-// dropUnadmitted drops packets for a local address that no host veth has been admitted with. The bridge table would
-// drop them too, but only after conntrack had recorded a connection that the address's next holder could answer.
-func (c *compiler) dropUnadmitted(ip nft.IP) []nft.Rule {
+// dropUnadmitted drops packets whose pod field has a local address that no host veth has been admitted with. The bridge
+// table would drop those for such an address too, but only after conntrack had recorded a connection for its next holder to answer.
+func (c *compiler) dropUnadmitted(ip nft.IP, pod nft.Field) []nft.Rule {
 	var peers []cluster.Peer
 	for _, block := range c.Blocks {
 		peer := cluster.Peer{CIDR: block}
@@ -185,7 +204,7 @@ func (c *compiler) dropUnadmitted(ip nft.IP) []nft.Rule {
 		peers = append(peers, peer)
 	}
 	if set := c.addressSet(ip, peers); set != "" {
-		return []nft.Rule{{ip.Packet, nft.In(ip.Destination, set), nft.Count, nft.Drop}}
+		return []nft.Rule{{ip.Packet, nft.In(pod, set), nft.Count, nft.Drop}}
 	}
 	return nil
 }
@@ -229,7 +248,12 @@ func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, policyNamespace s
 		return []nft.Rule{nil}
 	}
 	_, field := ends(ip, d)
-	for _, set := range []string{c.podSet(ip, policyNamespace, peers), c.addressSet(ip, peers)} {
+	addresses := c.addressSet(ip, peers)
+	sets := []string{c.podSet(ip, policyNamespace, peers), addresses}
+	if d == cluster.Ingress && addresses != "" {
+		sets = append(sets, c.gatewaySet(ip, addresses))
+	}
+	for _, set := range sets {
 		if set != "" {
 			matches = append(matches, nft.Rule{nft.In(field, set)})
 		}

@@ -31,9 +31,9 @@ func (e end) String() string {
 
 // Explain judges a connection as the nodes at its ends would. Each end is namespace/name
 // or an address, and the port is a number or a name, with /PROTOCOL if it is not TCP.
-func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portText string) (api.Explanation, error) {
-	from, fromErr := w.findEnd(nodes, fromText)
-	to, toErr := w.findEnd(nodes, toText)
+func (w *World) Explain(fromText, toText, portText string) (api.Explanation, error) {
+	from, fromErr := w.findEnd(fromText)
+	to, toErr := w.findEnd(toText)
 	if err := cmp.Or(fromErr, toErr); err != nil {
 		return api.Explanation{}, err
 	}
@@ -56,11 +56,11 @@ func (w *World) Explain(nodes map[string]*cluster.Node, fromText, toText, portTe
 	return e, nil
 }
 
-func (w *World) findEnd(nodes map[string]*cluster.Node, text string) (end, error) {
+func (w *World) findEnd(text string) (end, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {
 		addr = addr.Unmap().WithZone("")
-		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.PodName(addr)}
-		for _, n := range nodes {
+		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.NameOf(addr)}
+		for _, n := range w.Nodes {
 			if slices.Contains(n.Addrs, addr) || slices.Contains(n.Published.Gateways, addr) {
 				e.node, e.name = n, "node "+n.Name
 			}
@@ -74,7 +74,7 @@ func (w *World) findEnd(nodes map[string]*cluster.Node, text string) (end, error
 	pod := w.pods[i]
 	e := end{addrs: pod.Addrs, pod: pod, name: text}
 	if pod.HostNetwork {
-		e.pod, e.node = nil, nodes[pod.Node]
+		e.pod, e.node = nil, w.Nodes[pod.Node]
 	}
 	if len(e.addrs) == 0 {
 		return e, fmt.Errorf("the pod %s has no address yet", text)
@@ -129,7 +129,7 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	}
 	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
 		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool {
-			return w.hasPeer(r, p.Namespace, peer) && hasPort(r, server, port)
+			return w.hasPeer(r, d, p.Namespace, peer) && hasPort(r, server, port)
 		})
 	})
 	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
@@ -142,10 +142,14 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	return v
 }
 
-func (w *World) hasPeer(r cluster.Rule, policyNamespace string, e end) bool {
+func (w *World) hasPeer(r cluster.Rule, d cluster.Direction, policyNamespace string, e end) bool {
+	addrs := []netip.Addr{e.addr()}
+	if n := w.gateways[e.addr()]; n != nil && d == cluster.Ingress {
+		addrs = append(addrs, slices.DeleteFunc(slices.Clone(n.Addrs), func(a netip.Addr) bool { return a.Is4() != e.addr().Is4() })...)
+	}
 	return len(r.Peers) == 0 || slices.ContainsFunc(r.Peers, func(peer cluster.Peer) bool {
 		if peer.CIDR.IsValid() {
-			return peer.Covers(e.addr())
+			return slices.ContainsFunc(addrs, peer.Covers)
 		}
 		return e.pod != nil && w.selectsNamespace(peer, policyNamespace, e.pod.Namespace) && peer.Pods.Matches(e.pod.Labels)
 	})

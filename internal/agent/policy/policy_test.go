@@ -48,8 +48,8 @@ func TestAHostVethIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 		w := &World{}
 		held := w.Admit("here", pods, []Veth{c.veth})
 		if admitted := !strings.Contains(c.want, " "); admitted != (len(w.Admitted()) > 0) ||
-			(admitted && w.PodName(c.veth.Addrs[0]) != c.want) || (!admitted && !strings.Contains(fmt.Sprint(held), c.want)) {
-			t.Errorf("%s: admitted as %q, held for %q; want %q", name, w.PodName(c.veth.Addrs[0]), held, c.want)
+			(admitted && w.NameOf(c.veth.Addrs[0]) != c.want) || (!admitted && !strings.Contains(fmt.Sprint(held), c.want)) {
+			t.Errorf("%s: admitted as %q, held for %q; want %q", name, w.NameOf(c.veth.Addrs[0]), held, c.want)
 		}
 	}
 }
@@ -90,7 +90,7 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Vet
 				Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
 			})
 		}
-		ports = append(ports, Veth{Index: 1 + i, Addrs: pods[i*podsEach].Addrs})
+		ports = append(ports, Veth{Name: fmt.Sprint("veth", i), Addrs: pods[i*podsEach].Addrs})
 		for j := range 10 {
 			rules := []cluster.Rule{{
 				Peers: []cluster.Peer{{Pods: is("app", i/10), Namespaces: is("team", i+j)[:j%2], OtherNamespaces: j%3 > 0}},

@@ -180,3 +180,27 @@ func (c *compiler) addressSet(ip nft.IP, peers []cluster.Peer) string {
 	c.Sets[name] = nft.Set{Key: []nft.Field{ip.Source}, Elements: bounds, Intervals: true}
 	return name
 }
+
+// gatewaySet returns the set of the gateways whose Node has an address in an [compiler.addressSet], or "" if there are none.
+// What a node sends to pods comes from its gateway, which no ipBlock of the nodes' own network covers.
+func (c *compiler) gatewaySet(ip nft.IP, addresses string) string {
+	name := "gateways-of-" + addresses
+	if _, done := c.Sets[name]; done {
+		return name
+	}
+	bounds := c.Sets[addresses].Elements
+	covered := func(addr netip.Addr) bool {
+		below, isBound := slices.BinarySearch(bounds, nft.Addr(addr))
+		return ip.Has(addr) && (below%2 == 1) != isBound
+	}
+	var gateways []string
+	for gateway, n := range c.gateways {
+		if ip.Has(gateway) && !covered(gateway) && slices.ContainsFunc(n.Addrs, covered) {
+			gateways = append(gateways, nft.Addr(gateway))
+		}
+	}
+	if len(gateways) == 0 {
+		return ""
+	}
+	return addSet(c.Table, name, gateways, ip.Source)
+}

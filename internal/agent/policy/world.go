@@ -16,24 +16,29 @@ import (
 
 // A World is all that a node's verdicts depend on.
 type World struct {
-	Policies   []*cluster.Policy
-	Namespaces map[string]*cluster.Namespace
-	Ranges     []netip.Prefix
-	Blocks     []netip.Prefix // the node's
-	BridgeMAC  net.HardwareAddr
-	VethPrefix string // starts the name of every host veth
-	Exempt     []int  // the indexes of host veths on other bridges
+	Policies      []*cluster.Policy
+	Namespaces    map[string]*cluster.Namespace
+	Ranges        []netip.Prefix
+	Nodes         map[string]*cluster.Node
+	AllBlocks     []*cluster.Block
+	Reports       []*cluster.Report
+	Blocks        []netip.Prefix // the node's
+	BridgeMAC     net.HardwareAddr
+	VethPrefix    string   // starts the name of every host veth
+	Exempt        []string // the host veths on other bridges
+	IPVS          bool     // the kernel has loaded IPVS
+	NoBridgeTable bool     // the kernel lacks the bridge family, so the inet table must hold new pods back
 	// TrustedLinks are the only links by which packets from the ranges may arrive.
 	TrustedLinks []string
 
-	pods    []*cluster.Pod
-	holders map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
-	veths   []Veth                      // those admitted
+	pods     []*cluster.Pod
+	holders  map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
+	veths    []Veth                      // those admitted
+	gateways map[netip.Addr]*cluster.Node
 }
 
 // A Veth is a pod's host veth on the node's bridge.
 type Veth struct {
-	Index  int
 	Name   string
 	PodMAC net.HardwareAddr // nil if unknown
 	Addrs  []netip.Addr
@@ -46,22 +51,14 @@ type Veth struct {
 // Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
 // it passes no packets, and Admit returns a line about it.
 func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []string) {
-	w.pods, w.veths, w.holders = pods, nil, make(map[netip.Addr]*cluster.Pod, len(pods))
+	owners := newOwners(w.Ranges, w.AllBlocks)
+	w.pods, w.veths, w.gateways = withReported(pods, w.Reports), nil, owners.gateways(w.Nodes)
+	w.holders = owners.holders(node, w.pods)
 	local, listedHere := map[string]*cluster.Pod{}, map[netip.Addr]*cluster.Pod{}
-	for _, pod := range pods {
-		if pod.HostNetwork {
-			continue
-		}
-		if pod.Node == node {
+	for _, pod := range w.pods {
+		if pod.Node == node && !pod.HostNetwork {
 			local[pod.String()] = pod
-		}
-		for _, addr := range pod.Addrs {
-			if _, listed := w.holders[addr]; listed {
-				w.holders[addr] = nil
-				continue
-			}
-			w.holders[addr] = pod
-			if pod.Node == node {
+			for _, addr := range pod.Addrs {
 				listedHere[addr] = pod
 			}
 		}
@@ -101,15 +98,26 @@ func (w *World) reasonToHold(veth Veth) string {
 	return ""
 }
 
-// Admitted returns the index of the host veth that may use each address.
-func (w *World) Admitted() map[netip.Addr]int {
-	indexes := map[netip.Addr]int{}
+// Admitted returns the name of the host veth that may use each address.
+func (w *World) Admitted() map[netip.Addr]string {
+	names := map[netip.Addr]string{}
 	for _, veth := range w.veths {
 		for _, addr := range veth.Addrs {
-			indexes[addr] = veth.Index
+			names[addr] = veth.Name
 		}
 	}
-	return indexes
+	return names
+}
+
+// AdmittedPods returns the addresses that each of the node's Pods may use.
+func (w *World) AdmittedPods() map[*cluster.Pod][]netip.Addr {
+	addrs := map[*cluster.Pod][]netip.Addr{}
+	for _, veth := range w.veths {
+		if veth.pod != nil {
+			addrs[veth.pod] = append(addrs[veth.pod], veth.Addrs...)
+		}
+	}
+	return addrs
 }
 
 // Vacated returns the addresses, on any node, whose Pod has gone or changed since before.
@@ -122,10 +130,12 @@ func (w *World) Vacated(before *World) (addrs []netip.Addr) {
 	return addrs
 }
 
-// PodName returns the namespace/name of the Pod that has an address, or "".
-func (w *World) PodName(addr netip.Addr) string {
+// NameOf returns the namespace/name of the Pod that has an address, node:NAME for a Node's gateway, or "".
+func (w *World) NameOf(addr netip.Addr) string {
 	if pod := w.holders[addr]; pod != nil {
 		return pod.String()
+	} else if n := w.gateways[addr]; n != nil {
+		return "node:" + n.Name
 	}
 	return ""
 }

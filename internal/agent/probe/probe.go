@@ -1,4 +1,4 @@
-// Package probe finds out whether the path to each peer carries small packets and MTU-sized ones.
+// Package probe finds out whether the path to each peer carries small packets, MTU-sized ones, and TCP.
 package probe
 
 import (
@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/netip"
 	"os"
 	"time"
+
+	"weave-cni/internal/node"
 
 	"weave-cni/internal/agent/datapath"
 	"weave-cni/internal/agent/paths"
@@ -23,12 +26,27 @@ const (
 	perRound = 10
 	interval = 10 * time.Second
 	timeout  = time.Second
-	// retryAfter is the shorter interval after a failure, since the peer may just be starting. It is as long as the slowest probe.
+	// retryAfter is the shorter interval after a failure, since the peer may just be starting.
 	retryAfter = 2 * timeout
 )
 
-// A Pinger sends packets of a size until one is answered or the timeout passes, as [ping.Until] does.
-type Pinger func(addr netip.Addr, size int, timeout time.Duration) error
+// A Network sends the probes.
+type Network struct {
+	// Ping sends packets of a size until one is answered or the timeout passes, as [ping.Until] does.
+	Ping func(addr netip.Addr, size int, timeout time.Duration) error
+	// Knock reports whether anything at all answers a TCP connection, as [Knock] does.
+	Knock func(netip.AddrPort) bool
+}
+
+// Knock waits long enough for the kernel to send a second SYN.
+func Knock(to netip.AddrPort) (answered bool) {
+	conn, err := net.DialTimeout("tcp", to.String(), timeout*3/2)
+	if err == nil {
+		_ = conn.Close()
+	}
+	failure, _ := errors.AsType[net.Error](err)
+	return failure == nil || !failure.Timeout()
+}
 
 type outcome struct {
 	target paths.Target
@@ -36,7 +54,7 @@ type outcome struct {
 }
 
 type controller struct {
-	ping     Pinger
+	network  Network
 	in       reconcile.Input[datapath.Status]
 	out      *reconcile.Output[paths.Probes]
 	loop     *reconcile.Loop
@@ -49,8 +67,8 @@ type controller struct {
 }
 
 // New returns the controller.
-func New(ping Pinger, in reconcile.Input[datapath.Status], out *reconcile.Output[paths.Probes]) *reconcile.Loop {
-	p := &controller{ping: ping, in: in, out: out, outcomes: make(chan outcome, perRound), started: map[paths.Target]time.Time{}}
+func New(network Network, in reconcile.Input[datapath.Status], out *reconcile.Output[paths.Probes]) *reconcile.Loop {
+	p := &controller{network: network, in: in, out: out, outcomes: make(chan outcome, perRound), started: map[paths.Target]time.Time{}}
 	p.probes.Results = map[paths.Target]paths.Result{}
 	p.loop = &reconcile.Loop{Name: "probe", Interval: reconcile.Tick, Reconcile: p.reconcile}
 	return p.loop
@@ -75,7 +93,7 @@ func (p *controller) reconcile(ctx context.Context) error {
 	for _, target := range p.takeDue(all, p.lastRound) {
 		go func() {
 			select {
-			case p.outcomes <- outcome{target, probe(p.ping, target)}:
+			case p.outcomes <- outcome{target, probe(p.network, target)}:
 				p.loop.Trigger(reconcile.Settle)
 			case <-ctx.Done():
 			}
@@ -120,17 +138,21 @@ func (p *controller) prune(all []paths.Path) {
 	maps.DeleteFunc(p.probes.Results, func(t paths.Target, _ paths.Result) bool { return !current[t] })
 }
 
-func probe(send Pinger, to paths.Target) paths.Result {
+func probe(network Network, to paths.Target) paths.Result {
 	var cause string
-	switch err := send(to.Gateway, ping.Small, timeout); {
+	switch err := network.Ping(to.Gateway, ping.Small, timeout); {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		cause = fmt.Sprintf("no answer through the tunnel: the node is down, or a firewall drops UDP %d or pings to %s",
 			paths.VXLANPort, to.Gateway)
 	case err != nil:
 		cause = "cannot send through the tunnel: " + err.Error()
-	case send(to.Gateway, to.MTU, timeout) != nil:
+	case network.Ping(to.Gateway, to.MTU, timeout) != nil:
 		cause = fmt.Sprintf("small packets pass, but large ones are dropped: the path must carry %d bytes; "+
 			"raise its MTU, or lower WEAVE_MTU", to.MTU+paths.VXLANOverhead(to.Underlay))
+	case to.ProbePort != 0 && !network.Knock(netip.AddrPortFrom(to.Gateway, to.ProbePort)):
+		cause = fmt.Sprintf("pings pass, but TCP does not, as when a NIC such as vmxnet3 gets the tunnel's checksums wrong; "+
+			"on this node, run: ethtool -K %s tx-checksum-ip-generic off; ethtool -K %s tx-checksum-ip-generic off",
+			node.UnicastTunnel, node.FloodTunnel)
 	default:
 		return paths.Result{State: api.Established}
 	}

@@ -20,17 +20,21 @@ import (
 
 func target(i int) paths.Target {
 	addr := netip.MustParseAddr
-	return paths.Target{Peer: fmt.Sprint(i), Underlay: addr("192.0.2.2"), Gateway: addr("10.32.0.1"), MTU: 1450}
+	return paths.Target{Peer: fmt.Sprint(i), Underlay: addr("192.0.2.2"), Gateway: addr("10.32.0.1"), MTU: 1450, ProbePort: 6785}
 }
 
 func TestAProbeNamesWhatFailed(t *testing.T) {
-	for want, errs := range map[string][2]error{
+	for want, errs := range map[string][3]error{
+		"ethtool -K":    {nil, nil, os.ErrDeadlineExceeded},
 		"established ":  {nil, nil},
 		"UDP 6784":      {os.ErrDeadlineExceeded, nil},
 		"cannot send":   {syscall.EPERM, nil},
 		"carry 1500 by": {nil, os.ErrDeadlineExceeded},
 	} {
-		result := probe(func(_ netip.Addr, size int, _ time.Duration) error { return errs[min(1, size-ping.Small)] }, target(0))
+		result := probe(Network{
+			func(_ netip.Addr, size int, _ time.Duration) error { return errs[min(1, size-ping.Small)] },
+			func(netip.AddrPort) bool { return errs[2] == nil },
+		}, target(0))
 		if got := result.State + " " + result.Cause; !strings.Contains(got, want) {
 			t.Errorf("got %q, want %q in it", got, want)
 		}
@@ -38,14 +42,16 @@ func TestAProbeNamesWhatFailed(t *testing.T) {
 }
 
 // start runs the controller with so many peers, and one more that has nothing to probe.
-func start(t *testing.T, peers int, send Pinger) (*reconcile.Output[datapath.Status], *reconcile.Output[paths.Probes]) {
+func start(
+	t *testing.T, peers int, send func(netip.Addr, int, time.Duration) error,
+) (*reconcile.Output[datapath.Status], *reconcile.Output[paths.Probes]) {
 	in, out, status := &reconcile.Output[datapath.Status]{}, &reconcile.Output[paths.Probes]{}, &datapath.Status{}
 	status.Paths = make([]paths.Path, peers+1)
 	for i := range peers {
 		status.Paths[i].Target = target(i)
 	}
 	in.Publish(status)
-	go New(send, in, out).Run(t.Context())
+	go New(Network{send, func(netip.AddrPort) bool { return true }}, in, out).Run(t.Context())
 	return in, out
 }
 

@@ -45,7 +45,7 @@ func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen at %s: %w", api.Socket, err)
 	}
-	return append(servers, r.socketServer(listener)), nil
+	return append(servers, r.keepSocket(api.Socket, listener)), nil
 }
 
 func httpServer(listener net.Listener, handler http.Handler) Server {

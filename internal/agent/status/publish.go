@@ -49,6 +49,7 @@ func (p *publisher) reconcile(ctx context.Context) error {
 	want := self.Published
 	want.Condition = cmp.Or(condition, want.Condition)
 	if routed.Active() {
+		want.ProbePort = routed.ProbePort
 		want.MTU, want.Gateways = cmp.Or(r.Config.MTU, routed.Underlay.PodMTU), nil
 		for _, gateway := range routed.Gateways {
 			want.Gateways = append(want.Gateways, gateway.Addr())

@@ -3,6 +3,7 @@
 package status
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -16,7 +17,9 @@ import (
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/policy"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 	"weave-cni/internal/version"
@@ -28,6 +31,9 @@ type Reporter struct {
 	Cache      *cluster.Cache
 	CacheState func() (synced bool, problem error)
 	Loops      []*reconcile.Loop
+	Warnings   []string // what the kernel lacks
+	Ranges     reconcile.Input[ranges.Verdict]
+	Plan       reconcile.Input[planner.Plan]
 	Policy     reconcile.Input[enforcer.Status]
 	Denied     *denials.Counts
 	Datapath   reconcile.Input[datapath.Status]
@@ -45,19 +51,13 @@ func (r *Reporter) report() api.Report {
 	if enforced := r.Policy.Load(); enforced != nil {
 		report.Policy = enforced.Summary
 	}
+	for _, whole := range r.Config.Ranges {
+		report.Ranges = append(report.Ranges, r.describeRange(whole))
+	}
 	if !routed.Active() {
-		for _, whole := range r.Config.Ranges {
-			report.Ranges = append(report.Ranges, api.Range{CIDR: whole, Blocks: []netip.Prefix{}})
-		}
 		return report
 	}
 	report.Address, report.MTU, report.StalePods = routed.Underlay.Addr, routed.MTU, append(report.StalePods, routed.Plan.StalePods...)
-	for _, p := range routed.Plan.Ranges {
-		report.Ranges = append(report.Ranges, api.Range{
-			CIDR: p.Range, Gateway: p.Share.Gateway.Addr(), Blocks: append([]netip.Prefix{}, p.Share.Blocks...),
-			Used: p.Used, Free: p.Free, Unclaimed: p.Unclaimed, Exhausted: p.Share.Exhausted,
-		})
-	}
 	for _, path := range routed.Paths {
 		report.Peers = append(report.Peers, api.Peer{
 			Node: path.Name, MAC: vxlan.MAC(path.Name).String(), Address: netip.AddrPortFrom(path.Addr, paths.VXLANPort),
@@ -65,6 +65,26 @@ func (r *Reporter) report() api.Report {
 		})
 	}
 	return report
+}
+
+// describeRange reads the latest plan, or before the first the cache: on a slow machine the datapath is minutes behind both.
+func (r *Reporter) describeRange(whole netip.Prefix) api.Range {
+	for _, p := range r.Plan.Value().Ranges {
+		if p.Range == whole {
+			return api.Range{
+				CIDR: whole, Gateway: p.Share.Gateway.Addr(), Blocks: append([]netip.Prefix{}, p.Share.Blocks...),
+				Used: p.Used, Free: p.Free, Unclaimed: p.Unclaimed, Exhausted: p.Share.Exhausted,
+			}
+		}
+	}
+	described := api.Range{CIDR: whole, Blocks: []netip.Prefix{}}
+	for _, b := range r.Cache.Blocks.List() {
+		if b.Node == r.Config.Node && b.Range == whole {
+			described.Blocks = append(described.Blocks, b.CIDR)
+		}
+	}
+	slices.SortFunc(described.Blocks, netip.Prefix.Compare)
+	return described
 }
 
 // ready reports whether a new pod would have a network.
@@ -86,13 +106,29 @@ func (r *Reporter) problems(routed *datapath.Status) []string {
 		errs = append(errs, fmt.Errorf("WEAVE_MTU is %d, but the link of %s leaves pods %d, so large packets are fragmented or lost; "+
 			"lower WEAVE_MTU, or leave it out", r.Config.MTU, routed.Underlay.Addr, routed.Underlay.PodMTU))
 	}
+	if r.Up.Load() == nil && cmp.Or(errs...) == nil {
+		errs = append(errs, errors.New("starting: "+r.startingStep(routed)))
+	}
 	problems := []string{}
 	for _, err := range errs {
 		if err != nil && !slices.Contains(problems, reconcile.OneLine(err)) {
 			problems = append(problems, reconcile.OneLine(err))
 		}
 	}
-	return problems
+	return append(append(problems, r.Ranges.Value().Warnings...), r.Warnings...)
+}
+
+// startingStep names what a node that is not up yet, though nothing has failed, is busy with.
+func (r *Reporter) startingStep(routed *datapath.Status) string {
+	switch {
+	case r.Policy.Load() == nil:
+		return "checking the range, and putting policy in force"
+	case r.Plan.Load() == nil:
+		return "installing the plugin"
+	case !routed.Active() || routed.Plan != r.Plan.Load():
+		return "setting up the bridge, tunnels, routes and rules"
+	}
+	return "writing the configuration"
 }
 
 // answer carries out a request from the socket.
@@ -111,9 +147,12 @@ func (r *Reporter) explain(request api.Request) api.Response {
 	if synced, problem := r.CacheState(); !synced {
 		return api.Response{Error: problem.Error()}
 	}
-	w := &policy.World{Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName()}
+	w := &policy.World{
+		Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName(), Ranges: r.Config.Ranges,
+		Nodes: r.Cache.Nodes.ByName(), AllBlocks: r.Cache.Blocks.List(), Reports: r.Cache.Reports.List(),
+	}
 	w.Admit(r.Config.Node, r.Cache.Pods.List(), nil)
-	e, err := w.Explain(r.Cache.Nodes.ByName(), request.From, request.To, request.Port)
+	e, err := w.Explain(request.From, request.To, request.Port)
 	if err != nil {
 		return api.Response{Error: err.Error(), BadRequest: true}
 	}

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 )
 
@@ -39,6 +40,38 @@ func listenOnSocket(path string) (net.Listener, error) {
 	listener.SetUnlinkOnClose(false) // by then the path may be the next agent's
 	// Restrict the directory too: the kubelet creates it world-readable.
 	return listener, errors.Join(os.Chmod(path, 0o600), os.Chmod(filepath.Dir(path), 0o700))
+}
+
+// keepSocket serves on the listener, and on a new one whenever something deletes the socket.
+func (r *Reporter) keepSocket(path string, listener net.Listener) Server {
+	return func(ctx context.Context) error {
+		for {
+			serving, stop := context.WithCancel(ctx)
+			go func(listener net.Listener) { _ = r.socketServer(listener)(serving) }(listener) // it never fails
+			listener = awaitNewSocket(ctx, path)
+			stop()
+			if listener == nil {
+				return nil
+			}
+		}
+	}
+}
+
+// awaitNewSocket returns nil once ctx is done.
+func awaitNewSocket(ctx context.Context, path string) net.Listener {
+	for ticks := time.Tick(reconcile.Tick); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticks:
+		}
+		if _, err := os.Lstat(path); err == nil {
+			continue
+		}
+		if listener, _ := listenOnSocket(path); listener != nil { // the granter reports a directory that cannot be written
+			return listener
+		}
+	}
 }
 
 func (r *Reporter) socketServer(listener net.Listener) Server {

@@ -25,6 +25,7 @@ import (
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 )
@@ -35,6 +36,7 @@ type rig struct {
 	policy   reconcile.Output[enforcer.Status]
 	routed   reconcile.Output[datapath.Status]
 	up       reconcile.Output[installer.Up]
+	plan     reconcile.Output[planner.Plan]
 	cacheErr error
 	writes   []string
 }
@@ -45,6 +47,7 @@ func newRig() *rig {
 		Config: config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true},
 		Cache:  &cluster.Cache{}, CacheState: func() (bool, error) { return r.cacheErr == nil, r.cacheErr },
 		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
+		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan,
 	}
 	r.Cache.Nodes.Set("here", &cluster.Node{Name: "here"})
 	return r

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
@@ -36,7 +37,7 @@ func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Endp
 	find := func(context.Context) error {
 		addr = chooseAddr(in.Nodes.Get(c.Node), addr)
 		if !addr.IsValid() {
-			return fmt.Errorf("there is no Node %q with an InternalIP; HOSTNAME must be the node's name, "+
+			return fmt.Errorf("there is no Node %q with an InternalIP or ExternalIP; HOSTNAME must be the node's name, "+
 				"and the kubelet must report an address", c.Node)
 		}
 		mtu, err := linkMTU(host, addr)
@@ -44,10 +45,11 @@ func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Endp
 			return err
 		}
 		endpoint, err := newEndpoint(c, addr, mtu)
-		if err == nil {
-			out.PublishIfChanged(endpoint)
+		if err != nil {
+			return err
 		}
-		return err
+		out.PublishIfChanged(endpoint)
+		return checkUnique(c.Node, addr, in.Nodes.List())
 	}
 	loop := &reconcile.Loop{Name: "underlay", Reason: api.ReasonTunnelFailed, Interval: reconcile.Resync, Reconcile: find}
 	return loop.Watch(reconcile.Settle, in.Nodes, in.Links)
@@ -62,6 +64,22 @@ func chooseAddr(self *cluster.Node, last netip.Addr) netip.Addr {
 	return cmp.Or(ipv4, ipv6, last)
 }
 
+// checkUnique fails if a live Node has this node's address. One whose kubelet is silent is left over from an earlier machine.
+func checkUnique(self string, addr netip.Addr, nodes []*cluster.Node) error {
+	var twins []string
+	for _, n := range nodes {
+		if n.Name != self && !n.Silent && slices.Contains(n.Addrs, addr) {
+			twins = append(twins, n.Name)
+		}
+	}
+	if len(twins) == 0 {
+		return nil
+	}
+	return reconcile.Error{Reason: api.ReasonDuplicateIP, Err: fmt.Errorf(
+		"the Node %s has this node's address too, %s, so their pods cannot reach each other; "+
+			"give each kubelet the address by which the others reach it, with --node-ip", slices.Min(twins), addr)}
+}
+
 func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, error) {
 	podMTU := min(linkMTU, settings.MaxMTU) - paths.VXLANOverhead(addr)
 	if c.MTU == 0 && podMTU < c.MinMTU() {
@@ -74,7 +92,7 @@ func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, erro
 func linkMTU(host *node.Node, addr netip.Addr) (int, error) {
 	index := host.Holder(addr)
 	if index == 0 {
-		return 0, fmt.Errorf("no link here has the Node's InternalIP, %s; correct the kubelet's --node-ip", addr)
+		return 0, fmt.Errorf("no link here has the Node's address, %s; correct the kubelet's --node-ip", addr)
 	}
 	link, err := host.LinkAt(index)
 	if err == nil && (link.Name == "lo" || link.Kind == "dummy") {

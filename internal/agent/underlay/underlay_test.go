@@ -41,3 +41,14 @@ func TestThePodMTULeavesRoomForTheTunnel(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyALiveNodeIsARivalForTheAddress(t *testing.T) {
+	self := &cluster.Node{Name: "self", Addrs: []netip.Addr{v4}}
+	for other, rival := range map[*cluster.Node]bool{
+		{Addrs: []netip.Addr{v6, v4}}: true, {Addrs: []netip.Addr{v4}, Silent: true}: false, {Addrs: []netip.Addr{last}}: false,
+	} {
+		if err := checkUnique("self", v4, []*cluster.Node{self, other}); (err != nil) != rival {
+			t.Errorf("%+v: got %v", other, err)
+		}
+	}
+}

@@ -52,6 +52,6 @@ func (l *AddressBlockList) DeepCopyObject() runtime.Object {
 
 // AddToScheme registers the types.
 func AddToScheme(scheme *runtime.Scheme) {
-	scheme.AddKnownTypes(GroupVersion, &AddressBlock{}, &AddressBlockList{})
+	scheme.AddKnownTypes(GroupVersion, &AddressBlock{}, &AddressBlockList{}, &AddressReport{}, &AddressReportList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 }

@@ -21,6 +21,9 @@ const (
 	floodVNI   = 6785
 )
 
+// probePort is the TCP port of a gateway that other nodes probe.
+const probePort = 6785
+
 // Config is this node's end of the tunnels.
 type Config struct {
 	Node     string
@@ -35,12 +38,16 @@ type Links struct{ Unicast, Flood int }
 
 // A Driver makes the devices and the nftables tables that guard them. It is not safe for concurrent use.
 type Driver struct {
-	host   *node.Node
-	filter *nft.Keeper
+	host     *node.Node
+	features nft.Features
+	filter   *nft.Keeper
+	tracking tracking
 }
 
 // NewDriver returns a driver, and does not touch the kernel.
-func NewDriver(host *node.Node) *Driver { return &Driver{host, nft.NewKeeper(node.TunnelTable)} }
+func NewDriver(host *node.Node, features nft.Features) *Driver {
+	return &Driver{host, features, nft.NewKeeper(node.TunnelTable, features), tracking{tracked: !features.NoTrack}}
+}
 
 // MAC returns the MAC of a node's unicast device: a hash of the node's name, which is unique even among cloned machines.
 func MAC(nodeName string) net.HardwareAddr { return deviceMAC(nodeName, node.UnicastTunnel) }

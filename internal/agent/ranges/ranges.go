@@ -1,0 +1,103 @@
+// Package ranges decides whether the node may use IPALLOC_RANGE at all. While it may not, no controller changes the node.
+package ranges
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"weave-cni/internal/agent/blocks"
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/api"
+)
+
+// A Verdict is the outcome of holding the node's ranges against the cluster.
+type Verdict struct {
+	Refusal string // the reason for the Node's condition, or "" if the ranges may be used
+	// Void are the ranges of other blocks that overlap something, so that a cluster which began with one can leave it.
+	Void     []netip.Prefix
+	Warnings []string
+}
+
+// Accepted reports whether the node may be changed. It can be called on nil.
+func (v *Verdict) Accepted() bool { return v != nil && v.Refusal == "" }
+
+// Inputs are all that the controller reads.
+type Inputs struct {
+	Nodes     *cluster.Store[cluster.Node]
+	Blocks    *cluster.Store[cluster.Block]
+	Malformed *cluster.Store[cluster.MalformedBlock]
+	Services  func(context.Context) cluster.Services // called once
+}
+
+// New returns the controller.
+func New(c config.Config, in Inputs, out *reconcile.Output[Verdict]) *reconcile.Loop {
+	var services *cluster.Services
+	check := func(ctx context.Context) error {
+		if services == nil {
+			services = new(in.Services(ctx))
+		}
+		verdict, err := judge(c, in.Nodes.ByName(), in.Blocks.List(), *services)
+		if malformed := in.Malformed.List(); len(malformed) > 0 {
+			verdict.Warnings = append(verdict.Warnings, describeMalformed(malformed))
+		}
+		for _, warning := range verdict.Warnings {
+			if !slices.Contains(out.Value().Warnings, warning) {
+				slog.Warn(warning)
+			}
+		}
+		out.PublishIfChanged(&verdict)
+		if err != nil {
+			return reconcile.Error{Reason: verdict.Refusal, Err: err}
+		}
+		return nil
+	}
+	return (&reconcile.Loop{Name: "ranges", Reconcile: check}).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed)
+}
+
+// judge refuses any overlap on a node that has yet to join. A node that has blocks is stopped only by a fatal one,
+// or a single new Node with a bad address would stop the whole cluster.
+func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block, services cluster.Services) (v Verdict, err error) {
+	for _, whole := range c.Ranges {
+		overlap := blocks.FindOverlap(whole, c.Node, nodes, services)
+		if overlap == nil {
+			continue
+		}
+		joined := slices.ContainsFunc(all, func(b *cluster.Block) bool { return b.Node == c.Node && b.Range == whole })
+		if overlap.Fatal || !joined {
+			return Verdict{Refusal: api.ReasonRangeOverlap}, overlap
+		}
+		v.Warnings = append(v.Warnings, overlap.Error())
+	}
+	checked := slices.Clone(c.Ranges)
+	for _, b := range all {
+		if slices.Contains(checked, b.Range) {
+			continue
+		}
+		checked = append(checked, b.Range)
+		if blocks.FindOverlap(b.Range, c.Node, nodes, services) != nil {
+			v.Void = append(v.Void, b.Range)
+		}
+	}
+	slices.SortFunc(v.Void, netip.Prefix.Compare)
+	if err = blocks.CheckRanges(c.Ranges, all, v.Void); err != nil {
+		v.Refusal = api.ReasonRangeMismatch
+	}
+	return v, err
+}
+
+func describeMalformed(malformed []*cluster.MalformedBlock) string {
+	const maxNamed = 10
+	var names []string
+	for _, b := range malformed {
+		names = append(names, b.Name)
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("skipping AddressBlocks whose name, cidr and range do not fit together (%d); run kubectl delete addressblock %s",
+		len(names), strings.Join(names[:min(len(names), maxNamed)], " "))
+}
