@@ -30,8 +30,8 @@ func Tables() (tables []Table, err error) {
 				readErr := table.read()
 				if readErr == nil && len(table.Lines) > 0 {
 					tables = append(tables, table)
-				} else if readErr != nil && !ipv6 && name != "mangle" && backEnd == HostBackEnd() {
-					err = readErr // a kernel may lack the other tables
+				} else if readErr != nil && !ipv6 && (backEnd == "legacy" || (name != "mangle" && backEnd == HostBackEnd())) {
+					err = readErr // a legacy table is read only if it is loaded; a kernel may lack the others
 				}
 			}
 		}

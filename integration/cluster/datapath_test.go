@@ -30,7 +30,8 @@ func TestAgentTakesOverFromWeaveNetInAGuest(t *testing.T) {
 
 // addStandInDatapath makes a bridge and a plain tunnel with the real ones' names, which any kernel can.
 func addStandInDatapath(n *harness.Node) {
-	n.Sh("ip link add datapath type bridge; ip link add vxlan-6784 up type vxlan external dstport 6784")
+	n.Sh(`ip link add datapath type bridge; ip link set vethwe-datapath master datapath
+		ip link add vxlan-6784 master datapath up type vxlan external dstport 6784`)
 }
 
 // addRealDatapath makes Weave Net's Open vSwitch datapath, whose tunnel holds UDP 6784.

@@ -27,13 +27,12 @@ func TestRulesInTheOtherBackEndMatterOnlyIfTheyAffectPods(t *testing.T) {
 }
 
 func TestLeftoversThatIPCannotDeleteNeedAReboot(t *testing.T) {
-	p := predecessor{links: "datapath vethwe-bridge", chains: "WEAVE"}
-	links := []netutil.Link{{Name: "eth0"}, {Name: "vethwe-bridge"}, {Name: "datapath", Kind: "openvswitch"}}
-	if got := fmt.Sprint(p.leftovers(links[:2], nil)); got != "[link vethwe-bridge] [ip link delete vethwe-bridge]" {
+	links := []netutil.Link{{Name: "vethwe-bridge", Kind: "veth"}, {Name: "datapath", Kind: "openvswitch"}}
+	if got := fmt.Sprint(leftovers{links: links[:1]}.describe()); got != "[link vethwe-bridge] [ip link delete vethwe-bridge]" {
 		t.Error(got)
 	}
-	tables := []netutil.Table{{Name: "nat", Lines: []string{"-N WEAVE", "-N WEAVE-NAT-1"}}}
-	if got := fmt.Sprint(p.leftovers(links[2:], tables)); got != "[link datapath nat chain WEAVE] [reboot]" {
+	got := fmt.Sprint(leftovers{links: links[1:], chains: []string{"nat chain WEAVE"}}.describe())
+	if got != "[link datapath nat chain WEAVE] [reboot]" {
 		t.Error(got)
 	}
 }

@@ -2,73 +2,104 @@ package doctor
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 
+	"weave-cni/internal/weavenet"
 	"weave-cni/netutil"
 )
 
-// A predecessor is a network that may have run on the node before, and what it leaves behind.
-type predecessor struct {
-	name                 string
-	links, chains, files string // separated by spaces
-}
-
-var predecessors = [...]predecessor{
-	{
-		"Weave Net", "datapath vxlan-6784 vethwe-bridge",
-		"WEAVE WEAVE-CANARY WEAVE-EXPOSE WEAVE-NPC WEAVE-NPC-EGRESS", "/var/lib/weave/weave-netdata.db /var/lib/weave/weavedata.db",
-	},
-	{"flannel", "flannel.1 flannel-v6.1 flannel0 flannel-wg", "FLANNEL-FWD FLANNEL-POSTRTG", "/run/flannel/subnet.env"},
+// leftovers are what a network that ran on the node before has left behind.
+type leftovers struct {
+	network       string
+	links         []netutil.Link
+	chains, files []string
 }
 
 // checkLeftovers repairs nothing: the other network may still be running.
 func (e *exam) checkLeftovers() (string, error) {
 	links, err := e.Node.Links()
 	tables, _ := netutil.Tables() // checkFirewall reports the error
-	for _, p := range predecessors {
-		if found, commands := p.leftovers(links, tables); len(found) > 0 {
-			remedy := strings.Join(commands, "; ") + "   # once " + p.name + " is stopped"
-			e.warn("some addresses are unreachable, or masqueraded twice", p.name+" left behind: "+strings.Join(found, ", "), remedy)
+	weaveNet := weavenet.Find(links, tables, weavenet.Databases())
+	for _, l := range []leftovers{weaveNetLeftovers(weaveNet), flannelLeftovers(links, tables)} {
+		if found, commands := l.describe(); len(found) > 0 {
+			remedy := strings.Join(commands, "; ") + "   # once " + l.network + " is stopped"
+			e.warn("some addresses are unreachable, or masqueraded twice", l.network+" left behind: "+strings.Join(found, ", "), remedy)
 		}
 	}
-	drop := "FORWARD -o " + cmp.Or(e.Network.Bridge, "weave") + " -j DROP"
+	if i := slices.IndexFunc(weaveNet.Tables, weavenet.Table.OutOfReach); i >= 0 {
+		const cause = "Weave Net left rules in %s, and the host has no iptables-legacy to remove them with"
+		e.fail(unreachable, fmt.Sprintf(cause, weaveNet.Tables[i]), "reboot   # or, in a cluster, install iptables-legacy for the agent")
+	}
 	for _, t := range tables {
-		if slices.Contains(t.Lines, "-A "+drop) {
-			e.fail(unreachable, "Weave Net's policy controller left the rule -A "+drop, t.Program()+" -D "+drop)
-		}
+		e.checkBridgeDrop(t)
 	}
 	return "looked for leftovers of Weave Net and flannel", err
 }
 
-// leftovers returns the links, chains and files that p has left on the node, and the commands that remove them.
-func (p predecessor) leftovers(links []netutil.Link, tables []netutil.Table) (found, commands []string) {
-	reboot := false
-	for _, link := range links {
-		if slices.Contains(strings.Fields(p.links), link.Name) {
-			found = append(found, "link "+link.Name)
-			if link.Kind == "openvswitch" || link.Name == "vxlan-6784" {
-				reboot = true // ip cannot delete what Open vSwitch owns
-			} else {
-				commands = append(commands, "ip link delete "+link.Name)
-			}
+// checkBridgeDrop finds the last rule of Weave Net's policy controller. It cuts off every pod, whoever wrote it.
+func (e *exam) checkBridgeDrop(t netutil.Table) {
+	drop := "FORWARD -o " + cmp.Or(e.Network.Bridge, "weave") + " -j DROP"
+	if !slices.Contains(t.Lines, "-A "+drop) {
+		return
+	}
+	cause, remedy := "the rule -A "+drop+" drops all that is forwarded to pods", t.Program()+" -D "+drop
+	if !t.IPv6 && slices.Contains(t.Chains(), "WEAVE-NPC") {
+		cause = "Weave Net's policy controller left the rule -A " + drop
+	}
+	if !t.Listed() {
+		family := map[bool]string{false: "ip", true: "ip6"}[t.IPv6]
+		remedy = fmt.Sprintf("nft -a list chain %[1]s %[2]s FORWARD   # then: nft delete rule %[1]s %[2]s FORWARD handle N", family, t.Name)
+	}
+	e.fail(unreachable, cause, remedy)
+}
+
+func weaveNetLeftovers(found weavenet.Leftovers) leftovers {
+	l := leftovers{network: "Weave Net", links: slices.Concat(found.Links, found.Veth), files: found.Files}
+	for _, t := range found.Tables {
+		for _, chain := range t.Chains {
+			l.chains = append(l.chains, t.In.Name+" chain "+chain)
 		}
 	}
+	return l
+}
+
+func flannelLeftovers(links []netutil.Link, tables []netutil.Table) leftovers {
+	const settings = "/run/flannel/subnet.env"
+	l := leftovers{network: "flannel", links: slices.DeleteFunc(slices.Clone(links), func(link netutil.Link) bool {
+		return !slices.Contains([]string{"flannel.1", "flannel-v6.1", "flannel0", "flannel-wg"}, link.Name)
+	})}
 	for _, t := range tables {
 		for _, chain := range t.Chains() {
-			if slices.Contains(strings.Fields(p.chains), chain) {
-				found, reboot = append(found, t.Name+" chain "+chain), true
+			if chain == "FLANNEL-FWD" || chain == "FLANNEL-POSTRTG" {
+				l.chains = append(l.chains, t.Name+" chain "+chain)
 			}
 		}
 	}
-	for file := range strings.FieldsSeq(p.files) {
-		if _, err := os.Lstat(file); err == nil {
-			found, commands = append(found, file), append(commands, "rm "+file)
+	if _, err := os.Lstat(settings); err == nil {
+		l.files = []string{settings}
+	}
+	return l
+}
+
+// describe returns the leftovers by name, and the commands that remove them.
+func (l leftovers) describe() (found, commands []string) {
+	reboot := len(l.chains) > 0
+	for _, link := range l.links {
+		found = append(found, "link "+link.Name)
+		if link.Kind == "openvswitch" {
+			reboot = true // ip cannot delete what Open vSwitch owns
+		} else {
+			commands = append(commands, "ip link delete "+link.Name)
 		}
+	}
+	for _, file := range l.files {
+		commands = append(commands, "rm "+file)
 	}
 	if reboot {
 		commands = append(commands, "reboot")
 	}
-	return found, commands
+	return slices.Concat(found, l.chains, l.files), commands
 }

@@ -5,34 +5,64 @@ package migrate
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"os"
-	"strings"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/node"
+	"weave-cni/internal/weavenet"
 	"weave-cni/netutil"
-)
-
-const (
-	database       = "/var/lib/weave/weave-netdata.db"
-	encryptionMark = 0x20000
 )
 
 // RemoveWeaveNet is idempotent. It fails if a rule or a link stays, since those block us; other failures are only logged.
 func RemoveWeaveNet(host *node.Node) error {
-	// The rules go first, since they refer to the sets.
-	if err := errors.Join(removeRules(), removeLinks(host)); err != nil {
+	links, linksErr := host.Links()
+	tables, tablesErr := netutil.Tables()
+	if err := errors.Join(linksErr, tablesErr); err != nil {
+		return fmt.Errorf("look for what Weave Net left: %w", err)
+	}
+	left := weavenet.Find(links, tables, weavenet.Databases())
+	if !left.Found() {
+		return nil
+	}
+	if i := slices.IndexFunc(left.Tables, weavenet.Table.OutOfReach); i >= 0 {
+		return fmt.Errorf("cannot remove Weave Net's rules in %s: install iptables-legacy on the host, or reboot it", left.Tables[i])
+	}
+	if err := remove(host, left); err != nil {
 		return fmt.Errorf("remove what Weave Net left (a reboot also removes it): %w", err)
 	}
-	removeSets()
-	removeEncryption()
-	if err := os.Remove(database); !errors.Is(err, fs.ErrNotExist) {
-		logRemoval("file "+database, err)
+	return nil
+}
+
+// remove takes the evidence last, so that the next agent can finish if this one is killed.
+func remove(host *node.Node, left weavenet.Leftovers) error {
+	// The datapath goes before the rules and policies that encrypt its packets, and the rules before the sets that they refer to.
+	if err := removeLinks(host, left.Links); err != nil {
+		return err
+	}
+	for _, table := range left.Tables {
+		if err := table.In.Edit(table.EmptyCommands()); err != nil {
+			return err
+		}
+	}
+	removeSets(left)
+	removeEncryption(left)
+
+	for _, table := range left.Tables {
+		if err := table.In.Edit(table.DeleteCommands()); err != nil {
+			return err
+		}
+		logRemoval("rules in "+table.String(), nil)
+	}
+	if err := removeLinks(host, left.Veth); err != nil {
+		return err
+	}
+	for _, path := range left.Files {
+		logRemoval("file "+path, os.Remove(path))
 	}
 	return nil
 }
@@ -45,22 +75,18 @@ func logRemoval(what string, err error) {
 	}
 }
 
-func removeLinks(host *node.Node) (err error) {
-	// Deleting the datapath also deletes its port vxlan-6784, which holds UDP 6784.
-	for _, name := range []string{"datapath", "vxlan-6784", "vethwe-bridge", "vethwedu"} {
-		switch link, lookupErr := host.Link(name); {
-		case errors.Is(lookupErr, netutil.ErrNoLink):
-		case lookupErr != nil:
-			err = errors.Join(err, lookupErr)
-		case link.Kind == "openvswitch":
-			logRemoval("link "+name, deleteDatapath(link))
-		case name != "datapath" || link.Kind == "bridge": // a "datapath" of any other kind is another program's
-			deleteErr := host.DeleteLink(link)
-			logRemoval("link "+name, deleteErr)
-			err = errors.Join(err, deleteErr)
+func removeLinks(host *node.Node, links []netutil.Link) error {
+	for _, link := range links {
+		deleteLink := host.DeleteLink
+		if link.Kind == "openvswitch" {
+			deleteLink = deleteDatapath
 		}
+		if err := deleteLink(link); err != nil {
+			return fmt.Errorf("the link %s: %w", link.Name, err)
+		}
+		logRemoval("link "+link.Name, nil)
 	}
-	return err
+	return nil
 }
 
 // deleteDatapath goes through Open vSwitch's own netlink family, since the kernel refuses to delete the link.
@@ -77,20 +103,22 @@ func deleteDatapath(link netutil.Link) error {
 	return err
 }
 
-func removeSets() {
+func removeSets(left weavenet.Leftovers) {
 	sets, _ := netlink.IpsetListAll() // a kernel without ipsets has none
+	sets = slices.DeleteFunc(sets, func(set netlink.IPSetResult) bool { return !left.OwnsSet(set.SetName) })
+	for _, set := range sets { // a set that is in a list:set cannot be destroyed
+		_ = netlink.IpsetFlush(set.SetName)
+	}
 	for _, set := range sets {
-		if set.SetName == "weaver-no-masq-local" || strings.HasPrefix(set.SetName, "weave-") {
-			logRemoval("ipset "+set.SetName, netlink.IpsetDestroy(set.SetName))
-		}
+		logRemoval("ipset "+set.SetName, netlink.IpsetDestroy(set.SetName))
 	}
 }
 
 // removeEncryption leaves the IPsec states: nothing marks them as Weave Net's, and without a policy they do nothing.
-func removeEncryption() {
+func removeEncryption(left weavenet.Leftovers) {
 	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_V4) // a kernel without IPsec has none
 	for _, policy := range policies {
-		if policy.Mark != nil && policy.Mark.Value == encryptionMark {
+		if left.OwnsPolicy(policy) {
 			logRemoval("IPsec policy to "+policy.Dst.String(), netlink.XfrmPolicyDel(&policy))
 		}
 	}

@@ -1,0 +1,78 @@
+package weavenet
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"weave-cni/netutil"
+)
+
+var (
+	// chainNames is by table. Weave Net has no IPv6.
+	chainNames = map[string]*regexp.Regexp{
+		"filter": regexp.MustCompile(`^WEAVE-(CANARY|EXPOSE|NPC(-[A-Z-]+)?|IPSEC-IN)$`),
+		"nat":    regexp.MustCompile(`^WEAVE(-CANARY)?$`),
+		"mangle": regexp.MustCompile(`^WEAVE-(CANARY|IPSEC-(IN|OUT)(-MARK)?)$`),
+	}
+	// builtInRule matches Weave Net's rules in the built-in chains, apart from the jumps to its own chains.
+	builtInRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
+		`FORWARD -o weave (.* )?-j NFLOG --nflog-group 86`,
+		`FORWARD -o weave -j DROP`,
+		`FORWARD -i weave (! )?-o weave -j ACCEPT`,
+		`FORWARD -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT`,
+		`INPUT -d 127\.0\.0\.1/32 .*(--dport 6784|Weave Net control port") .*-j DROP`,
+		`OUTPUT ! -p .*--mark 0x20000/0x20000 .*-j DROP`,
+	}, "|") + `)$`)
+)
+
+// A Table is Weave Net's part of an iptables table.
+type Table struct {
+	In     netutil.Table
+	Chains []string
+	Rules  []string // in other chains than those, as iptables -S prints them
+}
+
+// findInTable finds no rules in a table without Weave Net's chains, since an operator could have written the same.
+func findInTable(table netutil.Table) Table {
+	names, found := chainNames[table.Name], Table{In: table}
+	if names == nil || table.IPv6 {
+		return found
+	}
+	found.Chains = slices.DeleteFunc(table.Chains(), func(name string) bool { return !names.MatchString(name) })
+	for _, line := range table.Lines {
+		words := strings.Fields(line)
+		if len(found.Chains) == 0 || len(words) < 4 || words[0] != "-A" || slices.Contains(found.Chains, words[1]) {
+			continue
+		}
+		jumps := words[len(words)-2] == "-j" && slices.Contains(found.Chains, words[len(words)-1])
+		if jumps || builtInRule.MatchString(line) {
+			found.Rules = append(found.Rules, line)
+		}
+	}
+	return found
+}
+
+// String names the table for an operator.
+func (t Table) String() string { return t.In.Program() + " -t " + t.In.Name }
+
+// OutOfReach reports whether Weave Net wrote the table with the iptables-legacy in its image, and the host has none.
+func (t Table) OutOfReach() bool { return t.In.BackEnd == "legacy" && !t.In.Listed() }
+
+// EmptyCommands delete the rules, and leave the chains empty.
+func (t Table) EmptyCommands() (commands []string) {
+	for _, rule := range t.Rules {
+		commands = append(commands, "-D"+strings.TrimPrefix(rule, "-A"))
+	}
+	return append(commands, t.forEachChain("-F")...)
+}
+
+// DeleteCommands delete the chains, once they are empty.
+func (t Table) DeleteCommands() []string { return t.forEachChain("-X") }
+
+func (t Table) forEachChain(verb string) (commands []string) {
+	for _, chain := range t.Chains {
+		commands = append(commands, verb+" "+chain)
+	}
+	return commands
+}
