@@ -60,12 +60,12 @@ func Start(config Config) (*Machine, error) {
 
 // hardware is the part of QEMU's command line that a snapshot depends on.
 func (c Config) hardware() []string {
-	// An old processor, since vector instructions are slow to emulate.
-	processor := "-accel tcg -cpu Nehalem"
+	// An old processor, since vector instructions are slow to emulate. One, since on a busy host two spin while waiting for each other.
+	processor := "-accel tcg -cpu Nehalem -smp 1"
 	if os.Getenv("WEAVE_VM_KVM") == "1" {
-		processor = "-accel kvm -cpu host"
+		processor = "-accel kvm -cpu host -smp 2"
 	}
-	args := strings.Fields(processor + ` -smp 2 -m 4G -nodefaults -display none -device virtio-rng-pci
+	args := strings.Fields(processor + ` -m 4G -nodefaults -display none -device virtio-rng-pci
 		-device virtio-net-pci,netdev=tap,romfile= -device virtio-serial
 		-device virtserialport,chardev=agent,name=org.qemu.guest_agent.0 -device virtserialport,chardev=output,name=output`)
 	for i := range c.Shares {
