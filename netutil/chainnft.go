@@ -23,7 +23,7 @@ func (c Chain) readNFTable() (nftTable, error) {
 func (c Chain) spareParent() string { return "weave-cni-" + c.Parent }
 
 // parentsIn returns the chains that need a jump to c, of which the first may not exist yet.
-// Besides the parent, they are the host's base chains on the same hook that would drop whatever they have no rule for.
+// Besides the parent, they are the filter table's base chains on the same hook that would drop whatever they have no rule for.
 func (c Chain) parentsIn(t nftTable) []nftChain {
 	parent, exists := t.chain(c.Parent)
 	parent.name = c.Parent
@@ -33,8 +33,7 @@ func (c Chain) parentsIn(t nftTable) []nftChain {
 	}
 	parents := []nftChain{parent}
 	for _, other := range t.chains {
-		refusesTheRest := other.dropsByDefault || slices.ContainsFunc(other.rules, func(r nftRule) bool { return r.endsChain() && r.refuses() })
-		if other.hook == c.Parent && other.name != parent.name && refusesTheRest && c.Table == "filter" {
+		if c.Table == "filter" && other.hook == c.Parent && other.name != parent.name && other.refusesTheRest() {
 			parents = append(parents, other)
 		}
 	}

@@ -45,12 +45,8 @@ func ForwardChains() (chains []ForwardChain) {
 }
 
 // TableMentions reports whether a rule in the chain's table contains the text, such as a link's name.
-// It skips the chains that it cannot read. In a table that the host shares with iptables, it reads only those that c leads to.
+// It skips the chains that it cannot read.
 func (c ForwardChain) TableMentions(text string) bool {
-	if c.Table == "filter" && c.family != nftables.TableFamilyINet {
-		t, _ := readNFTable(c.family == nftables.TableFamilyIPv6, c.Table, func(nftChain) bool { return true })
-		return t.leadsTo(c.Name, text)
-	}
 	var conn nftables.Conn
 	chains, _ := conn.ListChainsOfTableFamily(c.family)
 	return slices.ContainsFunc(chains, func(chain *nftables.Chain) bool {

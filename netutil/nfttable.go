@@ -29,6 +29,10 @@ type nftChain struct {
 	rules          []nftRule
 }
 
+func (c nftChain) refusesTheRest() bool {
+	return c.dropsByDefault || slices.ContainsFunc(c.rules, func(r nftRule) bool { return r.endsChain() && r.refuses() })
+}
+
 // hookNames is indexed by the kernel's numbers.
 var hookNames = [...]string{"PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"}
 
@@ -92,16 +96,6 @@ func (t nftTable) rules() (rules []nftRule) {
 		rules = append(rules, c.rules...)
 	}
 	return rules
-}
-
-// leadsTo reports whether a rule of the chain, or of one that it jumps to, matches on the text. The kernel allows no loops.
-func (t nftTable) leadsTo(name, text string) bool {
-	chain, _ := t.chain(name)
-	return slices.ContainsFunc(chain.rules, func(r nftRule) bool {
-		_, next, _ := strings.Cut(r.target, " ")
-		_, isJump := t.chain(next)
-		return strings.Contains(strings.Join(r.matches, " "), text) || (isJump && next != name && t.leadsTo(next, text))
-	})
 }
 
 // lines is the table as iptables -S would print it.

@@ -86,7 +86,8 @@ func (t *Table) list() error {
 	}
 	lines := strings.Split(strings.TrimSpace(string(output)), "\n")
 	// iptables 1.8.8 and later leave out the host's own base chains, and say so in a comment.
-	if slices.ContainsFunc(lines, func(line string) bool { return strings.HasPrefix(line, "# ") && strings.Contains(line, "incompatible") }) {
+	admitsGaps := func(line string) bool { return strings.HasPrefix(line, "# ") && strings.Contains(line, "incompatible") }
+	if slices.ContainsFunc(lines, admitsGaps) {
 		return errors.New(t.Program() + " listed only part of the table " + t.Name)
 	}
 	t.Lines = lines

@@ -21,6 +21,7 @@ func harmlessCommands() string {
 		`ip6?tables(-nft|-legacy)? -[ADI]( (-[iojm]|--ctstate|\w[\w,-]*))+`,
 		`nft '(insert rule [\w ",-]+(; )?)+'`,
 		`kubectl patch -n kube-system daemonset weave-net -p '[^']*'`,
+		`sed -i 's/xt target "MASQUERADE"/masquerade/' /etc/nftables\.conf`,
 	}, "|")
 }
 

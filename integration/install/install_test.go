@@ -200,7 +200,8 @@ func TestPodsStartWhateverPortmapThereIs(t *testing.T) {
 func TestUninstallRemovesOursAndNothingElse(t *testing.T) {
 	harness.EachBackEndOn(t, harness.NewBlankNode, func(t *testing.T, n *harness.Node) {
 		n.Sh(`mkdir -p %[1]s; cp %[2]s/portmap %[2]s/bridge %[1]s; mkdir /var/lib/weave; touch /var/lib/weave/weave-netdata.db
-			ip link add cni0 type bridge; for t in iptables ip6tables; do for table in filter nat mangle; do $t -t $table -N WEAVE; done; done
+			ip link add cni0 type bridge
+			for t in iptables ip6tables; do for table in filter nat mangle; do $t -t $table -N WEAVE; done; done
 			iptables -A FORWARD -j WEAVE; iptables -t nat -A POSTROUTING -j WEAVE
 			ip6tables -A FORWARD -j WEAVE; ip6tables -t nat -A POSTROUTING -j WEAVE
 			echo 1 | tee /proc/sys/net/ipv4/ip_forward /proc/sys/net/ipv6/conf/all/forwarding`, harness.BinDir, harness.PluginDir())

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"net"
+	"os"
 	"strings"
 	"testing"
 
@@ -70,4 +71,17 @@ func TestOnlyMasqueradedTrafficNeedsItsConntrackEntry(t *testing.T) {
 		closeAfterConntrackForgets(p, outside, harness.Outside6)
 		harness.Equal(t, "the families in which the reset got out with ipMasq off", seen(), 2)
 	})
+}
+
+func TestPodsStartWithAStandInForAKernelWithoutMangle(t *testing.T) {
+	n := harness.NewNode(t)
+	n.WriteScript("/run/old/iptables-restore", `edit=$(cat); case $edit in "*mangle"*) exit 1; esac
+		echo "$edit" | `+n.Sh("command -v iptables-restore")+` "$@"`)
+	n.Env = append(n.Env, "PATH=/run/old:"+os.Getenv("PATH"))
+	n.Sh("iptables -P FORWARD DROP")
+	outside, p := n.Outside(), n.NewPod()
+	added := n.Call("ADD", harness.Conf(), p).OK()
+	n.Call("CHECK", harness.Conf().After(added), p).OK()
+	p.Reach(outside, harness.Outside4)
+	harness.Omits(t, n.Rules(), "WEAVE-INV-")
 }

@@ -10,8 +10,9 @@ import (
 
 // nativeRulesets are hosts' own nftables rules in the tables that iptables uses too. Each is loaded for both families.
 var nativeRulesets = map[string]string{
-	"a conntrack rule": `filter { chain FORWARD { type filter hook forward priority 0; policy drop; ct state established,related accept; }; }`,
-	"a final drop":     `filter { chain FORWARD { type filter hook forward priority 0; ct state invalid drop; log counter drop; }; }`,
+	"a conntrack rule": `filter { chain FORWARD { type filter hook forward priority 0; policy drop;
+		ct state established,related accept; }; }`,
+	"a final drop": `filter { chain FORWARD { type filter hook forward priority 0; ct state invalid drop; log counter drop; }; }`,
 	"a final reject": `filter { chain FORWARD { type filter hook forward priority 0;
 		meta l4proto udp reject; meta l4proto tcp reject with tcp reset; reject comment "the end"; }; }`,
 	"a lower-case chain": `filter { chain forward { type filter hook forward priority 0; policy drop; }; }`,
@@ -22,7 +23,8 @@ var nativeRulesets = map[string]string{
 	"a lower-case NAT chain":   `nat { chain postrouting { type nat hook postrouting priority 100; oifname "vpn" masquerade; }; }`,
 	"another NAT priority":     `nat { chain POSTROUTING { type nat hook postrouting priority 0; }; }`,
 	"a POSTROUTING on no hook": `nat { chain POSTROUTING { oifname "vpn" masquerade; }; }`,
-	"mangle rules":             `mangle { chain FORWARD { type filter hook forward priority 0; tcp flags syn tcp option maxseg size set 1300; }; }`,
+	"mangle rules": `mangle { chain FORWARD { type filter hook forward priority 0;
+		tcp flags syn tcp option maxseg size set 1300; }; }`,
 }
 
 func wantOut(p, outside *harness.Pod) {
@@ -81,23 +83,6 @@ func TestAHostsOwnNFTablesRulesMatchFirst(t *testing.T) {
 	p.CannotReach(outside, "198.51.100.1")
 	p.CannotReach(outside, "198.51.100.2")
 	p.Reach(outside, "198.51.100.3")
-}
-
-func TestTheDoctorFindsNFTablesRulesThatCameAfterOurs(t *testing.T) {
-	for damage, cause := range map[string]string{
-		"insert rule ip filter FORWARD reject":                                              "comes before our jump",
-		"add chain ip filter forward { type filter hook forward priority 0; policy drop; }": "table ip filter refuses forwarded packets",
-	} {
-		n := harness.NewInstalledNode(t)
-		outside, p := n.Outside(), n.StartPod()
-		n.Sh("nft '%s'", damage)
-		p.CannotReach(outside, harness.Outside4)
-		findings := n.Diagnose(strings.Count(damage, "reject"))
-		harness.Mentions(t, fmt.Sprint(findings), cause)
-		n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
-		n.WantHealthy()
-		p.Reach(outside, harness.Outside4)
-	}
 }
 
 // One run of nft can translate NAT targets for only one family. It saves the other's as nothing, or as xt targets that it cannot load.

@@ -18,6 +18,7 @@ func (e *exam) checkFirewall() (string, error) {
 		return "there is no iptables", nil
 	}
 	tables, err := netutil.Tables()
+	e.checkSavedRuleset(tables)
 	for _, t := range tables {
 		e.checkRuleOrder(t)
 		if t.BackEnd != hostBackEnd {
@@ -63,7 +64,8 @@ func (e *exam) checkRuleOrder(t netutil.Table) {
 		rule := t.Shadow(chain)
 		cause := fmt.Sprintf("the rule %s comes before our jump to %s", rule, chain.Name)
 		if rule != "" && t.Listed() {
-			e.fail(unreachable, cause, fmt.Sprintf("%[1]s -D %[2]s && %[1]s -A %[2]s", t.Program(), strings.TrimPrefix(rule, "-A ")))
+			program := strings.TrimSuffix(t.Program()+" -t "+t.Name, " -t filter")
+			e.fail(unreachable, cause, fmt.Sprintf("%[1]s -D %[2]s && %[1]s -A %[2]s", program, strings.TrimPrefix(rule, "-A ")))
 		} else if rule != "" { // iptables cannot move the rule, so move our jump
 			repair := func() ([]string, error) { return e.moveChains([]netutil.Chain{chain}) }
 			e.report(Finding{Failure, unreachable, cause, e.command("doctor --fix"), repair})

@@ -36,7 +36,9 @@ func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 			Rules: []netutil.Rule{
 				{Comment: "from pods", Args: []string{"-i", link, "-j", "ACCEPT"}},
 				// Two rules, since nft saves a match on both as one on DNAT alone.
-				{Comment: "replies to pods", Args: []string{"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED", "-j", "ACCEPT"}},
+				{Comment: "replies to pods", Args: []string{
+					"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED", "-j", "ACCEPT",
+				}},
 				{Comment: "mapped ports", Args: []string{"-o", link, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"}},
 			},
 		})

@@ -1,0 +1,52 @@
+package doctor
+
+import (
+	"fmt"
+	"testing"
+
+	"weave-cni/integration/harness"
+)
+
+func TestTheDoctorMovesOurJumpAboveANativeReject(t *testing.T) {
+	n := harness.NewInstalledNode(t)
+	outside, p := n.Outside(), n.StartPod()
+	n.Sh("nft insert rule ip filter FORWARD reject")
+	p.CannotReach(outside, harness.Outside4)
+	findings := n.Diagnose(1)
+	harness.Mentions(t, fmt.Sprint(findings), "-A FORWARD -j REJECT comes before our jump")
+	n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
+	n.WantHealthy()
+	p.Reach(outside, harness.Outside4)
+}
+
+func TestTheDoctorFindsChainsThatPortmapCannotReadAfterNFTLoadedThem(t *testing.T) {
+	const mapping = `CAP_ARGS={"portMappings": [{"hostPort": %d, "containerPort": 53, "protocol": "udp"}]}`
+	n := harness.NewInstalledNode(t)
+	outside := n.Outside()
+	n.CNITool("del", n.StartPod(fmt.Sprintf(mapping, 8053)), fmt.Sprintf(mapping, 8053)).OK()
+	n.Sh("nft list ruleset >/run/saved; nft flush ruleset; nft -f /run/saved")
+	n.StartPod()
+	harness.Mentions(t, fmt.Sprint(n.Diagnose(0)), `plugin type="portmap" failed (add)`, `"backend": "nftables"`)
+
+	n.Sh("%s", harness.EditConflist(`"portmap"`, `"portmap", "backend": "nftables"`))
+	n.WantHealthy()
+	outside.ReachPort(n.StartPod(fmt.Sprintf(mapping, 8054)), 53, harness.Node4+"#8054")
+}
+
+func TestTheDoctorFindsASavedFirewallThatWillNotLoad(t *testing.T) {
+	n := harness.NewInstalledNode(t)
+	// As nft 1.1.3 saves our IPv6 chain, when it has listed the IPv4 one first.
+	n.Sh("rm -f /etc/nftables.conf")
+	n.Write("/etc/nftables.conf", `table ip6 nat {
+		chain WEAVE-NAT-5B2A33EAAF6A {
+			ip6 saddr fd00::/64 ip6 daddr != fd00::/64 oifname != "weave"  counter packets 0 bytes 0 xt target "MASQUERADE"
+		}
+	}
+	`)
+	n.Sh("if nft -c -f /etc/nftables.conf; then exit 1; fi")
+	findings := n.Diagnose(0)
+	harness.Mentions(t, fmt.Sprint(findings), "boots without its firewall", "/etc/nftables.conf")
+	n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
+	n.Sh("nft -c -f /etc/nftables.conf")
+	n.WantHealthy()
+}
