@@ -188,9 +188,12 @@ func repairFirewall(segments []Segment) error {
 	if len(chains) == 0 {
 		return nil
 	}
-	err := netutil.RepairChains(chains)
-	if err != nil && slices.ContainsFunc(chains, isInvalidChain) { // a kernel may lack the mangle table, and pods work without it
-		return netutil.RepairChains(slices.DeleteFunc(chains, isInvalidChain))
+	// A kernel may lack the mangle table, and pods work without the chains in it. So they go last, and may fail.
+	needed := slices.DeleteFunc(slices.Clone(chains), isInvalidChain)
+	optional := slices.DeleteFunc(chains, func(c netutil.Chain) bool { return !isInvalidChain(c) })
+	err := netutil.RepairChains(slices.Concat(needed, optional))
+	if err != nil && (len(optional) == 0 || len(netutil.MissingChains(needed)) > 0) {
+		return err
 	}
-	return err
+	return nil
 }
