@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/integration/harness"
-	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/paths"
 )
 
@@ -214,12 +213,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 	nodes[1].Sh("ip address add 172.30.0.102/24 dev eth0")
 	listener := victim.ListenUDP(9)
 	tunnel := func(from *harness.Pod, to any, text string) {
-		conn, err := from.Dial("udp", to, paths.VXLANPort, harness.Timeout)
-		from.Node.Must(err)
-		defer conn.Close()
-		header := slices.Concat([]byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}, vxlan.MAC("node2"), vxlan.MAC("node1"), []byte{8, 0})
-		_, err = conn.Write(append(header, harness.UDPPacket(far.Addrs[0], victim.Addrs[0], text)...))
-		from.Node.Must(err)
+		from.SendIntoTunnel(to, paths.VXLANPort, "node2", harness.UDPPacket(far.Addrs[0], victim.Addrs[0], text))
 	}
 	for _, to := range []any{"172.30.0.2", "172.30.0.102", nodes[1].Report().Ranges[0].Gateway} {
 		tunnel(near, to, fmt.Sprint("a pod there, to ", to))

@@ -100,7 +100,8 @@ func startAPI(t testing.TB) *APIServer {
 	a.server = a.daemon(t, kubernetesProgram(t, "kube-apiserver"), "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=.",
 		"--token-auth-file=tokens", "--authorization-mode=RBAC", "--advertise-address="+Switch4, "--allow-privileged",
 		"--service-account-issuer=weave-test", "--service-account-key-file=key", "--service-account-signing-key-file=key",
-		"--service-cluster-ip-range=10.96.0.0/12", "--disable-admission-plugins=ServiceAccount", "--endpoint-reconciler-type=none")
+		"--service-cluster-ip-range=10.96.0.0/12,fd00:96::/112", "--disable-admission-plugins=ServiceAccount",
+		"--endpoint-reconciler-type=none")
 	a.await(t, "/readyz")
 	a.await(t, "/api/v1/namespaces/kube-system")
 	a.Kubectl(t, "apply -f "+Checkout+"/deploy/weave-net.yaml")

@@ -51,6 +51,8 @@ func TestOneApplyGivesAWorkingCluster(t *testing.T) {
 	checkTheTool(l)
 	checkPolicyGrid(l)
 	checkRollout(l, pods[0], pods[1])
+	checkPostStartHook(l, pods[1])
+	checkDeletedState(l, pods[0], pods[1])
 	checkReboot(l, pods[0], pods[1])
 }
 
