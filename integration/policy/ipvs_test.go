@@ -67,8 +67,22 @@ func TestPolicyHoldsUnderKubeProxysIPVSModeInAGuest(t *testing.T) {
 			server.ReachPort(server.Pod, 53, addr+"#53")
 		}
 		home.Self().ReachPod(server.Pod)
-		home.Sh("(echo flush ruleset; nft list ruleset 2>/dev/null | sed -n '/^table.* weave-/,/^}/p') >/run/saved; nft --check -f /run/saved")
+		home.Sh("(echo flush ruleset; nft list table inet weave-policy) >/run/saved; nft --check -f /run/saved")
+		checkKernelWithoutFIB(home, open, server, toServer)
 	})
+}
+
+// checkKernelWithoutFIB wants an agent that cannot judge IPVS to say so, and to judge all else.
+func checkKernelWithoutFIB(m *harness.Member, outsider, server harness.KubePod, service harness.Service) {
+	m.T.Log("a table that another program owns stands in for a kernel without nftables' fib")
+	m.StopAgent()
+	m.HoldTables("inet weave-trial")
+	m.StartAgent().AwaitCondition("True PolicyBypassed")
+	m.AwaitEvent("PolicyBypassed")
+	outsider.ReachPort(server.Pod, 53, service.Addrs[0]+"#53")
+	outsider.CannotReachPod(server.Pod)
+	m.Cluster.Members[1].Weave("explain", outsider.String(), server.String(), "53/UDP").Exits(0, "only through a Service")
+	m.Weave("doctor").Exits(1, "traffic to Services gets round NetworkPolicy")
 }
 
 // wantArrivals compares what reaches a port of the pod once send has run.

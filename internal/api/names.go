@@ -23,5 +23,6 @@ const (
 	ReasonBlockLost      = "BlockLost"
 	ReasonTunnelFailed   = "TunnelFailed"
 	ReasonPolicyFailed   = "PolicyFailed"
+	ReasonPolicyBypassed = "PolicyBypassed"
 	ReasonInstallFailed  = "InstallFailed"
 )

@@ -3,6 +3,7 @@ package enforcer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -33,11 +34,11 @@ type Status struct {
 
 // A Kernel is what the enforcer needs of the node.
 type Kernel struct {
-	Tables         Tables
-	IsLocal        func(netip.Addr) bool // the node itself has the address
-	Announce       func([]ipam.Lease)    // must not block
-	LinkName       func(index int) string
-	NoBridgeFamily bool
+	Tables   Tables
+	IsLocal  func(netip.Addr) bool // the node itself has the address
+	Announce func([]ipam.Lease)    // must not block
+	LinkName func(index int) string
+	Features nft.Features
 }
 
 // Tables are the policy tables, as an [nft.Keeper] keeps them.
@@ -94,7 +95,21 @@ func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loo
 	return e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks, in.Ranges, in.LocalPods, in.Flushed)
 }
 
+var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.New(
+	"traffic to Services gets round NetworkPolicy: kube-proxy is in IPVS mode, and the kernel lacks CONFIG_NFT_FIB_INET or " +
+		"CONFIG_NF_CONNTRACK_LABELS; use another kernel, or kube-proxy's iptables or nftables mode")}
+
 func (e *controller) reconcile(context.Context) error {
+	if err := e.enforce(); err != nil {
+		return err
+	}
+	if e.out.Status.Value().Summary.Cluster > 0 && e.in.LocalPods.Value().ProxyUsesIPVS && !e.kernel.Features.Origin {
+		return errBypassed
+	}
+	return nil
+}
+
+func (e *controller) enforce() error {
 	if !e.in.Ranges.Load().Accepted() {
 		return nil // tables for the wrong range would cut off running pods
 	}
@@ -172,7 +187,7 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
 		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
 		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
-		IPVS: local.IPVS, NoBridgeTable: e.kernel.NoBridgeFamily,
+		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge,
 	}
 	clean, waiting := e.handover.partition(veths)
 	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...) // never nil, for JSON

@@ -77,7 +77,7 @@ func (r *rig) restart() {
 	var done reconcile.Output[conntrack.Serial]
 	r.out = &Outputs{}
 	kernel := Kernel{
-		Tables: r, IsLocal: func(a netip.Addr) bool { return a == gateway }, LinkName: strconv.Itoa,
+		Features: nft.Features{Bridge: true}, Tables: r, IsLocal: func(a netip.Addr) bool { return a == gateway }, LinkName: strconv.Itoa,
 		Announce: func(leases []ipam.Lease) { r.announced += len(leases) },
 	}
 	c := config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true}

@@ -20,7 +20,7 @@ import (
 // NodeKernel returns the real kernel.
 func NodeKernel(host *node.Node, features nft.Features) Kernel {
 	return Kernel{
-		Tables: nft.NewKeeper(node.PolicyTable, features), IsLocal: host.IsLocal, NoBridgeFamily: !features.Bridge,
+		Tables: nft.NewKeeper(node.PolicyTable, features), IsLocal: host.IsLocal, Features: features,
 		LinkName: func(index int) string {
 			link, _ := host.LinkAt(index) // a link that is gone has no name
 			return link.Name

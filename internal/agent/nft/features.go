@@ -15,6 +15,7 @@ type Features struct {
 	Bridge  bool // the bridge family
 	NoTrack bool
 	Reset   bool
+	Origin  bool // FromHost and the labels
 }
 
 // DetectFeatures tries each feature, and leaves the ruleset as it was.
@@ -24,6 +25,7 @@ func DetectFeatures() Features {
 		Bridge:  kernelTakes(Bridge, Chain{Hook: Prerouting(0)}),
 		NoTrack: kernelTakes(Inet, Chain{Rules: []Rule{{NoTrack}}}),
 		Reset:   kernelTakes(Inet, Chain{Rules: []Rule{{tcp, Reset}}}),
+		Origin:  kernelTakes(Inet, Chain{Rules: []Rule{{FromHost, HasLabel, SetLabel}}}),
 	}
 }
 

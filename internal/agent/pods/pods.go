@@ -33,7 +33,8 @@ type Snapshot struct {
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
 	// IPVS is loaded. kube-proxy loads it, then makes a link, which brings a new snapshot, and only then adds Services.
-	IPVS bool
+	IPVS          bool
+	ProxyUsesIPVS bool // that link exists
 }
 
 // Leased returns the addresses that our plugin has given out.
@@ -120,6 +121,7 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	}
 	_, noIPVS := host.Sysctl("ipv4/vs/conntrack")
 	s.IPVS = noIPVS == nil
+	s.ProxyUsesIPVS = slices.ContainsFunc(links, func(l netutil.Link) bool { return l.Name == "kube-ipvs0" })
 	s.HostVeths = node.HostVethsAmong(links)
 	if s.Foreign, err = host.ForeignPods(links, ranges); err != nil {
 		return nil, err

@@ -135,6 +135,8 @@ func (w *World) judge(d cluster.Direction, subject, peer, server end, port clust
 	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
 	if v.Allowed {
 		policies, v.Reason = allowing, "a rule matches"
+	} else if n := w.Nodes[subject.pod.Node]; n != nil && n.Published.Condition.Reason == api.ReasonPolicyBypassed {
+		v.Allowed, v.Reason = true, "only through a Service, which IPVS takes round policy on "+n.Name+"; no rule matches"
 	}
 	for _, p := range policies {
 		v.Policies = append(v.Policies, p.String())

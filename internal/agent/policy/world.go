@@ -26,7 +26,7 @@ type World struct {
 	BridgeMAC     net.HardwareAddr
 	VethPrefix    string   // starts the name of every host veth
 	Exempt        []string // the host veths on other bridges
-	IPVS          bool     // the kernel has loaded IPVS
+	IPVS          bool     // judge what IPVS passes on
 	NoBridgeTable bool     // the kernel lacks the bridge family, so the inet table must hold new pods back
 	// TrustedLinks are the only links by which packets from the ranges may arrive.
 	TrustedLinks []string
