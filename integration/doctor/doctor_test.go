@@ -21,7 +21,7 @@ func TestAHealthyNodeGivesNoFinding(t *testing.T) {
 		n.WantHealthy()
 		n.StartPod()
 		before, files := n.Snapshot(), n.Sh("find /opt /etc/cni /var/lib/weave -type f -exec cksum {} +")
-		n.Weave("doctor").Exits(0, "reached 10.1.0.1, reached fd00::1, detached it", "Pods can start")
+		n.Weave("doctor").Exits(0, "reached 10.1.0.1, a second pod, the way out by eth0; reached fd00::1, a second pod", "Pods can start")
 		n.WantHealthy()
 		n.WantUnchanged(before)
 		harness.Equal(t, "the files", n.Sh("find /opt /etc/cni /var/lib/weave -type f -exec cksum {} +"), files)
@@ -119,6 +119,7 @@ var faults = []fault{
 	{"bridge deleted", "ip link delete weave", 1, []string{`bridge "weave" is missing`}, byFix},
 	{"a host veth off the bridge", "ip link set $(ls /sys/class/net/weave/brif) nomaster", 1, []string{"is not on the bridge"}, byFix},
 	{"a host veth down", "ip link set $(ls /sys/class/net/weave/brif) down", 1, []string{"is down"}, byFix},
+	{"a host veth down and off the bridge", "ip link set $(ls /sys/class/net/weave/brif) down nomaster", 1, []string{"is down"}, byFix},
 	{"a pod without its address", func(_ *harness.Node, p *harness.Pod) {
 		p.Sh("ip address flush dev eth0")
 	}, 0, []string{"shop/web, eth0 lacks its address"}, byHand},
@@ -131,11 +132,6 @@ var faults = []fault{
 		n.UseLegacyIPTables()
 		n.Sh("iptables -P FORWARD DROP")
 	}, 1, []string{"uses legacy, but iptables-nft -t filter holds ours"}, byFix},
-	{"an nftables firewall",
-		"nft 'add table inet filter; add chain inet filter forward { type filter hook forward priority 0; policy drop; }'",
-		0, []string{"table inet filter refuses forwarded packets"}, byRemedy},
-	{"firewalld", "nft 'add table inet firewalld; add chain inet firewalld filter_FORWARD { type filter hook forward priority 10; }'",
-		0, []string{"--zone=trusted --add-interface=weave && firewall-cmd --reload"}, byHand},
 	{"uplink's MTU", "ip link set eth0 mtu 1400", 0, []string{"pods get MTU 1500", "eth0 has 1400"}, byHand},
 	{"bridge's MTU", harness.WithKeys(`"mtu": 1500`) + "; ip link set weave mtu 1300", 0,
 		[]string{"mtu 1500, but the bridge weave has 1300"}, byRemedy},
@@ -154,7 +150,6 @@ var faults = []fault{
 		1, []string{"failed (add)", "203.0.113.1"}, byHand},
 	{"the gateway is cut off", "nft 'add table bridge t; add chain bridge t c { type filter hook input priority 0; policy drop; }'",
 		1, []string{"10.1.0.1 does not answer"}, byHand},
-	{"the gateway ignores pings", "iptables -P INPUT DROP", 0, []string{"a firewall drops"}, byRemedy},
 }
 
 func (b fault) node(t *testing.T) (n *harness.Node, outside, p *harness.Pod) {

@@ -101,12 +101,18 @@ func (r ToolRun) Decode(into any) {
 type Finding struct{ Severity, Symptom, Cause, Remedy string }
 
 // Diagnose runs the doctor, which must exit with the status, and returns its findings.
-func (n *Node) Diagnose(status int) (findings []Finding) {
+func (n *Node) Diagnose(status int) []Finding {
 	n.T.Helper()
+	return n.Weave("doctor", "--json").Exits(status).Findings()
+}
+
+// Findings reads the output of doctor --json.
+func (r ToolRun) Findings() (findings []Finding) {
+	r.T.Helper()
 	var diagnosis struct {
 		Checks []struct{ Findings []Finding }
 	}
-	n.Weave("doctor", "--json").Exits(status).Decode(&diagnosis)
+	r.Decode(&diagnosis)
 	for _, check := range diagnosis.Checks {
 		findings = append(findings, check.Findings...)
 	}

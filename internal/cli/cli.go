@@ -90,7 +90,8 @@ func (t *tool) rootCommand() *cobra.Command {
 }
 
 func directoryFlag(root *cobra.Command, dir *string, name, byDefault, usage string) {
-	root.PersistentFlags().Func(name, usage+" (default: as installed, or the running runtime's, or "+byDefault+")", func(path string) (err error) {
+	usage += " (default: as installed, or the runtime's, or " + byDefault + ")"
+	root.PersistentFlags().Func(name, usage, func(path string) (err error) {
 		if path == "" {
 			return errors.New("it must name a directory")
 		}

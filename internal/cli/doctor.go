@@ -17,7 +17,7 @@ func (t *tool) doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find out why pods cannot start or reach the network",
-		Long: `The last check attaches a scratch namespace; apart from that the doctor changes nothing.
+		Long: `The last check sends packets from a scratch pod; apart from that the doctor changes nothing.
 The exit status is 0 if pods can start and reach the network, and 1 if not.`,
 		Example: "weave doctor\nweave doctor --fix\nweave doctor --json | jq '.checks[].findings[]'",
 	}

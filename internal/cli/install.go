@@ -55,7 +55,7 @@ func (t *tool) installWarnings(before *inventory.Inventory, o install.Options) (
 	if o.Range != "" && inv.ConfigSetsRange() {
 		warnings = append(warnings, "the range has no effect, since "+inv.Ours.Path+" sets its own range")
 	}
-	for _, f := range doctor.CheckRuntimesAndRoutes(inv, t.program) {
+	for _, f := range doctor.CheckSurroundings(inv, t.program) {
 		warnings = append(warnings, f.Cause+"; "+f.Remedy)
 	}
 	return warnings

@@ -74,8 +74,10 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 		{"routes", true, e.checkRoutes},
 		{"addresses", true, e.checkAddresses},
 		{"leases", true, e.checkLeases},
+		{"managers", true, e.checkManagers},
 		{"node", true, e.checkNode},
 		{"firewall", true, e.checkFirewall},
+		{"hostports", true, e.checkHostPorts},
 		{"mtu", true, e.checkMTU},
 		{"neighbours", false, e.checkNeighbours},
 		{"leftovers", false, e.checkLeftovers},
@@ -93,13 +95,14 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 	return checks
 }
 
-// CheckRuntimesAndRoutes finds the problems that an install cannot fix: in the runtimes' settings, and in the host's routes.
-func CheckRuntimesAndRoutes(inv *inventory.Inventory, program string) []Finding {
+// CheckSurroundings finds the problems that an install cannot fix: in the runtimes' settings, the host's routes and its network managers.
+func CheckSurroundings(inv *inventory.Inventory, program string) []Finding {
 	e := newExam(inv, program)
-	return append(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings...)
+	return slices.Concat(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings,
+		e.run("managers", e.checkManagers).Findings)
 }
 
-// Probe attaches a scratch namespace. It is skipped if a check has failed,
+// Probe attaches scratch pods, and sends packets. It is skipped if a check has failed,
 // since its ADD would then repair the node without --fix.
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 	if !Healthy(checks) {
@@ -143,10 +146,13 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 	return Check{name, status, summary, e.findings}
 }
 
-// report adds a finding to the running check, unless that check has one with the same cause.
+// report adds a finding to the running check. Of those with the same cause, the check keeps the first failure, or else the first.
 func (e *exam) report(f Finding) {
-	if !slices.ContainsFunc(e.findings, func(old Finding) bool { return old.Cause == f.Cause }) {
+	i := slices.IndexFunc(e.findings, func(old Finding) bool { return old.Cause == f.Cause })
+	if i < 0 {
 		e.findings = append(e.findings, f)
+	} else if f.Severity == Failure && e.findings[i].Severity != Failure {
+		e.findings[i] = f
 	}
 }
 

@@ -43,6 +43,13 @@ func TestACheckHasTheStatusOfItsWorstFinding(t *testing.T) {
 		"ok 0":      func() error { return nil },
 		"warning 1": func() error { e.warn("a", "same cause", ""); e.warn("b", "same cause", ""); return nil },
 		"failure 2": func() error { e.fail("", "a", ""); e.warn("", "b", ""); return nil },
+		"failure 3": func() error {
+			e.warn("", "a", "")
+			e.fail("", "a", "")
+			e.warn("", "b", "")
+			e.warn("", "c", "")
+			return nil
+		},
 		"failure 1": func() error { return errors.New("cannot look") },
 	} {
 		c := e.run("test", func() (string, error) { return "", check() })

@@ -7,12 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/nftrace"
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
 
 func (e *exam) checkFirewall() (string, error) {
-	e.checkNFTables()
+	if e.Settings.Cluster {
+		e.checkTunnelIsExempt()
+	}
 	hostBackEnd := cmp.Or(e.Settings.IPTables, netutil.HostBackEnd())
 	if hostBackEnd == "" {
 		return "there is no iptables", nil
@@ -28,33 +33,17 @@ func (e *exam) checkFirewall() (string, error) {
 	return "the host's iptables uses " + hostBackEnd, err
 }
 
-// checkNFTables finds nftables firewalls, which can drop what our iptables rules accept.
-// It does not evaluate their rules, so it only warns.
-func (e *exam) checkNFTables() {
-	links := []string{e.Network.Bridge}
-	if e.Settings.Cluster {
-		links = append(links, node.UnicastTunnel)
-	}
-	for _, c := range netutil.ForwardChains() {
-		firewalld, iptables := c.Table == "firewalld", c.Table == "filter" && c.Name == "FORWARD" && c.Family != "inet"
-		if iptables || (!c.DropsByDefault && !firewalld) || c.TableMentions(e.Network.Bridge) {
-			continue
+// checkTunnelIsExempt finds an nftables firewall that has an exception for the bridge but none for the tunnel.
+// The probe cannot send packets that way, and this does not evaluate the rules, so it only warns.
+func (e *exam) checkTunnelIsExempt() {
+	wholeName := e.Network.Bridge + strings.Repeat("\x00", unix.IFNAMSIZ-len(e.Network.Bridge)) // not a pattern such as weave*
+	for _, c := range foreignForwardChains() {
+		if (c.DropsByDefault || c.Table == "firewalld") && c.TableMentions(wholeName) && !c.TableMentions(node.UnicastTunnel) {
+			const cause = "the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s"
+			suspect := culprit{Drop: nftrace.Drop{Family: c.Family, Table: c.Table, BaseChain: c.Name, Hook: "forward"}}
+			e.warn(unreachable+" from other nodes", fmt.Sprintf(cause, c.Family, c.Table, node.UnicastTunnel),
+				suspect.remedy([]string{node.UnicastTunnel}))
 		}
-		var commands []string
-		for _, link := range links {
-			if firewalld {
-				commands = append(commands, "firewall-cmd --permanent --zone=trusted --add-interface="+quote(link))
-				continue
-			}
-			const rules = "%[1]s iifname %[2]q accept; %[1]s oifname %[2]q ct state established,related accept; " +
-				"%[1]s oifname %[2]q ct status dnat accept"
-			commands = append(commands, "nft "+quote(fmt.Sprintf(rules, "insert rule "+c.Family+" "+c.Table+" "+c.Name, link)))
-		}
-		if firewalld {
-			commands = append(commands, "firewall-cmd --reload")
-		}
-		const cause = "the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s"
-		e.warn(unreachable, fmt.Sprintf(cause, c.Family, c.Table, e.Network.Bridge), strings.Join(commands, " && "))
 	}
 }
 

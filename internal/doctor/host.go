@@ -74,7 +74,8 @@ func (e *exam) checkBridgeAndRules(segment node.Segment, bridge netutil.Link) (s
 		return repaired(err, "restored the bridge %s, forwarding and our rules", segment.Bridge)
 	}
 	for _, v := range veths {
-		if bridge.Index != 0 && v.Up != (v.Master == bridge.Index) { // both down and off the bridge is normal during an ADD
+		onBridge := v.Master == bridge.Index
+		if bridge.Index != 0 && (v.Up != onBridge || (!onBridge && wasConnected(v.Link))) {
 			cause := fmt.Sprintf("%s is down, or is not on the bridge %s", v.Name, bridge.Name)
 			e.report(Finding{Failure, unreachable, cause, e.command("doctor --fix"), func() ([]string, error) {
 				return repaired(e.Node.JoinBridge(v.Link, bridge, v.Label.Hairpin), "put %s back on the bridge", v.Name)

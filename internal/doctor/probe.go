@@ -1,7 +1,9 @@
 package doctor
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -16,84 +18,186 @@ import (
 
 	"weave-cni/internal/cniconf"
 	"weave-cni/internal/ping"
+	"weave-cni/netutil"
 )
 
-const pingTimeout = 3 * time.Second
+const (
+	probeTimeout = 3 * time.Second
+	pingInterval = 500 * time.Millisecond
+)
 
-// probe does what a runtime does for a pod, with the installed plugins.
-func (e *exam) probe() (summary string, err error) {
-	namespace, err := ns.TempNetNS() // not mounted anywhere, so nothing is left behind if we are killed
-	if err != nil {
-		return "", fmt.Errorf("make a network namespace: %w", err)
-	}
-	defer namespace.Close()
-	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.Fd())
-	env := []string{
-		fmt.Sprintf("CNI_CONTAINERID=weave-doctor-%x", rand.Uint64()), "CNI_NETNS=" + path, "CNI_IFNAME=eth0", "CNI_ARGS=",
-		"CNI_PATH=" + e.Bin, "IPALLOC_RANGE=" + e.RangeVariable,
-	}
-	var result []byte
-	call := func(command string, plugin cniconf.Object) ([]byte, bool) {
-		output, err := cniconf.Run(filepath.Join(e.Bin, plugin.Text("type")), command, e.Ours.Request(plugin, result), env...)
-		if err != nil {
-			symptom := fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(command))
-			e.fail(symptom, err.Error(), e.runAgain())
-		}
-		return output, err == nil
-	}
-	for _, plugin := range e.Ours.Plugins {
-		defer call("DEL", plugin)
-		output, ok := call("ADD", plugin)
-		if !ok {
-			return "a scratch namespace could not be attached", nil
-		}
-		result = output
-	}
-	return e.pingGateways(path, result)
+// A scratch namespace is not mounted anywhere, so it does not outlive us if we are killed.
+type scratch struct {
+	*netutil.Namespace
+	handle ns.NetNS
 }
 
-// pingGateways pings each gateway in the result of ADD from the namespace at path.
-func (e *exam) pingGateways(path string, result []byte) (string, error) {
-	type address struct{ Gateway netip.Addr }
+func (e *exam) newScratch() (s scratch, err error) {
+	if s.handle, err = ns.TempNetNS(); err != nil {
+		return s, fmt.Errorf("make a network namespace: %w", err)
+	}
+	if s.Namespace, err = e.Node.Open(s.path()); err != nil {
+		_ = s.handle.Close()
+	}
+	return s, err
+}
+
+func (s scratch) path() string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), s.handle.Fd()) }
+
+func (s scratch) close() {
+	s.Close()
+	_ = s.handle.Close() // nothing was written
+}
+
+// A scratchPod is attached as a runtime would attach a pod, with the installed plugins.
+type scratchPod struct {
+	scratch
+	id        string
+	called    []cniconf.Object // the plugins that need a DEL
+	result    []byte
+	addresses []podAddress
+}
+
+type podAddress struct{ addr, gateway netip.Addr }
+
+// A pluginError is a failed call, with the symptom that a runtime would print.
+type pluginError struct {
+	error
+	symptom string
+}
+
+func (e *exam) call(verb string, plugin cniconf.Object, p *scratchPod) ([]byte, error) {
+	output, err := cniconf.Run(filepath.Join(e.Bin, plugin.Text("type")), verb, e.Ours.Request(plugin, p.result),
+		"CNI_CONTAINERID="+p.id, "CNI_NETNS="+p.path(), "CNI_IFNAME=eth0", "CNI_ARGS=", "CNI_PATH="+e.Bin, "IPALLOC_RANGE="+e.RangeVariable)
+	if err != nil {
+		return nil, pluginError{err, fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(verb))}
+	}
+	return output, nil
+}
+
+// attach returns a pod that the caller must detach, unless it fails.
+func (e *exam) attach() (*scratchPod, error) {
+	namespace, err := e.newScratch()
+	if err != nil {
+		return nil, err
+	}
+	p := &scratchPod{scratch: namespace, id: fmt.Sprintf("weave-doctor-%x", rand.Uint64())}
+	for _, plugin := range e.Ours.Plugins {
+		p.called = append(p.called, plugin)
+		if p.result, err = e.call("ADD", plugin, p); err != nil {
+			break
+		}
+	}
+	if err == nil {
+		p.addresses, err = addressesIn(p.result)
+	}
+	if err != nil {
+		e.detach(p)
+		return nil, err
+	}
+	return p, nil
+}
+
+func (e *exam) detach(p *scratchPod) {
+	defer p.close()
+	for _, plugin := range slices.Backward(p.called) {
+		_, err := e.call("DEL", plugin, p)
+		e.reportPluginError(err)
+	}
+}
+
+func (e *exam) reportPluginError(err error) (reported bool) {
+	failure, ok := errors.AsType[pluginError](err)
+	if ok {
+		e.fail(failure.symptom, failure.Error(), e.runAgain())
+	}
+	return ok
+}
+
+// addressesIn reads the result of ADD, in any version of CNI.
+func addressesIn(result []byte) (addresses []podAddress, err error) {
+	type entry struct {
+		Address, IP netip.Prefix
+		Gateway     netip.Addr
+	}
 	var parsed struct {
-		IPs      []address
-		IP4, IP6 address // before 0.3.0
+		IPs      []entry
+		IP4, IP6 entry // before 0.3.0
 	}
 	if err := json.Unmarshal(result, &parsed); err != nil {
-		return "", fmt.Errorf("read the result of ADD: %w", err)
+		return nil, fmt.Errorf("read the result of ADD: %w", err)
 	}
-	sandbox, err := e.Node.Open(path)
-	if err != nil {
+	for _, ip := range append(parsed.IPs, parsed.IP4, parsed.IP6) {
+		if address := cmp.Or(ip.Address, ip.IP); address.IsValid() {
+			addresses = append(addresses, podAddress{address.Addr(), ip.Gateway})
+		}
+	}
+	return addresses, nil
+}
+
+// probe attaches scratch pods, and sends packets from one to its node, to the other, and towards the outside.
+func (e *exam) probe() (string, error) {
+	pod, err := e.attach()
+	if e.reportPluginError(err) {
+		return "a scratch pod could not be attached", nil
+	} else if err != nil {
 		return "", err
 	}
-	defer sandbox.Close()
-	summary := "attached a scratch namespace"
-	for _, ip := range append(parsed.IPs, parsed.IP4, parsed.IP6) {
-		if !ip.Gateway.IsValid() {
+	defer e.detach(pod)
+	if e.networkdTakes(pod) {
+		return "systemd-networkd took over a scratch pod's link", nil
+	}
+	var summary []string
+	// The range may have room for only one. ADD has just worked, so a failure of the second says nothing against the node.
+	peer, err := e.attach()
+	if err == nil {
+		defer e.detach(peer)
+	}
+	for i, own := range pod.addresses {
+		if !e.reachGateway(pod, own) {
 			continue
 		}
-		var answersARP bool
-		err := sandbox.Do(func() error {
-			err := ping.Until(ip.Gateway, ping.Small, pingTimeout)
-			answersARP = hasNeighbourEntry(ip.Gateway)
-			return err
-		})
-		switch {
-		case err == nil:
-			summary += ", reached " + ip.Gateway.String()
-		case answersARP:
-			cause := fmt.Sprintf("the gateway %s is there, but a firewall drops a pod's ping", ip.Gateway)
-			e.warn("pods cannot reach services on their node", cause, "iptables -I INPUT -i "+e.Network.Bridge+" -j ACCEPT")
-		default:
-			cause := fmt.Sprintf("the gateway %s does not answer a pod", ip.Gateway)
-			e.fail("no route to host", cause, "tcpdump -ni "+e.Network.Bridge+"   # while you run this again")
+		reached := e.reachNode(pod, own)
+		if peer != nil && i < len(peer.addresses) {
+			reached = append(reached, e.reachPeer(pod, own, peer, peer.addresses[i])...)
+		}
+		if reached = append(reached, e.reachOutside(pod, own)...); len(reached) > 0 {
+			summary = append(summary, "reached "+strings.Join(reached, ", "))
 		}
 	}
-	return summary + ", detached it", nil
+	if peer == nil {
+		summary = append(summary, "a second one could not be attached")
+	}
+	return "attached a scratch pod; " + strings.Join(append(summary, "detached it"), "; "), nil
+}
+
+// awaitGateway waits until the gateway answers a ping, or at least ARP. Under NetworkPolicy that takes until the agent admits the pod.
+func (p *scratchPod) awaitGateway(gateway netip.Addr) (answers bool) {
+	for range probeTimeout / pingInterval {
+		_ = p.Do(func() error { // a namespace that cannot be entered gets no answer
+			answers = !gateway.IsValid() || ping.Until(gateway, ping.Small, pingInterval) == nil || hasNeighbourEntry(gateway)
+			return nil
+		})
+		if answers {
+			break
+		}
+	}
+	return answers
 }
 
 // hasNeighbourEntry reports whether addr has answered ARP or neighbour discovery.
 func hasNeighbourEntry(addr netip.Addr) bool {
 	neighbours, _ := netlink.NeighList(0, netlink.FAMILY_ALL)
 	return slices.ContainsFunc(neighbours, func(n netlink.Neigh) bool { return n.IP.Equal(addr.AsSlice()) && len(n.HardwareAddr) > 0 })
+}
+
+// forgetSilentNeighbours makes the kernel ask for them again at once.
+func forgetSilentNeighbours() error {
+	neighbours, err := netlink.NeighList(0, netlink.FAMILY_ALL)
+	for _, n := range neighbours {
+		if len(n.HardwareAddr) == 0 {
+			err = errors.Join(err, netlink.NeighDel(&n))
+		}
+	}
+	return err
 }

@@ -17,7 +17,7 @@ func Dir() string { return os.Getenv("HOST_ROOT") }
 
 // Programs lists the host programs that the agent needs. In the image each is a symlink to the agent, which calls [Become].
 func Programs() []string {
-	names := []string{"modprobe"}
+	names := []string{"modprobe", "nft"}
 	for _, program := range []string{"iptables", "ip6tables"} {
 		for _, backEnd := range []string{"", "-nft", "-legacy"} {
 			names = append(names, program+backEnd, program+backEnd+"-restore")

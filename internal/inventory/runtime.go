@@ -34,23 +34,32 @@ func (r Runtime) proc(name string) string {
 	return fmt.Sprintf("%s/proc/%d/%s", hostexec.Dir(), r.PID, name)
 }
 
-// FindRuntimes lists the runtimes in one network namespace. Those in other namespaces belong to other nodes.
-func FindRuntimes(namespace uint64) []Runtime {
-	runtimes := []Runtime{}
+// findProcesses lists the processes with any of the names in one network namespace. Those in others belong to other nodes.
+func findProcesses(namespace uint64, names ...string) (found []Runtime) {
 	entries, _ := os.ReadDir(hostexec.Dir() + "/proc") // node.Open has already failed if /proc is missing
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
 		if err != nil {
 			continue
 		}
-		r := Runtime{PID: pid, BinDirs: []string{cniconf.DefaultBinDir}, ConfDir: cniconf.DefaultConfDir}
+		r := Runtime{PID: pid}
 		r.Name = strings.TrimSpace(r.procFields("comm")[0])
-		isRuntime := slices.Contains([]string{"containerd", "crio", "kubelet"}, r.Name)
 		var stat unix.Stat_t
-		if !isRuntime || unix.Stat(r.proc("ns/net"), &stat) != nil || stat.Ino != namespace {
-			continue
+		if slices.Contains(names, r.Name) && unix.Stat(r.proc("ns/net"), &stat) == nil && stat.Ino == namespace {
+			found = append(found, r)
 		}
-		r.args = r.procFields("cmdline")
+	}
+	return found
+}
+
+// IsRunning reports whether a process of that name is in the network namespace.
+func IsRunning(name string, namespace uint64) bool { return len(findProcesses(namespace, name)) > 0 }
+
+// FindRuntimes lists the runtimes in one network namespace.
+func FindRuntimes(namespace uint64) []Runtime {
+	runtimes := []Runtime{}
+	for _, r := range findProcesses(namespace, "containerd", "crio", "kubelet") {
+		r.BinDirs, r.ConfDir, r.args = []string{cniconf.DefaultBinDir}, cniconf.DefaultConfDir, r.procFields("cmdline")
 		usesCNI := r.readConfig(r.proc("root"))
 		if usesCNI {
 			runtimes = append(runtimes, r)
@@ -104,4 +113,16 @@ func (r Runtime) Sees(theirs, ours string) bool {
 	a, theirErr := r.Stat(theirs)
 	b, ourErr := os.Stat(ours)
 	return theirErr == nil && ourErr == nil && os.SameFile(a, b)
+}
+
+// Cached returns the attachments that the CNI library has cached: on the host, and in each runtime that has its own mounts.
+func (inv *Inventory) Cached() []cniconf.Cached {
+	onHost := hostexec.Dir() + cniconf.CacheDir
+	all := cniconf.LoadCache(onHost)
+	for _, r := range inv.Runtimes {
+		if !r.Sees(cniconf.CacheDir, onHost) {
+			all = append(all, cniconf.LoadCache(r.proc("root")+cniconf.CacheDir)...)
+		}
+	}
+	return all
 }
