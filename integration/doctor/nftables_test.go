@@ -7,16 +7,21 @@ import (
 	"weave-cni/integration/harness"
 )
 
-func TestTheDoctorMovesOurJumpAboveANativeReject(t *testing.T) {
-	n := harness.NewInstalledNode(t)
-	outside, p := n.Outside(), n.StartPod()
-	n.Sh("nft insert rule ip filter FORWARD reject")
-	p.CannotReach(outside, harness.Outside4)
-	findings := n.Diagnose(1)
-	harness.Mentions(t, fmt.Sprint(findings), "-A FORWARD -j REJECT comes before our jump")
-	n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
-	n.WantHealthy()
-	p.Reach(outside, harness.Outside4)
+func TestTheDoctorFindsNativeRulesThatCameAfterOurs(t *testing.T) {
+	for damage, cause := range map[string]string{
+		"insert rule ip filter FORWARD reject":                                              "-A FORWARD -j REJECT comes before our jump",
+		"add chain ip filter forward { type filter hook forward priority 0; policy drop; }": "ip filter",
+	} {
+		n := harness.NewInstalledNode(t)
+		outside, p := n.Outside(), n.StartPod()
+		n.Sh("nft '%s'", damage)
+		p.CannotReach(outside, harness.Outside4)
+		findings := n.Diagnose(1)
+		harness.Mentions(t, fmt.Sprint(findings), cause)
+		n.Sh("%s", harness.Harmless(t, findings[0].Remedy))
+		n.WantHealthy()
+		p.Reach(outside, harness.Outside4)
+	}
 }
 
 func TestTheDoctorFindsChainsThatPortmapCannotReadAfterNFTLoadedThem(t *testing.T) {
