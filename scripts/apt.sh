@@ -14,10 +14,17 @@ confirm() {
 	read -r answer && [[ ${answer,,} =~ ^(y|yes)$ ]]
 }
 
+# Wait for any other script of ours that is using apt, which fails rather than waits. The lock lasts until this shell exits.
+lock_apt() {
+	exec 8<"${BASH_SOURCE[0]}"
+	flock 8
+}
+
 # unpack_packages DIR PACKAGE...: download Debian packages and unpack them in DIR, which must not exist yet.
 unpack_packages() (
 	local deb download=(apt-get -qq -o APT::Sandbox::User=root download "${@:2}") update=(apt-get -qq update)
 	confirm "download ${*:2}, without installing them" "${download[*]}" || return
+	lock_apt
 	mkdir "$1" && cd "$1" || return
 	if ! "${download[@]}"; then
 		if ((EUID != 0)); then
