@@ -32,7 +32,7 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: build agent install dist image push tools released released-agent lab guest demo
-.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm bench bench-cluster soak fuzz lint clean
+.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm e2e-arm64 bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -139,6 +139,11 @@ e2e: agent tools image released-agent lab
 e2e-vm: agent tools lab guest
 	$(if $(filter vm,$(AREAS)),$(E2E) ./integration/vm $(TESTFLAGS))
 	$(if $(filter-out vm,$(AREAS)),$(E2E) -run 'InAGuest$$' $(patsubst %,./integration/%,$(filter-out vm,$(AREAS))) $(TESTFLAGS))
+
+e2e-arm64:
+	$(MAKE) dist ARCHES=arm64
+	GOOS=linux GOARCH=arm64 $(BUILD) -o .tools/arm64/ github.com/containernetworking/cni/cnitool
+	integration/arm64/run dist/weave-cni-$(VERSION)-linux-arm64.tar.gz .tools/arm64/cnitool
 
 bench-cluster: agent tools lab
 	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 60m ./integration/benchmarks/cluster $(TESTFLAGS)
