@@ -46,7 +46,8 @@ func TestNodesThatReportOneAddressSaySo(t *testing.T) {
 		m.Weave("doctor").Exits(1, "has this node's address too, 10.0.2.15", "--node-ip")
 	}
 	// A Node whose kubelet is gone is no rival.
-	c.Do("PATCH", "/api/v1/nodes/node2/status", `[{"op": "add", "path": "/status/conditions/-", "value": {"type": "Ready", "status": "Unknown"}}]`)
+	c.Do("PATCH", "/api/v1/nodes/node2/status",
+		`[{"op": "add", "path": "/status/conditions/-", "value": {"type": "Ready", "status": "Unknown"}}]`)
 	c.Members[0].AwaitCondition("False WeaveIsUp")
 	for _, m := range c.Members {
 		c.Do("PATCH", "/api/v1/nodes/"+m.Name+"/status", `[{"op": "replace", "path": "/status/addresses/0/address", "value": %q}]`, m.Addr)
@@ -72,7 +73,8 @@ func TestAnAgentThatStartsBeforeKubeProxyLogsTheCauseOnce(t *testing.T) {
 func TestASlowNodeDoesNotSayThatItWaitsForABlockThatItHas(t *testing.T) {
 	c := harness.NewCluster(t)
 	m := c.PlugIn().Register()
-	m.WriteScript("/run/slow/iptables-restore", "until [ -e /run/go ]; do sleep 0.05; done; exec "+m.Sh("command -v iptables-restore")+` "$@"`)
+	m.WriteScript("/run/slow/iptables-restore",
+		"until [ -e /run/go ]; do sleep 0.05; done; exec "+m.Sh("command -v iptables-restore")+` "$@"`)
 	m.StartAgent("PATH=/run/slow:" + os.Getenv("PATH"))
 	m.Eventually("it has its blocks, and says what it is doing", func() bool {
 		status := m.Fetch("GET /status", 6784)

@@ -62,7 +62,8 @@ func TestAFirewallThatAdmitsOnlyNewConnectionsGetsThemTracked(t *testing.T) {
 	c := harness.NewCluster(t)
 	for _, chain := range []string{"INPUT", "OUTPUT"} {
 		m := c.PlugIn().Register()
-		m.Sh("iptables -A %[1]s -p udp --dport 6784 -m conntrack --ctstate NEW -j ACCEPT; iptables -A %[1]s -p udp --dport 6784 -j DROP", chain)
+		m.Sh(`iptables -A %[1]s -p udp --dport 6784 -m conntrack --ctstate NEW -j ACCEPT
+			iptables -A %[1]s -p udp --dport 6784 -j DROP`, chain)
 		m.StartAgent()
 	}
 	c.AwaitMesh(c.Members...)

@@ -14,8 +14,6 @@ import (
 const (
 	// The Makefile picks the tests by this.
 	inGuestSuffix = "InAGuest"
-	// Set only in a guest, whose API server is the host's.
-	agentTokenVariable = "WEAVE_GUEST_AGENT_TOKEN"
 	// Leads from any network namespace of the guest's to that server.
 	apiRelaySocket = "/run/api-relay.sock"
 	// What a test may need, and the kernel does not load by itself.

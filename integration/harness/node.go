@@ -25,6 +25,8 @@ const (
 	DataDir = "/run/weave"
 	// Timeout only tells a hang from progress; no test measures speed.
 	Timeout = 60 * time.Second
+	// agentTokenVariable is set only in a guest, whose API server is the host's.
+	agentTokenVariable = "WEAVE_GUEST_AGENT_TOKEN"
 )
 
 // A Node is an empty host, on which the machine's own files are read-only. Its methods move the calling goroutine
@@ -142,7 +144,11 @@ func Parallel(count, width int, do func(i int)) {
 // Eventually waits until the condition holds, and fails the test after Timeout.
 func (n *Node) Eventually(what string, holds func() bool) {
 	n.T.Helper()
-	for deadline := time.Now().Add(Timeout); !holds(); time.Sleep(2 * time.Millisecond) {
+	timeout, pause := Timeout, 2*time.Millisecond
+	if os.Getenv(agentTokenVariable) != "" { // in a guest, where quick polling would starve the one emulated processor
+		timeout, pause = 5*Timeout, 250*time.Millisecond
+	}
+	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(pause) {
 		if time.Now().After(deadline) {
 			n.T.Fatalf("gave up waiting until %s", what)
 		}

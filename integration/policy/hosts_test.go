@@ -3,8 +3,6 @@
 package policy
 
 import (
-	"slices"
-	"strings"
 	"testing"
 
 	"weave-cni/integration/harness"
@@ -12,7 +10,8 @@ import (
 
 // everyKindOfRule makes every kind of set and match that a policy can.
 const everyKindOfRule = `{"podSelector": {"matchLabels": {"role": "server"}}, "policyTypes": ["Ingress", "Egress"],
-	"ingress": [{"from": [{"ipBlock": {"cidr": "172.30.0.0/24"}}], "ports": [{"port": "web"}, {"port": 1, "endPort": 5, "protocol": "SCTP"}]}],
+	"ingress": [{"from": [{"ipBlock": {"cidr": "172.30.0.0/24"}}],
+		"ports": [{"port": "web"}, {"port": 1, "endPort": 5, "protocol": "SCTP"}]}],
 	"egress": [{"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}, {"ipBlock": {"cidr": "::/0"}}, {"podSelector": {}}],
 		"ports": [{"port": 53, "protocol": "UDP"}, {"port": "web"}]}]}`
 
@@ -88,5 +87,5 @@ func TestANodeWorksWithOwnedTablesStandingInForNoBridgeFamily(t *testing.T) {
 	m.Weave("doctor").Exits(0, "a pod that forges addresses")
 	m.StopAgent()
 	m.AddPod().CannotReachPod(scene.friend.Pod) // a new pod is still held back
-	harness.Equal(t, "whether the bridge family has a chain", slices.Contains(strings.Fields(m.Sh("nft list chains bridge")), "chain"), false)
+	harness.Omits(t, m.Sh("nft list chains bridge"), "chain")
 }

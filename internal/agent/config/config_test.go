@@ -57,7 +57,7 @@ func TestALikelyTypoGetsALine(t *testing.T) {
 func TestAMisspeltNameGetsTheRightSpelling(t *testing.T) {
 	for name, want := range map[string]string{
 		"IP_ALLOC_RANGE": "IPALLOC_RANGE", "ipalloc_range": "IPALLOC_RANGE", "IPALLOC_RANGES": "IPALLOC_RANGE", "EXPECT_NCP": "EXPECT_NPC",
-		"no-masq-local": "NO_MASQ_LOCAL", "HAIRPIN": "HAIRPIN_MODE", "WEAVE_MTU ": "WEAVE_MTU", "WEAVE_COLOUR": "it misspelt",
+		"no-masq-local": "NO_MASQ_LOCAL", "HAIRPIN": "HAIRPIN_MODE", "WEAVE__MTU": "WEAVE_MTU", "WEAVE_COLOUR": "it misspelt",
 	} {
 		if c, err := Load([]string{name + "=1"}); err != nil || len(c.Notes) != 1 || !strings.Contains(c.Notes[0], want) {
 			t.Errorf("%s gives %q, %v", name, c.Notes, err)

@@ -135,7 +135,8 @@ func (c *compiler) toPods() []nft.Rule {
 			rules = append(rules, nft.Rule{isARP, admitted, nft.Accept})
 		} else {
 			for _, to := range []netip.Prefix{linkLocal, linkGroups} {
-				rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, to), isICMPv6, isDiscovery, isOnLink, admitted, nft.Accept})
+				inScope := nft.Within(ip.Destination, to)
+				rules = append(rules, nft.Rule{ip.Frame, inScope, isICMPv6, isDiscovery, isOnLink, admitted, nft.Accept})
 			}
 		}
 		for _, broadcast := range c.broadcasts(ip) {
