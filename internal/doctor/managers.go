@@ -95,7 +95,11 @@ func (e *exam) writeAndReload(path, reload string, lines ...string) string {
 	for _, line := range lines {
 		command += " " + quote(line)
 	}
-	return fmt.Sprintf("%s >%s && %s && %s", command, path, reload, e.command("doctor --fix"))
+	then := " && "
+	if hostexec.Dir() != "" {
+		then = "   # on the host; then in this pod: "
+	}
+	return command + " >" + path + " && " + reload + then + e.command("doctor --fix")
 }
 
 // checkNetworkd fails even while a host veth is on the bridge: networkd races each ADD, and takes them all when it restarts.
