@@ -49,11 +49,13 @@ func TestOneApplyGivesAWorkingCluster(t *testing.T) {
 
 	pods := checkServices(l)
 	checkTheTool(l)
+	checkHostFirewall(l, pods[1])
 	checkPolicyGrid(l)
 	checkRollout(l, pods[0], pods[1])
 	checkPostStartHook(l, pods[1])
 	checkDeletedState(l, pods[0], pods[1])
 	checkReboot(l, pods[0], pods[1])
+	checkPrivateRoot(l)
 }
 
 func TestServicesWorkWithEachProxyAndBackEnd(t *testing.T) {
