@@ -99,6 +99,15 @@ func TestAnEditOfTheUsersOwnConflistHolds(t *testing.T) {
 	harness.Equal(t, "whether it masquerades", masquerades(), false)
 }
 
+func TestAnAgentIsNotReadyWhileItsConflistHasARefusedKey(t *testing.T) {
+	m := harness.NewCluster(t).Join(1)[0]
+	m.Sh("%s", harness.WithKeys(`"vlan": 100`))
+	m.AwaitProblem("vlan")
+	m.AwaitCondition("True InstallFailed")
+	m.Sh("%s", harness.EditConflist(`, "vlan": 100`, ""))
+	m.AwaitCondition("False WeaveIsUp")
+}
+
 func TestTheAgentAnswersAgainOnceItsDirectoryIsDeleted(t *testing.T) {
 	m := harness.NewCluster(t).Join(1)[0]
 	old := m.AddPod()

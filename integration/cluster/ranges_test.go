@@ -68,15 +68,18 @@ func TestARangeThatHoldsANodesAddressIsRefusedButStopsNoOtherNode(t *testing.T) 
 	own := c.PlugIn().Register()
 	wantRefused(own, "IPALLOC_RANGE=172.30.0.0/25", "172.30.0.0/25 overlaps the network of Node node1, whose address is 172.30.0.1")
 	own.StopAgent()
-	own.StartAgent().AwaitReady()
-
 	c.CreateNode("stray", "10.40.0.5")
-	own.AwaitProblem("Node stray, whose address is 10.40.0.5")
-	own.AwaitReady().Self().ReachPod(own.AddPod())
-	fresh := c.PlugIn().Register()
-	wantRefused(fresh, "IPALLOC_RANGE=10.32.0.0/12", "10.32.0.0/12 overlaps the network of Node stray")
+	first := c.PlugIn().Register()
+	wantRefused(first, "IPALLOC_RANGE=10.32.0.0/12", "10.32.0.0/12 overlaps the network of Node stray")
 	c.Do("DELETE", "/api/v1/nodes/stray", "")
-	fresh.AwaitCondition("False WeaveIsUp")
+	first.AwaitCondition("False WeaveIsUp")
+
+	// Once the range is in use, such a Node keeps no other from joining, and lets none join with another range.
+	c.CreateNode("stray", "10.40.0.5")
+	first.AwaitProblem("Node stray, whose address is 10.40.0.5")
+	own.StartAgent("IPALLOC_RANGE=192.168.0.0/16").AwaitCondition("True RangeMismatch")
+	own.StopAgent()
+	own.StartAgent().AwaitReady().AddPod().AwaitReach(first.AwaitReady().AddPod())
 }
 
 func TestAnAgentWithAnotherRangeLeavesPolicyAsItIs(t *testing.T) {
@@ -91,6 +94,7 @@ func TestAnAgentWithAnotherRangeLeavesPolicyAsItIs(t *testing.T) {
 	m.StartAgent("IPALLOC_RANGE=192.168.0.0/16").AwaitCondition("True RangeMismatch")
 	harness.Equal(t, "the node", state(), before)
 	friend.ReachPod(server.Pod)
+	m.Weave("explain", "default/friend", "default/server", "80").Exits(0, "node1 keeps its old rules while it has RangeMismatch")
 }
 
 func TestEitherFamilyCanBeDroppedWhicheverHasTheOldestBlock(t *testing.T) {

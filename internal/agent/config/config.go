@@ -104,7 +104,7 @@ const (
 func (e *environment) refuseEncryption() {
 	if e.values[passwordVariable] != "" {
 		e.errs = append(e.errs, fmt.Errorf(noEncryption, passwordVariable+" is set"))
-	} else if strings.Contains(strings.ToLower(e.values["EXTRA_ARGS"]), "-pass") {
+	} else if hasPasswordFlag(e.values["EXTRA_ARGS"]) {
 		e.errs = append(e.errs, fmt.Errorf(noEncryption, "EXTRA_ARGS has a password"))
 	}
 }

@@ -75,11 +75,21 @@ func TestAMisspeltNameGetsTheRightSpelling(t *testing.T) {
 func TestAMisspeltPasswordNeverMeansCleartext(t *testing.T) {
 	for _, name := range []string{
 		"weave_password", "WEAVE_PASSWD", "WEAVE_PASSWROD", "WAEVE_PASSWORD", "weave-passwd", "WEAVE_NET_PASSWORD", "WEAVE_PASSWORD_FILE",
-		"WEAVEPASSWORD", "PASSWORD", "WEAVE_PASSWORD ",
+		"WEAVEPASSWORD", "PASSWORD", "WEAVE_PASSWORD ", "WEAVE_PASWD", "WEAVE_PSWD", "WEAVE_PASWORD_FILE", "WAEVE_PASSWD", "WEAV_PASS",
 	} {
 		_, err := Load([]string{name + "=hunter2"})
 		if err == nil || !strings.Contains(err.Error(), "looks like WEAVE_PASSWORD") || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s gives %v", name, err)
+		}
+	}
+}
+
+func TestAPasswordAmongMisspeltArgumentsIsRefused(t *testing.T) {
+	for variable, refused := range map[string]bool{
+		"EXTRA_ARGS=--pasword=x": true, "extra_args=--password x": true, "EXTRA_ARG=-password=x": true, "EXTRA_ARGS=--nickname=passat": false,
+	} {
+		if _, err := Load([]string{variable}); (err != nil) != refused {
+			t.Errorf("%s gives %v", variable, err)
 		}
 	}
 }

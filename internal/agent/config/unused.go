@@ -43,6 +43,8 @@ func (e *environment) noteUnused() {
 		switch meant, letters := meantName(name, known), lettersOf(name); {
 		case meant == passwordVariable && e.values[name] != "":
 			e.errs = append(e.errs, fmt.Errorf(noEncryption, fmt.Sprintf("%.100q looks like %s", name, meant)))
+		case meant == "EXTRA_ARGS" && hasPasswordFlag(e.values[name]):
+			e.errs = append(e.errs, fmt.Errorf(noEncryption, fmt.Sprintf("%.100q has a password", name)))
 		case meant != "":
 			e.notes = append(e.notes, fmt.Sprintf("%.100q is unknown, and has no effect; is it %s, misspelt?", name, meant))
 		case strings.HasPrefix(letters, "WEAVE") || strings.HasPrefix(letters, "IPALLOC"):
@@ -54,15 +56,26 @@ func (e *environment) noteUnused() {
 var (
 	// serviceVariable matches the variables that the kubelet adds for each Service.
 	serviceVariable = regexp.MustCompile(`_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$`)
-	// passwordName matches the letters of names that are not close to the right one, but can only be meant as it.
-	passwordName = regexp.MustCompile(`^(WEAVE.*(PASS|PWD|SECRET).*|PASS(WOR|W)D)$`)
+	// passwordWord matches the letters of the word, its abbreviations, and most slips in typing them.
+	passwordWord = regexp.MustCompile(`PASS|PA?SW|PSA|APSS|PWD|SECRET`)
 )
+
+// hasPasswordFlag reports whether the arguments for Weave Net's router have something like --password.
+func hasPasswordFlag(args string) bool {
+	return slices.ContainsFunc(strings.Fields(args), func(arg string) bool {
+		flag, _, _ := strings.Cut(arg, "=")
+		return strings.Contains(flag, "-") && passwordWord.MatchString(lettersOf(flag))
+	})
+}
 
 // meantName returns the known name that name is a misspelling of, or "".
 func meantName(name string, known []string) string {
 	letters := lettersOf(name)
-	if passwordName.MatchString(letters) {
-		return passwordVariable
+	if at := passwordWord.FindStringIndex(letters); at != nil {
+		owner := strings.TrimSuffix(letters[:at[0]], "NET")
+		if (owner == "" && strings.HasPrefix(letters, "PASSW")) || strings.Contains(owner, "WEAVE") || usertext.Resembles(owner, "WEAVE") {
+			return passwordVariable
+		}
 	}
 	i := slices.IndexFunc(known, func(k string) bool { return lettersOf(k) == letters })
 	if i < 0 {

@@ -97,7 +97,7 @@ func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loo
 
 var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.New(
 	"traffic to Services gets round NetworkPolicy: kube-proxy is in IPVS mode, and the kernel lacks CONFIG_NFT_FIB_INET or " +
-		"CONFIG_NF_CONNTRACK_LABELS; use another kernel, or kube-proxy's iptables or nftables mode")}
+		"CONFIG_NF_CONNTRACK_LABELS; use another kernel, or change kube-proxy's mode and run ip link delete kube-ipvs0")}
 
 func (e *controller) reconcile(context.Context) error {
 	if err := e.enforce(); err != nil {

@@ -45,6 +45,7 @@ type pluginInstaller struct {
 	prepared    bool
 	warnings    []string
 	fingerprint string // of the files when the conflist was last read
+	refusal     error  // why ADD refuses that conflist
 }
 
 // NewPlugin returns the controller that installs the programs and removes Weave Net, once.
@@ -66,7 +67,7 @@ func (p *pluginInstaller) reconcile(context.Context) error {
 	}
 	now := fingerprint()
 	if now == p.fingerprint {
-		return nil
+		return p.refusal
 	}
 	configs, err := cniconf.Load(dirs.Conf)
 	if err != nil {
@@ -75,7 +76,10 @@ func (p *pluginInstaller) reconcile(context.Context) error {
 	p.fingerprint = now
 	network := describeNetwork(configs)
 	p.out.PublishIfChanged(&Installed{network.Name, network.IPMasq, p.warnings})
-	return nil
+	if p.refusal = network.Refusal; p.refusal != nil {
+		p.refusal = fmt.Errorf("no pod can start, since the plugin refuses its configuration in %s: %w", dirs.Conf, p.refusal)
+	}
+	return p.refusal
 }
 
 func (p *pluginInstaller) mayChangeNode() bool {

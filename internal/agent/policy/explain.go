@@ -52,8 +52,21 @@ func (w *World) Explain(fromText, toText, portText string) (api.Explanation, err
 	}
 	e := api.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocol}
 	e.Egress, e.Ingress = w.judge(cluster.Egress, from, to, to, port), w.judge(cluster.Ingress, to, from, to, port)
+	e.Egress.Reason, e.Ingress.Reason = w.caveat(from)+e.Egress.Reason, w.caveat(to)+e.Ingress.Reason
 	e.Allowed = e.Egress.Allowed && e.Ingress.Allowed
 	return e, nil
+}
+
+// caveat warns if a pod's node is not applying changes to policy, so that packets may fare otherwise than the verdict says.
+func (w *World) caveat(e end) string {
+	if e.pod == nil || w.Nodes[e.pod.Node] == nil {
+		return ""
+	}
+	switch reason := w.Nodes[e.pod.Node].Published.Condition.Reason; reason {
+	case api.ReasonRangeMismatch, api.ReasonRangeOverlap, api.ReasonPolicyFailed:
+		return fmt.Sprintf("in principle, as %s keeps its old rules while it has %s; ", e.pod.Node, reason)
+	}
+	return ""
 }
 
 func (w *World) findEnd(text string) (end, error) {

@@ -19,7 +19,7 @@ import (
 // A Verdict is the outcome of holding the node's ranges against the cluster.
 type Verdict struct {
 	Refusal string // the reason for the Node's condition, or "" if the ranges may be used
-	// Void are the ranges of other blocks that overlap something, so that a cluster which began with one can leave it.
+	// Void are the ranges of other blocks that cannot work, so that a cluster which began with one can leave it.
 	Void     []netip.Prefix
 	Warnings []string
 }
@@ -60,16 +60,16 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Verdict]) *reconcile.
 	return (&reconcile.Loop{Name: "ranges", Reconcile: check}).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed)
 }
 
-// judge refuses any overlap on a node that has yet to join. A node that has blocks is stopped only by a fatal one,
-// or a single new Node with a bad address would stop the whole cluster.
+// judge refuses any overlap of a range that is not in use yet. Once it is, only a fatal one stops a node:
+// otherwise a single Node with a bad address, or a virtual one that reports a pod's, would stop the whole cluster.
 func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block, services cluster.Services) (v Verdict, err error) {
 	for _, whole := range c.Ranges {
 		overlap := blocks.FindOverlap(whole, c.Node, nodes, services)
 		if overlap == nil {
 			continue
 		}
-		joined := slices.ContainsFunc(all, func(b *cluster.Block) bool { return b.Node == c.Node && b.Range == whole })
-		if overlap.Fatal || !joined {
+		inUse := slices.ContainsFunc(all, func(b *cluster.Block) bool { return b.Range == whole })
+		if overlap.Fatal || !inUse {
 			return Verdict{Refusal: api.ReasonRangeOverlap}, overlap
 		}
 		v.Warnings = append(v.Warnings, overlap.Error())
@@ -80,7 +80,7 @@ func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block
 			continue
 		}
 		checked = append(checked, b.Range)
-		if blocks.FindOverlap(b.Range, c.Node, nodes, services) != nil {
+		if isUnworkable(b.Range, c.Node, nodes, all, services) {
 			v.Void = append(v.Void, b.Range)
 		}
 	}
@@ -89,6 +89,16 @@ func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block
 		v.Refusal = api.ReasonRangeMismatch
 	}
 	return v, err
+}
+
+// isUnworkable reports whether a range cuts off this node, or another that has claimed blocks.
+func isUnworkable(whole netip.Prefix, self string, nodes map[string]*cluster.Node, all []*cluster.Block, services cluster.Services) bool {
+	if overlap := blocks.FindOverlap(whole, self, nodes, services); overlap == nil || overlap.Fatal {
+		return overlap != nil
+	}
+	return slices.ContainsFunc(all, func(b *cluster.Block) bool {
+		return nodes[b.Node] != nil && slices.ContainsFunc(nodes[b.Node].Addrs, whole.Contains)
+	})
 }
 
 func describeMalformed(malformed []*cluster.MalformedBlock) string {

@@ -32,6 +32,7 @@ func TestARangeIsHeldAgainstServicesNodesAndBlocks(t *testing.T) {
 		"another's, new":        {"192.168.2.0/24", "", k3s, "RangeOverlap"},
 		"another's, running":    {"192.168.2.0/24", "192.168.2.0/24", k3s, "{ [] [the pod range 192.168.2.0/24 overlaps"},
 		"a corrected range":     {"10.42.0.0/16", "10.32.0.0/12", k3s, "{ [10.32.0.0/12] []} <nil>"},
+		"a stray Node's":        {"10.42.0.0/16", "192.168.2.0/24", k3s, "RangeMismatch"},
 		"a range that differs":  {"10.42.0.0/16", "10.244.0.0/16", k3s, "RangeMismatch"},
 	} {
 		var all []*cluster.Block
@@ -42,5 +43,14 @@ func TestARangeIsHeldAgainstServicesNodesAndBlocks(t *testing.T) {
 		if got := fmt.Sprintln(judge(here, nodes, all, c.services)); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s", name, got)
 		}
+	}
+}
+
+func TestARangeThatCutsOffAnotherMemberCanBeLeft(t *testing.T) {
+	old := prefix("192.168.0.0/16")
+	nodes := map[string]*cluster.Node{"there": {Name: "there", Addrs: []netip.Addr{addr("192.168.2.1")}}}
+	here := config.Config{Node: "here", Ranges: []netip.Prefix{prefix("10.42.0.0/16")}}
+	if verdict, err := judge(here, nodes, []*cluster.Block{{Node: "there", Range: old}}, cluster.Services{}); !verdict.Accepted() {
+		t.Error(err)
 	}
 }
