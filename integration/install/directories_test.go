@@ -84,3 +84,14 @@ func TestTheConflistSuitsThePortmapOfEveryDirectory(t *testing.T) {
 	harness.Omits(t, n.Sh("cat %s", harness.ConflistPath), "1.1.0")
 	n.StartAndStopAPod()
 }
+
+func TestUninstallKeepsNoCompanionsForANetworkThatHasTheDistributions(t *testing.T) {
+	n := harness.NewBlankNode(t)
+	n.Sh("mkdir -p %s; cd %s; cp bridge loopback portmap %[1]s", runtimeBin, harness.PluginDir())
+	n.Write(harness.ConfDir+"/87-podman.conflist", `{"name": "podman", "plugins": [{"type": "bridge"}, {"type": "portmap"}]}`)
+	startContainerdStandIn(n, "", runtimeBin, harness.ConfDir)
+	before := n.Files()
+	n.Weave("install").Exits(0)
+	n.Weave("uninstall").Exits(0)
+	harness.Equal(t, "the files", n.Files(), before)
+}

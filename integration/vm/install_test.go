@@ -13,7 +13,6 @@ func TestTheReadmesTwoCommandsGiveAHealthyNodeAndUninstallLeavesNothing(t *testi
 	const state = `find /opt /usr/lib/cni /etc/cni /var/lib/weave /run/weave -printf '%%p %%s\n' 2>/dev/null | sort
 		ip -o link | cut -d: -f2; nft list ruleset | grep -i weave || true`
 	harness.Mentions(t, g.Sh("cat /etc/containerd/config.toml"), "/usr/lib/cni")
-	g.Sh("rm /etc/cni/net.d/*podman*") // uninstall would keep loopback and portmap for Podman's own network
 	before := g.Sh(state)
 
 	harness.Omits(t, g.Install(), "warning")

@@ -86,11 +86,21 @@ func (j *job) removeCompanions() error {
 			continue
 		}
 		needsIt := func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }
-		if i := slices.IndexFunc(others, needsIt); i >= 0 {
+		if i := slices.IndexFunc(others, needsIt); i >= 0 && !j.isSpare(name, r) {
 			j.warn("kept %s, which %s needs", path, others[i].Path)
 		} else if err := j.remove(path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// isSpare reports whether no other network can be using a companion: the directory has no other plugin,
+// and another directory has a copy that is not ours. On Debian, Podman's own network runs from /usr/lib/cni.
+func (j *job) isSpare(name string, r receipt) bool {
+	plugins := matching(j.Bin, func(file string) bool { return file != Loopback && file != Portmap })
+	return len(plugins) == 0 && slices.ContainsFunc(j.bins, func(dir string) bool {
+		path := filepath.Join(dir, name)
+		return exists(path) && r.wrote(path) == ""
+	})
 }
