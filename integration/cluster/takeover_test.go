@@ -221,3 +221,13 @@ func TestRulesThatTheHostHasNoIPTablesLegacyForAreNamed(t *testing.T) {
 	m.AwaitReady()
 	wantNoWeaveNet(m)
 }
+
+func TestAChainThatDropsNothingNeedsNoIPTablesLegacy(t *testing.T) {
+	m := newOldNode(t, "nft")
+	m.Sh("iptables-legacy -t mangle -N WEAVE-CANARY")
+	m.HideIPTables("legacy")
+	m.StartAgent().AwaitReady()
+	harness.Mentions(t, m.Log(), "could not remove Weave Net's rules in iptables-legacy -t mangle", "removed Weave Net's link vethwe-bridge")
+	m.StartPod().ReachPod(m.StartPod())
+	harness.Omits(t, m.Weave("doctor").Exits(0, "mangle chain WEAVE-CANARY", "reboot").Stdout, "WEAVE-NPC")
+}

@@ -29,7 +29,7 @@ func (e *exam) checkLeftovers() (string, error) {
 			e.warn("some addresses are unreachable, or masqueraded twice", l.network+" left behind: "+strings.Join(found, ", "), remedy)
 		}
 	}
-	if i := slices.IndexFunc(weaveNet.Tables, weavenet.Table.OutOfReach); i >= 0 {
+	if i := slices.IndexFunc(weaveNet.Tables, weavenet.Table.Blocks); i >= 0 {
 		const cause = "Weave Net left rules in %s, and the host has no iptables-legacy to remove them with"
 		e.fail(unreachable, fmt.Sprintf(cause, weaveNet.Tables[i]), "reboot   # or, in a cluster, install iptables-legacy for the agent")
 	}

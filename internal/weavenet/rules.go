@@ -59,6 +59,14 @@ func (t Table) String() string { return t.In.Program() + " -t " + t.In.Name }
 // OutOfReach reports whether Weave Net wrote the table with the iptables-legacy in its image, and the host has none.
 func (t Table) OutOfReach() bool { return t.In.BackEnd == "legacy" && !t.In.Listed() }
 
+// Blocks reports whether the table is out of reach and can drop pods' packets, as the policy controller's rules and those for IPsec do.
+// Only its chains' names are known. The others are empty, or accept and masquerade.
+func (t Table) Blocks() bool {
+	return t.OutOfReach() && slices.ContainsFunc(t.Chains, func(chain string) bool {
+		return strings.HasPrefix(chain, "WEAVE-NPC") || strings.HasPrefix(chain, "WEAVE-IPSEC")
+	})
+}
+
 // EmptyCommands delete the rules, and leave the chains empty.
 func (t Table) EmptyCommands() (commands []string) {
 	for _, rule := range t.Rules {

@@ -18,7 +18,7 @@ import (
 	"weave-cni/netutil"
 )
 
-// RemoveWeaveNet is idempotent. It fails if a rule or a link stays, since those block us; other failures are only logged.
+// RemoveWeaveNet is idempotent. It fails if a link stays, or a rule that may block us; other failures are only logged.
 func RemoveWeaveNet(host *node.Node) error {
 	links, linksErr := host.Links()
 	tables, tablesErr := netutil.Tables()
@@ -29,7 +29,7 @@ func RemoveWeaveNet(host *node.Node) error {
 	if !left.Found() {
 		return nil
 	}
-	if i := slices.IndexFunc(left.Tables, weavenet.Table.OutOfReach); i >= 0 {
+	if i := slices.IndexFunc(left.Tables, weavenet.Table.Blocks); i >= 0 {
 		return fmt.Errorf("cannot remove Weave Net's rules in %s: install iptables-legacy on the host, or reboot it", left.Tables[i])
 	}
 	if err := remove(host, left); err != nil {
@@ -44,7 +44,13 @@ func remove(host *node.Node, left weavenet.Leftovers) error {
 	if err := removeLinks(host, left.Links); err != nil {
 		return err
 	}
+	var tables []weavenet.Table
 	for _, table := range left.Tables {
+		if table.OutOfReach() {
+			logRemoval("rules in "+table.String(), errors.New("the host has no iptables-legacy; they drop nothing, and go at the next boot"))
+			continue
+		}
+		tables = append(tables, table)
 		if err := table.In.Edit(table.EmptyCommands()); err != nil {
 			return err
 		}
@@ -52,7 +58,7 @@ func remove(host *node.Node, left weavenet.Leftovers) error {
 	removeSets(left)
 	removeEncryption(left)
 
-	for _, table := range left.Tables {
+	for _, table := range tables {
 		if err := table.In.Edit(table.DeleteCommands()); err != nil {
 			return err
 		}
