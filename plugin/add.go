@@ -116,6 +116,9 @@ func (a *addition) plan() (err error) {
 	if a.mtu, err = a.node.PodMTU(a.mtu, a.bridge); err != nil {
 		return err
 	}
+	if err := a.allocator.avoidForeignPods(a.bridge); err != nil {
+		return err
+	}
 	a.needs, err = a.node.Assess(a.Segment, a.bridge, a.mtu)
 	return err
 }

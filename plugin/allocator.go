@@ -13,6 +13,7 @@ import (
 	"weave-cni/internal/node/settings"
 	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
+	"weave-cni/netutil"
 )
 
 // An allocator is where weave-net's addresses come from: a [builtin] or a [delegate].
@@ -21,6 +22,8 @@ type allocator interface {
 	configure(requested) error
 	// fillSegment sets the segment's gateways, if they are known before an address is allocated.
 	fillSegment(*node.Segment) error
+	// avoidForeignPods keeps acquire from the addresses of containers that another plugin has put on the bridge.
+	avoidForeignPods(bridge netutil.Link) error
 	delegated() bool
 	// storeTag returns the value for [node.Label.Store].
 	storeTag() string
@@ -47,6 +50,7 @@ type builtin struct {
 	request ipam.Request
 	routes  []route
 	dns     types.DNS
+	foreign []netip.Addr // other plugins' containers on the bridge have these
 
 	shares   grant.Grant // set if any pool is in a cluster's range
 	grantErr error       // set while the node has no block to allocate from
@@ -94,6 +98,29 @@ func (b *builtin) withStore(use func(*ipam.Store) error) error {
 	return use(store) // no Close: the process is about to exit, which unmaps the store faster
 }
 
+// avoidForeignPods looks only on a bridge that another program made, which spares the usual ADD a dump of the links.
+// In a cluster the grant lists those addresses.
+func (b *builtin) avoidForeignPods(bridge netutil.Link) error {
+	if bridge.Index == 0 || b.shares != nil || b.node.IsOwnBridge(bridge) {
+		return nil
+	}
+	var subnets []netip.Prefix
+	for _, r := range slices.Concat(b.request.Pools...) {
+		subnets = append(subnets, r.Subnet)
+	}
+	ports, err := b.node.Ports(bridge)
+	for _, port := range ports {
+		foreign, err := b.node.ForeignPods([]netutil.Link{port}, subnets)
+		if err != nil { // a rootless caller may not look into every namespace
+			warn(err)
+		}
+		for addr := range foreign {
+			b.foreign = append(b.foreign, addr)
+		}
+	}
+	return err
+}
+
 func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error) {
 	alloc := allocation{routes: b.routes, dns: b.dns}
 	if b.grantErr != nil {
@@ -102,7 +129,7 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error
 	if err := b.refuseForeignAddresses(); err != nil {
 		return alloc, err
 	}
-	b.request.Link, b.request.Avoid = link, avoid
+	b.request.Link, b.request.Avoid = link, slices.Concat(avoid, b.foreign)
 	for _, share := range b.shares {
 		b.request.Avoid = slices.Concat(b.request.Avoid, share.Avoid)
 	}

@@ -88,7 +88,7 @@ func refuseClusterGateway(r ipam.Range, cluster []ipam.Pool, shares grant.Grant)
 // refuseForeignAddresses fails if a requested address belongs to a foreign pod: one that another plugin attached.
 func (b *builtin) refuseForeignAddresses() error {
 	for _, addr := range b.request.Want {
-		if share, _ := b.shares.Find(addr); slices.Contains(share.Avoid, addr) {
+		if share, _ := b.shares.Find(addr); slices.Contains(share.Avoid, addr) || slices.Contains(b.foreign, addr) {
 			return fmt.Errorf("address %s is %w by a pod that another plugin attached", addr, ipam.ErrInUse)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 
 	"weave-cni/internal/node"
 	"weave-cni/ipam"
+	"weave-cni/netutil"
 )
 
 // A delegate is another IPAM plugin. We run it ourselves: the library's invoke
@@ -35,6 +36,8 @@ func (d *delegate) configure(req requested) error {
 }
 
 func (d *delegate) fillSegment(*node.Segment) error { return nil }
+
+func (d *delegate) avoidForeignPods(netutil.Link) error { return nil }
 
 func (d *delegate) delegated() bool  { return true }
 func (d *delegate) storeTag() string { return "-" }

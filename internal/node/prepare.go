@@ -127,11 +127,7 @@ func (n *Node) Check(s Segment, bridge netutil.Link) error {
 
 // CheckRoom fails if the bridge can take no more ports.
 func (n *Node) CheckRoom(bridge netutil.Link) error {
-	if bridge.Index == 0 {
-		return nil
-	}
-	links, err := n.Links()
-	ports := slices.DeleteFunc(links, func(l netutil.Link) bool { return l.Master != bridge.Index })
+	ports, err := n.Ports(bridge)
 	if len(ports) >= netutil.MaxBridgePorts {
 		return fmt.Errorf("the bridge %q has %d ports, the kernel's limit; delete some containers", bridge.Name, len(ports))
 	}

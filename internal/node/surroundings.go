@@ -29,12 +29,34 @@ func (n *Node) readSurroundings(bridge netutil.Link) (s surroundings, err error)
 	if err != nil || bridge.Index == 0 {
 		return s, err
 	}
-	links, linksErr := n.Links()
-	s.ports = slices.DeleteFunc(links, func(l netutil.Link) bool {
-		return l.Master != bridge.Index || strings.HasPrefix(l.Name, weaveNetLinkPrefix) || l.Name == FloodTunnel || l.Kind == "dummy"
-	})
+	ports, portsErr := n.ForeignPorts(bridge)
+	s.ports = ports
 	s.assigned, err = n.Addresses(bridge)
-	return s, errors.Join(linksErr, err)
+	return s, errors.Join(portsErr, err)
+}
+
+// Ports lists the bridge's ports, if it exists.
+func (n *Node) Ports(bridge netutil.Link) ([]netutil.Link, error) {
+	if bridge.Index == 0 {
+		return nil, nil
+	}
+	links, err := n.Links()
+	return slices.DeleteFunc(links, func(l netutil.Link) bool { return l.Master != bridge.Index }), err
+}
+
+// ForeignPorts lists the bridge's ports that may lead to other machines, or to another plugin's containers.
+func (n *Node) ForeignPorts(bridge netutil.Link) ([]netutil.Link, error) {
+	ports, err := n.Ports(bridge)
+	return slices.DeleteFunc(ports, func(l netutil.Link) bool {
+		return strings.HasPrefix(l.Name, weaveNetLinkPrefix) || l.Name == FloodTunnel || l.Kind == "dummy"
+	}), err
+}
+
+// IsShared reports whether the named bridge has foreign ports, or may have.
+func (n *Node) IsShared(name string) bool {
+	bridge, findErr := n.FindBridge(name)
+	ports, err := n.ForeignPorts(bridge)
+	return len(ports) > 0 || err != nil || findErr != nil
 }
 
 // refuseTakenGateways fails if one of the addresses that the bridge is about to get may be another machine's.
