@@ -18,8 +18,8 @@ func harmlessCommands() string {
 		`(rm|chmod \+x|sed -i '1s/\^\\xEF\\xBB\\xBF//') ` + nodeFile,
 		`echo '[^']*' \| CNI_COMMAND=DEL( CNI_\w+=[\w-]+)+ /opt/cni/bin/weave-ipam`,
 		`ip (link delete|link set|route flush)` + words,
-		`ip6?tables(-nft|-legacy)?( -t \w+)? -[ADI]( (-[iojm]|--ctstate|\w[\w,-]*))+`,
-		`nft '(insert rule [\w ",-]+(; )?)+'`,
+		`ip6?tables(-nft|-legacy)?( -t \w+)? -[ADI]( (-[iojm]|-[sd] [\da-f.:/,]+|--ctstate|\w[\w,-]*))+`,
+		`nft '(insert rule ([\w ",-]|\{ [\da-f.:/, ]+ \})+(; )?)+'`,
 		`kubectl patch -n kube-system daemonset weave-net -p '[^']*'`,
 		`sed -i 's/xt target "MASQUERADE"/masquerade/' /etc/nftables\.conf`,
 	}, "|")

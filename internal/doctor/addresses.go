@@ -52,6 +52,7 @@ func (e *exam) checkRoutes() (string, error) {
 			link, _ := e.Node.LinkAt(r.Link) // a blackhole route has none
 			e.checkOverlap(subnet, r, link.Name)
 		}
+		e.checkMasquerade(segment, subnet)
 		if err := e.checkTakenRouter(gateway); err != nil {
 			return "", err
 		}
@@ -93,7 +94,7 @@ func (e *exam) checkOverlap(subnet netip.Prefix, r netutil.Route, link string) {
 
 func (e *exam) checkAddresses() (string, error) {
 	if e.Network.Delegate != "" {
-		return "allocated by " + e.Network.Delegate, nil
+		return "allocated by " + e.Network.Delegate, e.checkDuplicates()
 	}
 	// List the attachments before counting, since listing waits for running ADDs and DELs. checkLeases reports the errors.
 	attachments, _ := e.attachments()
@@ -106,7 +107,7 @@ func (e *exam) checkAddresses() (string, error) {
 			e.checkPool(e.Network.Pools[i], pool, attachments)
 		}
 	}
-	return strings.Join(summary, "; "), nil
+	return strings.Join(summary, "; "), e.checkDuplicates()
 }
 
 // checkPool counts the addresses of dead leases as free, since ADD reclaims them before it gives up.

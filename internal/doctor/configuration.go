@@ -23,7 +23,7 @@ func (e *exam) checkConfiguration() (string, error) {
 		if c.Err != nil {
 			broken = broken || first
 			e.reportUnparsable(c, first)
-		} else if first && e.Ours != nil && !c.IsMultus() {
+		} else if first && e.Ours != nil && e.borrower == "" && !c.IsMultus() {
 			e.reportOtherNetwork(c)
 		}
 	}
@@ -35,7 +35,8 @@ func (e *exam) checkConfiguration() (string, error) {
 		if e.Ours != nil && !strings.Contains(err.Error(), settings.Path) {
 			remedy = edit(e.Ours.Path)
 		}
-		e.fail(addFailed+err.Error(), err.Error(), remedyFor(err, remedy))
+		symptom := fmt.Sprintf("plugin type=%q failed (add): %v", cmp.Or(e.borrower, plugin.NetName), err)
+		e.fail(symptom, err.Error(), remedyFor(err, remedy))
 	}
 	if e.Ours == nil {
 		return e.Conf, nil
@@ -55,7 +56,11 @@ func (e *exam) reportUnconfigured() {
 	case i >= 0:
 		c := e.Configs[i]
 		cause = fmt.Sprintf("%s has the types %q, and not %q", c.Path, c.Types(), plugin.NetName)
-		e.fail(notInPath(c.Types()[0], e.Bin), cause, edit(c.Path))
+		symptom := notInPath(c.Types()[0], e.Bin)
+		if cniconf.Runnable(filepath.Join(e.Bin, c.Types()[0])) == nil {
+			symptom = fmt.Sprintf("pods are attached by the plugin %q", c.Types()[0])
+		}
+		e.fail(symptom, cause, edit(c.Path))
 	case len(e.Configs) > 0:
 		e.fail("pods join the network of "+e.Configs[0].Path, cause, e.command("install --exclusive"))
 	default:

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"weave-cni/internal/nftrace"
-	"weave-cni/internal/node"
 )
 
 // A culprit is the firewall rule, or the chain's policy, that has dropped one of the probe's packets.
@@ -153,59 +152,6 @@ func (c *culprit) String() string {
 		return "the policy of " + where
 	}
 	return fmt.Sprintf("the rule %s, in %s,", cmp.Or(c.text, "with the handle "+strconv.FormatUint(c.Handle, 10)), where)
-}
-
-// remedy exempts the links from the firewall. It never reloads the firewall, which would remove portmap's rules.
-func (c *culprit) remedy(links []string) string {
-	if c.Hook == "postrouting" || c.Family == "bridge" { // these rules do not see the bridge's name
-		return fmt.Sprintf("nft --handle list chain %s %s %s   # then delete or narrow that rule", c.Family, quote(c.Table), quote(c.Chain))
-	}
-	var commands []string
-	for _, link := range links {
-		commands = append(commands, c.exempt(link)...)
-	}
-	if c.manager() != "" {
-		return strings.Join(commands, " && ")
-	}
-	return strings.Join(commands, " && ") + "   # and add the same to the file that the firewall is loaded from"
-}
-
-func (c *culprit) exempt(link string) (commands []string) {
-	iptables, nft := []string{"-i %s"}, []string{"iifname %q"}
-	switch c.Hook {
-	case "output":
-		iptables, nft = []string{"-o %s"}, []string{"oifname %q"}
-	case "forward":
-		iptables = append(iptables, "-o %s -m conntrack --ctstate RELATED,ESTABLISHED,DNAT")
-		nft = append(nft, "oifname %q ct state established,related", "oifname %q ct status dnat")
-	}
-	switch manager := c.manager(); {
-	case manager == "firewalld":
-		trust := "--zone=trusted --change-interface=" + quote(link)
-		return []string{"firewall-cmd " + trust, "firewall-cmd --permanent " + trust}
-	case manager == "ufw" && c.Hook == "forward":
-		return []string{"ufw route prepend allow in on " + quote(link)}
-	case manager == "ufw":
-		return []string{"ufw prepend allow in on " + quote(link)}
-	case c.program != "":
-		insert := strings.TrimSuffix(c.program+" -t "+c.Table, " -t filter") + " -I " + c.BaseChain + " "
-		for _, match := range iptables {
-			commands = append(commands, insert+fmt.Sprintf(match, quote(link))+" -j ACCEPT")
-		}
-		return commands
-	}
-	for _, match := range nft {
-		commands = append(commands, fmt.Sprintf("insert rule %s %s %s %s accept", c.Family, c.Table, c.BaseChain, fmt.Sprintf(match, link)))
-	}
-	return []string{"nft " + quote(strings.Join(commands, "; "))}
-}
-
-// podLinks lists the links by which pods' packets come to the node.
-func (e *exam) podLinks() []string {
-	if e.Settings.Cluster {
-		return []string{e.Network.Bridge, node.UnicastTunnel}
-	}
-	return []string{e.Network.Bridge}
 }
 
 func (e *exam) reportCulprit(c *culprit, severity, symptom string) {

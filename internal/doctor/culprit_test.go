@@ -27,7 +27,7 @@ func TestARemedyUsesTheFirewallsOwnToolAndReloadsNothing(t *testing.T) {
 		{culprit{Drop: at("fw", "out", "output")}, `nft 'insert rule inet fw OUTPUT oifname "br" accept'`},
 		{culprit{Drop: at("my fw", "last", "postrouting")}, "nft --handle list chain inet 'my fw' last"},
 	} {
-		if got, _, _ := strings.Cut(c.remedy([]string{"br"}), "   #"); got != c.want {
+		if got, _, _ := strings.Cut(c.remedy([]podLink{{name: "br"}}), "   #"); got != c.want {
 			t.Errorf("got %s, want %s", got, c.want)
 		}
 	}

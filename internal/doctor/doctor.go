@@ -53,11 +53,18 @@ type exam struct {
 	findings []Finding
 	// attachments caches the list for all the checks, since making it enters every pod's namespace.
 	attachments func() ([]inventory.Attachment, error)
+	// bridgeIsShared reports whether the pods' bridge leads to other machines too.
+	bridgeIsShared func() bool
+	borrower       string // the plugin that uses weave-ipam, if no configuration uses weave-net
 }
 
 func newExam(inv *inventory.Inventory, program string) *exam {
 	implied := install.FindDirs(cniconf.Dirs{}, inv.Runtimes)
-	return &exam{Inventory: inv, program: program, implied: implied, attachments: sync.OnceValues(inv.Attachments)}
+	inv, borrower := asBorrower(inv)
+	return &exam{
+		Inventory: inv, program: program, implied: implied, attachments: sync.OnceValues(inv.Attachments), borrower: borrower,
+		bridgeIsShared: func() bool { return inv.Node.IsShared(inv.Network.Bridge) },
+	}
 }
 
 // Examine runs the checks, and changes nothing. program is this tool's name, for the commands in remedies.
@@ -82,9 +89,12 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 		{"neighbours", false, e.checkNeighbours},
 		{"leftovers", false, e.checkLeftovers},
 	} {
-		if check.needNetwork && e.NetworkErr != nil {
+		switch {
+		case check.needNetwork && e.NetworkErr != nil:
 			checks = append(checks, skip(check.name, "the configuration is invalid"))
-		} else {
+		case check.needNetwork && e.borrower != "" && check.name != "addresses" && check.name != "leases":
+			checks = append(checks, e.leaveToBorrower(check.name))
+		default:
 			checks = append(checks, e.run(check.name, check.run))
 		}
 	}
@@ -98,6 +108,9 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 // CheckSurroundings finds the problems that an install cannot fix: in the runtimes' settings, the host's routes and its network managers.
 func CheckSurroundings(inv *inventory.Inventory, program string) []Finding {
 	e := newExam(inv, program)
+	if e.borrower != "" {
+		return e.run("runtime", e.checkRuntimes).Findings
+	}
 	return slices.Concat(e.run("runtime", e.checkRuntimes).Findings, e.run("routes", e.checkRoutes).Findings,
 		e.run("managers", e.checkManagers).Findings)
 }
@@ -109,6 +122,9 @@ func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 		return skip("probe", "fix the failures above first")
 	}
 	e := newExam(inv, program)
+	if e.borrower != "" {
+		return e.leaveToBorrower("probe")
+	}
 	return e.run("probe", e.probe)
 }
 

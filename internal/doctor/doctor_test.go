@@ -15,7 +15,9 @@ import (
 func scratchExam(t *testing.T) *exam {
 	inv := &inventory.Inventory{Dirs: cniconf.Dirs{Bin: t.TempDir(), Conf: t.TempDir()}}
 	inv.Network.Bridge = "weave"
-	return newExam(inv, "weave")
+	e := newExam(inv, "weave")
+	e.bridgeIsShared = func() bool { return false }
+	return e
 }
 
 // wantFindings takes a severity and some words for each finding, as "warning: words". A safe repair shows as "(fixable)".

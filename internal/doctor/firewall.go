@@ -42,7 +42,7 @@ func (e *exam) checkTunnelIsExempt() {
 			const cause = "the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s"
 			suspect := culprit{Drop: nftrace.Drop{Family: c.Family, Table: c.Table, BaseChain: c.Name, Hook: "forward"}}
 			e.warn(unreachable+" from other nodes", fmt.Sprintf(cause, c.Family, c.Table, node.UnicastTunnel),
-				suspect.remedy([]string{node.UnicastTunnel}))
+				suspect.remedy([]podLink{{name: node.UnicastTunnel}}))
 		}
 	}
 }
@@ -79,9 +79,8 @@ func (e *exam) checkOtherBackEnd(t netutil.Table, hostBackEnd string, all []netu
 		}
 		e.report(f)
 	case dropsByDefault(t, bridge) && familyInUse:
-		const accept = "%[1]s -I FORWARD -i %[2]s -j ACCEPT; " +
-			"%[1]s -I FORWARD -o %[2]s -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT"
-		e.fail(unreachable, split+" has the FORWARD policy DROP", fmt.Sprintf(accept, t.Program(), bridge))
+		policy := culprit{Drop: nftrace.Drop{Table: t.Name, BaseChain: "FORWARD", Hook: "forward"}, program: t.Program()}
+		e.fail(unreachable, split+" has the FORWARD policy DROP", policy.remedy(e.podLinks()))
 	case slices.Contains(t.Chains(), "KUBE-SERVICES") || slices.Contains(t.Chains(), "DOCKER"):
 		remedy := "update-alternatives --set iptables /usr/sbin/iptables-" + t.BackEnd + "   # then reboot"
 		e.warn("Services or published ports work only from some clients", split+" holds kube-proxy's or Docker's rules", remedy)
@@ -90,8 +89,11 @@ func (e *exam) checkOtherBackEnd(t netutil.Table, hostBackEnd string, all []netu
 
 // dropsByDefault reports whether the policy is DROP, with no exception for the bridge.
 func dropsByDefault(t netutil.Table, bridge string) bool {
+	exempts := func(rule string) bool {
+		return strings.HasSuffix(rule, " -i "+bridge+" -j ACCEPT") && !strings.Contains(rule, " ! ")
+	}
 	return slices.Contains(t.Lines, "-P FORWARD DROP") && len(node.ChainsIn(t)) == 0 &&
-		!slices.Contains(t.Lines, "-A FORWARD -i "+bridge+" -j ACCEPT")
+		!slices.ContainsFunc(rulesOf(t.Lines, "FORWARD"), exempts)
 }
 
 // moveChains removes our chains from the wrong back end, then runs checkNode's repair to create them in the right one.

@@ -39,6 +39,8 @@ func (e *exam) checkNode() (string, error) {
 		return e.checkBridgeAndRules(segment, bridge)
 	case errors.Is(err, netutil.ErrNoIPTables):
 		e.fail(addFailed+err.Error(), err.Error(), "apt-get install iptables   # or your distribution's equivalent")
+	case !overlap && errors.Is(err, node.ErrConflict) && e.Ours != nil:
+		e.fail(addFailed+err.Error(), err.Error(), edit(e.Ours.Path))
 	case !overlap: // checkRoutes reports an overlap
 		e.fail(addFailed+err.Error(), err.Error(), e.runAgain())
 	}

@@ -164,6 +164,10 @@ func (e *exam) probe() (string, error) {
 		if reached = append(reached, e.reachOutside(pod, own)...); len(reached) > 0 {
 			summary = append(summary, "reached "+strings.Join(reached, ", "))
 		}
+		if !pod.routesVia(own.gateway, documentationAddress(own.addr)) {
+			family := map[bool]string{false: "IPv4", true: "IPv6"}[own.addr.Is6()]
+			summary = append(summary, "the outside was not tested: pods have no default route through their "+family+" gateway")
+		}
 	}
 	if peer == nil {
 		summary = append(summary, "a second one could not be attached")

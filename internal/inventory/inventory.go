@@ -52,13 +52,18 @@ func Take(n *node.Node, dirs cniconf.Dirs) (inv *Inventory, err error) {
 	if inv.Settings.Cluster {
 		inv.Grant, _ = grant.Load()
 	}
-	inv.Network, inv.NetworkErr = plugin.Describe(request, dirs.Bin, func(key string) string {
+	inv.Network, inv.NetworkErr = inv.Describe(request)
+	return inv, nil
+}
+
+// Describe reads a request as the plugin would on this node.
+func (inv *Inventory) Describe(request []byte) (plugin.Network, error) {
+	return plugin.Describe(request, inv.Bin, func(key string) string {
 		if key == rangeVariable {
 			return inv.RangeVariable
 		}
 		return ""
 	})
-	return inv, nil
 }
 
 // ConfigSetsRange reports whether our configuration has a range of its own, which overrides the node's.
