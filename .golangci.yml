@@ -50,7 +50,7 @@ linters:
             weave-cni/internal/version, weave-cni/ipam, weave-cni/netutil]
           deny: *nothing-else-of-ours
         shared:
-          files: ["**/internal/{api,cniconf,hostexec,weavenet,nftrace,ping}/**"]
+          files: ["**/internal/{api,cniconf,hostexec,hostport,weavenet,nftrace,ping}/**"]
           deny:
             - {pkg: weave-cni/internal/cli, desc: the tool is a layer above}
             - {pkg: weave-cni/internal/doctor, desc: the tool is a layer above}

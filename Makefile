@@ -38,6 +38,7 @@ build:
 	$(BUILD) -o bin/ $(PROGRAMS)
 	ln -sf weave bin/weave-net
 	ln -sf weave bin/weave-ipam
+	ln -sf weave bin/weave-portmap
 
 agent: build
 	$(BUILD) -o bin/ ./cmd/weave-kube

@@ -1,4 +1,4 @@
-// Command weave is a CNI plugin if argv[0] is weave-net or weave-ipam, and
+// Command weave is a CNI plugin if argv[0] is weave-net, weave-ipam or weave-portmap, and
 // otherwise the operator's tool.
 //
 // The plugin lives for milliseconds, so the Go runtime need not watch for changes in CPU limits.
@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"weave-cni/internal/cli"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostport"
 	"weave-cni/plugin"
 )
 
@@ -36,6 +38,8 @@ func main() {
 		os.Exit(plugin.RunNet())
 	case strings.HasSuffix(name, plugin.IPAMName):
 		os.Exit(plugin.RunIPAM())
+	case strings.HasSuffix(name, cniconf.WeavePortmap):
+		os.Exit(hostport.Run())
 	}
 	os.Exit(cli.Run(os.Args, os.Stdout, os.Stderr))
 }

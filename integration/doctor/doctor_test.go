@@ -56,6 +56,7 @@ var faults = []fault{
 	{"plugin not executable", "chmod -x /opt/cni/bin/weave-plugin-*", 1, []string{"permission denied", "is not executable"}, byFix},
 	{"loopback missing", "rm /opt/cni/bin/loopback", 1, []string{`failed to find plugin "loopback"`}, byFix},
 	{"portmap missing", "rm /opt/cni/bin/portmap", 1, []string{`failed to find plugin "portmap"`}, byFix},
+	{"weave-portmap missing", "rm /opt/cni/bin/weave-portmap", 1, []string{`failed to find plugin "weave-portmap"`}, byFix},
 	{"IPAM plugin missing", harness.WithKeys(`"ipam": {"type": "whereabouts"}`), 1,
 		[]string{`failed to find plugin "whereabouts"`}, byHand},
 	{"kubelet lacks the mount", runtimeWith("kubelet", hideBin), 1,

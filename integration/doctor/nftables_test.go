@@ -24,20 +24,6 @@ func TestTheDoctorFindsNativeRulesThatCameAfterOurs(t *testing.T) {
 	}
 }
 
-func TestTheDoctorFindsChainsThatPortmapCannotReadAfterNFTLoadedThem(t *testing.T) {
-	const mapping = `CAP_ARGS={"portMappings": [{"hostPort": %d, "containerPort": 53, "protocol": "udp"}]}`
-	n := harness.NewInstalledNode(t)
-	outside := n.Outside()
-	n.CNITool("del", n.StartPod(fmt.Sprintf(mapping, 8053)), fmt.Sprintf(mapping, 8053)).OK()
-	n.Sh("nft list ruleset >/run/saved; nft flush ruleset; nft -f /run/saved")
-	n.StartPod()
-	harness.Mentions(t, fmt.Sprint(n.Diagnose(0)), `plugin type="portmap" failed (add)`, `"backend": "nftables"`)
-
-	n.Sh("%s", harness.EditConflist(`"portmap"`, `"portmap", "backend": "nftables"`))
-	n.WantHealthy()
-	outside.ReachPort(n.StartPod(fmt.Sprintf(mapping, 8054)), 53, harness.Node4+"#8054")
-}
-
 func TestTheDoctorFindsASavedFirewallThatWillNotLoad(t *testing.T) {
 	n := harness.NewInstalledNode(t)
 	// As nft 1.1.3 saves our IPv6 chain, when it has listed the IPv4 one first.

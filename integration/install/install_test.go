@@ -22,7 +22,7 @@ func TestInstallWritesEverythingInOrderAndOnlyOnce(t *testing.T) {
 	}
 	binary := n.Sh("readlink %s/weave-net", harness.BinDir)
 	harness.Equal(t, "the steps", fmt.Sprint(order, outcome.Warnings),
-		"[node.json weave-cni.settings "+binary+" weave-ipam weave-net loopback portmap 10-weave.conflist] []")
+		"[node.json weave-cni.settings "+binary+" weave-ipam weave-net weave-portmap loopback portmap 10-weave.conflist] []")
 	harness.Equal(t, "the conflist", n.Sh("cat %s", harness.ConflistPath), n.Sh("cat %s/examples/10-weave.conflist", harness.Scratch))
 	harness.Equal(t, "the pod's address", fmt.Sprint(n.StartPod().Addrs), "[10.1.0.2]")
 

@@ -21,6 +21,12 @@ const (
 	DefaultConfDir = "/etc/cni/net.d"
 )
 
+// The plugins for host ports. Ours runs the reference one.
+const (
+	WeavePortmap = "weave-portmap"
+	Portmap      = "portmap"
+)
+
 const maxFileSize = 2 << 20
 
 // Dirs is where a node keeps its plugins and their configurations.
@@ -136,9 +142,12 @@ func (c Config) IsMultus() bool {
 	return slices.Contains(c.Types(), "multus") || slices.Contains(c.Types(), "multus-shim")
 }
 
-// Programs names the plugins of the chain, and their IPAM plugins.
+// Programs names the plugins of the chain, and those that they run.
 func (c Config) Programs() []string {
 	programs := c.Types()
+	if slices.Contains(programs, WeavePortmap) && !slices.Contains(programs, Portmap) {
+		programs = append(programs, Portmap)
+	}
 	for _, p := range c.Plugins {
 		if name := p.Object("ipam").Text("type"); name != "" && !slices.Contains(programs, name) {
 			programs = append(programs, name)

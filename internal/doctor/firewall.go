@@ -23,7 +23,7 @@ func (e *exam) checkFirewall() (string, error) {
 		return "there is no iptables", nil
 	}
 	tables, err := netutil.Tables()
-	e.checkSavedRuleset(tables)
+	e.checkSavedRuleset()
 	for _, t := range tables {
 		e.checkRuleOrder(t)
 		if t.BackEnd != hostBackEnd {

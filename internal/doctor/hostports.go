@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"weave-cni/internal/cniconf"
-	"weave-cni/internal/install"
+	"weave-cni/internal/hostport"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
-	"weave-cni/netutil"
 )
 
 // delTimeout is how long a DEL may take from removing a container's host ports to removing its link.
@@ -26,22 +25,20 @@ type publisher struct {
 	inventory.Attachment
 	cached  cniconf.Cached
 	portmap cniconf.Object
-	ports   []portMapping
+	ports   []hostport.Port
 }
 
-type portMapping struct {
-	HostPort, ContainerPort int
-	Protocol, HostIP        string
-}
-
-func (m portMapping) String() string {
-	return fmt.Sprintf("%d/%s", m.HostPort, strings.ToLower(m.Protocol))
+func (p publisher) container() hostport.Container {
+	return hostport.Container{Network: p.cached.NetworkName, ID: p.cached.ContainerID}
 }
 
 // checkHostPorts finds the rules that portmap wrote once, at ADD, and that a firewall's start or reload has removed since.
 func (e *exam) checkHostPorts() (string, error) {
+	e.checkPortmap()
 	publishers := e.publishers()
-	dead := e.withDeadPorts(publishers)
+	mappings := hostport.List()
+	e.checkStaleMappings(mappings, publishers)
+	dead := e.withDeadPorts(publishers, mappings)
 	if len(dead) > 0 {
 		time.Sleep(delTimeout)
 	}
@@ -60,7 +57,10 @@ func (e *exam) checkHostPorts() (string, error) {
 func (e *exam) publishers() (all []publisher) {
 	attachments, _ := e.attachments() // checkLeases reports the error
 	for _, cached := range e.Cached() {
-		p := publisher{cached: cached, portmap: cached.Plugin(install.Portmap)}
+		p := publisher{cached: cached, portmap: cached.Plugin(cniconf.WeavePortmap)}
+		if p.portmap == nil {
+			p.portmap = cached.Plugin(cniconf.Portmap)
+		}
 		_ = json.Unmarshal(cached.CapabilityArgs["portMappings"], &p.ports) // most containers have none
 		key := node.Identify(cached.NetworkName, cached.ContainerID, cached.IfName)
 		addresses, _ := addressesIn(cached.Result)
@@ -76,7 +76,7 @@ func (e *exam) publishers() (all []publisher) {
 	return all
 }
 
-func (e *exam) withDeadPorts(publishers []publisher) (dead []publisher) {
+func (e *exam) withDeadPorts(publishers []publisher, mappings []hostport.Mapping) (dead []publisher) {
 	if len(publishers) == 0 {
 		return nil
 	}
@@ -85,35 +85,26 @@ func (e *exam) withDeadPorts(publishers []publisher) (dead []publisher) {
 		false: outputLines("iptables", "--wait", "-t", "nat", "-S"), true: outputLines("ip6tables", "--wait", "-t", "nat", "-S"),
 	}
 	for _, p := range publishers {
-		if p.portmap.Text("backend") == "nftables" || netutil.HostBackEnd() == "" {
-			if e.callPortmap("CHECK", p) != nil {
-				dead = append(dead, p)
-			}
-		} else if !p.isForwardedIn(nat) || (nat[false] == nil && !hasPortmapChain()) {
+		own := slices.DeleteFunc(slices.Clone(mappings), func(m hostport.Mapping) bool { return !p.container().Owns(m) })
+		works := p.isMappedBy(own)
+		if works && slices.ContainsFunc(own, hostport.Mapping.InOwnTable) {
+			works = e.callPortmap("CHECK", p) == nil
+		} else if works {
+			works = p.isForwardedIn(nat)
+		}
+		if !works {
 			dead = append(dead, p)
 		}
 	}
 	return dead
 }
 
-// hasPortmapChain is all that can be told of a table that iptables cannot list, since the host has written to it with nft.
-func hasPortmapChain() bool {
-	tables, _ := netutil.Tables() // checkFirewall reports the error
-	return slices.ContainsFunc(tables, func(t netutil.Table) bool { return slices.Contains(t.Chains(), "CNI-HOSTPORT-DNAT") })
-}
-
-// isForwardedIn takes the nat table of each family, by whether it is IPv6. A table that could not be listed is not judged.
-func (p publisher) isForwardedIn(nat map[bool][]string) bool {
-	addresses, _ := addressesIn(p.cached.Result)
-	for ipv6, lines := range nat {
-		// portmap uses the first address of each family.
-		i := slices.IndexFunc(addresses, func(a podAddress) bool { return a.addr.Is6() == ipv6 })
-		if i < 0 || lines == nil {
-			continue
-		}
-		for _, base := range []string{"PREROUTING", "OUTPUT"} {
-			rules := rulesFrom(lines, base)
-			if slices.ContainsFunc(p.ports, func(m portMapping) bool { return m.isMissingFrom(rules, addresses[i].addr) }) {
+// isMappedBy is all that can be told of a table that iptables cannot list, since the host has written to it with nft.
+func (p publisher) isMappedBy(mappings []hostport.Mapping) bool {
+	for _, addr := range p.targets() {
+		for _, port := range p.ports {
+			maps := func(m hostport.Mapping) bool { return m.To == addr && m.Overlaps(port) }
+			if port.AppliesTo(addr) && !slices.ContainsFunc(mappings, maps) {
 				return false
 			}
 		}
@@ -121,8 +112,48 @@ func (p publisher) isForwardedIn(nat map[bool][]string) bool {
 	return true
 }
 
-func (m portMapping) isMissingFrom(rules []string, addr netip.Addr) bool {
-	if only, err := netip.ParseAddr(m.HostIP); err == nil && only.Unmap().Is6() != addr.Is6() {
+// targets returns the addresses that portmap uses: the first of each family.
+func (p publisher) targets() (first []netip.Addr) {
+	addresses, _ := addressesIn(p.cached.Result)
+	for _, a := range addresses {
+		if !slices.ContainsFunc(first, func(addr netip.Addr) bool { return addr.Is6() == a.addr.Is6() }) {
+			first = append(first, a.addr)
+		}
+	}
+	return first
+}
+
+// isForwardedIn takes the nat table of each family, by whether it is IPv6. A table that could not be listed is not judged.
+func (p publisher) isForwardedIn(nat map[bool][]string) bool {
+	for _, addr := range p.targets() {
+		lines := nat[addr.Is6()]
+		if lines == nil || !slices.ContainsFunc(p.ports, func(port hostport.Port) bool { return port.AppliesTo(addr) }) {
+			continue
+		}
+		for _, base := range []string{"PREROUTING", "OUTPUT"} {
+			rules := rulesFrom(lines, base)
+			if slices.ContainsFunc(p.ports, func(port hostport.Port) bool { return isMissingFrom(rules, port, addr) }) {
+				return false
+			}
+		}
+		if lacksMasquerade(lines) {
+			return false
+		}
+	}
+	return true
+}
+
+// lacksMasquerade reports whether portmap marks hairpin and localhost connections in vain.
+func lacksMasquerade(nat []string) bool {
+	has := func(rules []string, text string) bool {
+		return slices.ContainsFunc(rules, func(rule string) bool { return strings.Contains(rule, text) })
+	}
+	return has(nat, " -j CNI-HOSTPORT-SETMARK") && (len(rulesOf(nat, "CNI-HOSTPORT-SETMARK")) == 0 ||
+		!has(rulesFrom(nat, "POSTROUTING"), " -j CNI-HOSTPORT-MASQ") || len(rulesOf(nat, "CNI-HOSTPORT-MASQ")) == 0)
+}
+
+func isMissingFrom(rules []string, m hostport.Port, addr netip.Addr) bool {
+	if !m.AppliesTo(addr) {
 		return false
 	}
 	ending := fmt.Sprintf(" --dport %d -j DNAT --to-destination %s", m.HostPort, netip.AddrPortFrom(addr, uint16(m.ContainerPort)))
@@ -147,7 +178,7 @@ func (e *exam) restorePorts(p publisher) error {
 
 func (e *exam) callPortmap(verb string, p publisher) error {
 	// portmap needs the variable CNI_NETNS, but never enters the namespace. Old caches do not have it.
-	_, err := cniconf.Run(filepath.Join(e.Bin, install.Portmap), verb, p.cached.Request(p.portmap),
+	_, err := cniconf.Run(filepath.Join(e.Bin, p.portmap.Text("type")), verb, p.cached.Request(p.portmap),
 		"CNI_CONTAINERID="+p.cached.ContainerID, "CNI_IFNAME="+p.cached.IfName, "CNI_NETNS="+cmp.Or(p.cached.NetNS, os.DevNull),
 		"CNI_ARGS=", "CNI_PATH="+e.Bin)
 	return err

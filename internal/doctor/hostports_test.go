@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostport"
 )
 
 func TestAHostPortNeedsEveryRuleOnTheWayToItsDNAT(t *testing.T) {
 	p := publisher{
 		cached: cniconf.Cached{Result: []byte(`{"ips": [{"address": "10.32.0.2/12"}, {"address": "fd00::2/64"}]}`)},
-		ports:  []portMapping{{HostPort: 8080, ContainerPort: 80, Protocol: "TCP", HostIP: "0.0.0.0"}},
+		ports:  []hostport.Port{{HostPort: 8080, ContainerPort: 80, Protocol: "TCP", HostIP: "0.0.0.0"}},
 	}
 	rules := []string{
 		"-A PREROUTING -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT", "-A OUTPUT -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT",

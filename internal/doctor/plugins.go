@@ -53,7 +53,7 @@ func (e *exam) checkPlugins() (string, error) {
 			f.Remedy = commandLine("./weave", "install", e.Dirs, e.implied) + "   # in the unpacked release archive, " +
 				"or in Go's bin directory after this command in the clone: " + install.HowToGetCompanions
 			f.repair = nil
-		case !slices.Contains(installable, name):
+		case !slices.Contains(installable, name) && name != cniconf.WeavePortmap:
 			f.Remedy, f.repair = "install -m 755 "+quote(name)+" "+quote(e.Bin)+"   # from wherever that plugin is released", nil
 		}
 		if !slices.Contains(e.requiredPlugins(), name) {

@@ -10,7 +10,8 @@ import (
 	"syscall"
 )
 
-const searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin"
+// SearchPath is where hosts keep their programs.
+const SearchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin"
 
 // Dir returns where the host's root is mounted, or "" outside the container.
 func Dir() string { return os.Getenv("HOST_ROOT") }
@@ -32,7 +33,7 @@ func Become(name string, args []string) error {
 	if err := syscall.Chroot(Dir()); err != nil {
 		return fmt.Errorf("enter the host's root at HOST_ROOT=%q, to run its %s: %w", Dir(), name, err)
 	}
-	if err := errors.Join(os.Chdir("/"), os.Setenv("PATH", searchPath)); err != nil {
+	if err := errors.Join(os.Chdir("/"), os.Setenv("PATH", SearchPath)); err != nil {
 		return err
 	}
 	path, err := exec.LookPath(name)

@@ -12,7 +12,7 @@ import (
 // The companions are the standard CNI plugins that ship with our binary. containerd needs loopback for every pod.
 const (
 	Loopback = "loopback"
-	Portmap  = "portmap"
+	Portmap  = cniconf.Portmap
 )
 
 // Shipped returns the path of a program that ships in the same directory as the running one.
@@ -72,20 +72,16 @@ func (j *job) removeCompanions() error {
 	if err != nil {
 		return err
 	}
-	var others []cniconf.Config
-	for _, dir := range j.confs {
-		configs, err := cniconf.Load(dir)
-		if err != nil {
-			return err
-		}
-		others = append(others, configs...)
+	others, err := j.allConfigs()
+	if err != nil {
+		return err
 	}
 	for _, name := range []string{Loopback, Portmap} {
 		path := filepath.Join(j.Bin, name)
 		if r.wrote(path) == "" {
 			continue
 		}
-		needsIt := func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Types(), name) }
+		needsIt := func(c cniconf.Config) bool { return name == Loopback || slices.Contains(c.Programs(), name) }
 		if i := slices.IndexFunc(others, needsIt); i >= 0 && !j.isSpare(name, r) {
 			j.warn("kept %s, which %s needs", path, others[i].Path)
 		} else if err := j.remove(path); err != nil {

@@ -28,16 +28,17 @@ func conflist(withPortmap, offerCNI11, noHairpin bool) string {
 	}
 	text += "}"
 	if withPortmap {
-		text += ",\n" + `    {"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}`
+		text += ",\n" + `    {"type": "weave-portmap", "capabilities": {"portMappings": true}, "snat": true}`
 	}
 	return text + "\n  ]\n}\n"
 }
 
-// unedited reports whether data is exactly one of the conflists that Install writes.
+// unedited reports whether data is exactly one of the conflists that Install writes, or wrote when they named portmap itself.
 func unedited(data []byte) bool {
+	text := strings.Replace(string(data), `"portmap"`, `"weave-portmap"`, 1)
 	return slices.ContainsFunc([]bool{false, true}, func(noHairpin bool) bool {
 		stock := []string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}
-		return slices.Contains(stock, string(data))
+		return slices.Contains(stock, text)
 	})
 }
 
@@ -51,6 +52,18 @@ func (j *job) configs() (ours cniconf.Config, others []cniconf.Config, err error
 		others = slices.Delete(others, i, i+1)
 	}
 	return ours, others, err
+}
+
+// allConfigs returns the configurations in every directory.
+func (j *job) allConfigs() (all []cniconf.Config, err error) {
+	for _, dir := range j.confs {
+		configs, err := cniconf.Load(dir)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, configs...)
+	}
+	return all, nil
 }
 
 func (j *job) writeConflist() error {

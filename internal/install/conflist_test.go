@@ -48,8 +48,8 @@ func wantConfigs(t *testing.T, j *job, want files) {
 
 func TestTheConflistOffersOnlyWhatPortmapSupports(t *testing.T) {
 	for versions, want := range map[string]string{
-		`"1.0.0", "1.1.0"`: "[weave-net portmap] [1.0.0 1.1.0] 0",
-		`"0.4.0", "1.0.0"`: "[weave-net portmap] [] 0",
+		`"1.0.0", "1.1.0"`: "[weave-net weave-portmap] [1.0.0 1.1.0] 0",
+		`"0.4.0", "1.0.0"`: "[weave-net weave-portmap] [] 0",
 		`"0.4.0"`:          "[weave-net] [1.0.0 1.1.0] 1",
 	} {
 		j := scratchJob(t, nil)
@@ -66,7 +66,10 @@ func TestTheConflistOffersOnlyWhatPortmapSupports(t *testing.T) {
 func TestInstallLosesNobodysEdits(t *testing.T) {
 	stock := conflist(false, true, false)
 	for name, c := range map[string]struct{ before, after files }{
-		"stock":        {files{ConflistName: conflist(true, false, true)}, files{ConflistName: stock}},
+		"stock": {files{ConflistName: conflist(true, false, true)}, files{ConflistName: stock}},
+		"released": {
+			files{ConflistName: strings.Replace(conflist(true, true, false), "weave-portmap", "portmap", 1)}, files{ConflistName: stock},
+		},
 		"empty":        {files{ConflistName: ""}, files{ConflistName: stock}},
 		"edited":       {files{ConflistName: edited}, files{ConflistName: edited}},
 		"another name": {files{"20-mine.conflist": edited}, files{"20-mine.conflist": edited}},

@@ -121,7 +121,7 @@ func Install(o Options) (Outcome, error) {
 	if !j.PluginsOnly || j.Cluster != nil {
 		steps = append(steps, j.writeSettings, j.inEachBin(j.writeMarker))
 	}
-	steps = append(steps, j.inEachBin(j.writeBinary, j.writeCompanions))
+	steps = append(steps, j.inEachBin(j.writeBinary, j.linkWeavePortmap, j.writeCompanions))
 	if !j.PluginsOnly {
 		steps = append(steps, j.inEachConf(j.writeConflist, j.handleOtherNetworks))
 	}
@@ -231,6 +231,15 @@ func (j *job) writeBinary() error {
 		return err
 	}
 	return errors.Join(j.symlink(plugin.IPAMName, binaryName()), j.symlink(plugin.NetName, binaryName()))
+}
+
+// linkWeavePortmap makes a hard link. After a downgrade a symlink would dangle, while the conflist still names it.
+func (j *job) linkWeavePortmap() error {
+	binary, path := filepath.Join(j.Bin, binaryName()), filepath.Join(j.Bin, cniconf.WeavePortmap)
+	if sameFile(binary, path) {
+		return nil
+	}
+	return j.replace(path, "linked "+path+" to "+binaryName(), func(draft string) error { return os.Link(binary, draft) })
 }
 
 func (j *job) binaries(except string) []string {

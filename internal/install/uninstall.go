@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/api"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/hostport"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
 	"weave-cni/internal/node/grant"
@@ -41,8 +43,9 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 	}
 	r.bins, r.confs, r.created = distinct(append(last.binDirs(), r.Bin)...), distinct(append(last.confDirs(), r.Conf)...), last.Created
 	// Remove the configuration and the plugin first, so that no ADD recreates the rest.
-	return r.run(r.inEachConf(r.removeConflist), r.inEachBin(r.removeBinaries), r.removeOverlay, r.removeLinks, r.removeRules,
-		r.removeState, r.inEachBin(r.removeCompanions), r.inEachConf(r.restoreOtherNetworks), r.removeReceiptAndDirs)
+	return r.run(r.inEachConf(r.removeConflist), r.inEachBin(r.removeBinaries), r.removeHostPorts, r.removeOverlay, r.removeLinks,
+		r.removeRules, r.removeState, r.inEachBin(r.removeCompanions), r.inEachConf(r.restoreOtherNetworks), r.warnOfDependents,
+		r.removeReceiptAndDirs)
 }
 
 func (r removal) refuseIfInUse() error {
@@ -66,7 +69,42 @@ func (r removal) removeBinaries() error {
 			return err
 		}
 	}
-	return r.remove(append(r.binaries(""), filepath.Join(r.Bin, settings.MarkerName))...)
+	return r.remove(append(r.binaries(""), filepath.Join(r.Bin, cniconf.WeavePortmap), filepath.Join(r.Bin, settings.MarkerName))...)
+}
+
+func (r removal) warnOfDependents() error {
+	configs, err := r.allConfigs()
+	for _, c := range configs {
+		for _, name := range []string{plugin.NetName, plugin.IPAMName, cniconf.WeavePortmap} {
+			isThere := func(dir string) bool { return exists(filepath.Join(dir, name)) }
+			if slices.Contains(c.Programs(), name) && !slices.ContainsFunc(r.bins, isThere) {
+				r.warn("%s names %s, which is gone, so its containers cannot start; edit or remove it", c.Path, name)
+			}
+		}
+	}
+	return err
+}
+
+// removeHostPorts does what the pods' DEL no longer can. A container that only borrowed an address keeps its network, and its ports.
+func (r removal) removeHostPorts() error {
+	attachments, _ := r.inventory.Attachments() // without --force, the error has stopped us already
+	attachments = slices.DeleteFunc(attachments, func(a inventory.Attachment) bool { return a.State == inventory.Lent })
+	if len(attachments) == 0 {
+		return nil
+	}
+	mappings := slices.DeleteFunc(hostport.List(), func(m hostport.Mapping) bool {
+		return !slices.ContainsFunc(attachments, func(a inventory.Attachment) bool {
+			return slices.Contains(a.Addresses, m.To) || hostport.Container{Network: a.Network, ID: a.Container}.Owns(m)
+		})
+	})
+	if err := hostport.Remove(mappings); err != nil {
+		r.warn("kept rules for host ports: %v", err)
+		return nil
+	}
+	for _, m := range mappings {
+		r.record(fmt.Sprintf("removed the host port %s of %s", m, m.To))
+	}
+	return nil
 }
 
 // removeOverlay deletes the tunnels before the nftables table that filters their UDP port.

@@ -44,7 +44,9 @@ func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []
 func fingerprint() (text string) {
 	paths, _ := filepath.Glob(filepath.Join(dirs.Conf, "*")) // the pattern is well formed
 	paths = append(paths, settings.Path)
-	for _, name := range []string{plugin.NetName, plugin.IPAMName, install.Loopback, install.Portmap, settings.MarkerName} {
+	for _, name := range []string{
+		plugin.NetName, plugin.IPAMName, cniconf.WeavePortmap, install.Loopback, install.Portmap, settings.MarkerName,
+	} {
 		paths = append(paths, filepath.Join(dirs.Bin, name))
 	}
 	for _, path := range paths {
