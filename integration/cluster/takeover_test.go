@@ -227,7 +227,8 @@ func TestAChainThatDropsNothingNeedsNoIPTablesLegacy(t *testing.T) {
 	m.Sh("iptables-legacy -t mangle -N WEAVE-CANARY")
 	m.HideIPTables("legacy")
 	m.StartAgent().AwaitReady()
-	harness.Mentions(t, m.Log(), "could not remove Weave Net's rules in iptables-legacy -t mangle", "removed Weave Net's link vethwe-bridge")
+	harness.Mentions(t, m.Log(), "could not remove Weave Net's rules in iptables-legacy -t mangle")
+	harness.Mentions(t, m.Log(), "removed Weave Net's link vethwe-bridge")
 	m.StartPod().ReachPod(m.StartPod())
 	harness.Omits(t, m.Weave("doctor").Exits(0, "mangle chain WEAVE-CANARY", "reboot").Stdout, "WEAVE-NPC")
 }

@@ -63,3 +63,11 @@ func TestTheProfilesThatNetworkManagerMayApplyToALink(t *testing.T) {
 		}
 	}
 }
+
+func TestInTheAgentsPodARemedyChainsOnlyTheHostsCommands(t *testing.T) {
+	t.Setenv("HOST_ROOT", "/host")
+	commands, note, _ := strings.Cut(scratchExam(t).writeAndReload("/etc/file", "reload", "line"), "#")
+	if strings.Contains(commands, "doctor --fix") || !strings.Contains(note, "then in this pod: weave doctor --fix") {
+		t.Errorf("got %s#%s", commands, note)
+	}
+}

@@ -48,7 +48,9 @@ func (e *exam) checkMasquerade(segment node.Segment, subnet netip.Prefix) {
 	// The router knows the LAN's own subnet. An IPv6 router has a link-local address, so the host's own addresses count too.
 	router, _ := netip.AddrFromSlice(routes[0].Gw)
 	assigned, _ := e.Node.Addresses(bridge)
-	onLAN := slices.ContainsFunc(assigned, func(p netip.Prefix) bool { return p.Masked() == subnet && !slices.Contains(segment.Gateways, p) })
+	onLAN := slices.ContainsFunc(assigned, func(p netip.Prefix) bool {
+		return p.Masked() == subnet && !slices.Contains(segment.Gateways, p)
+	})
 	if source, _ := netip.AddrFromSlice(routes[0].Src); onLAN || subnet.Contains(router.Unmap()) || subnet.Contains(source.Unmap()) {
 		return
 	}

@@ -47,7 +47,7 @@ func remove(host *node.Node, left weavenet.Leftovers) error {
 	var tables []weavenet.Table
 	for _, table := range left.Tables {
 		if table.OutOfReach() {
-			logRemoval("rules in "+table.String(), errors.New("the host has no iptables-legacy; they drop nothing, and go at the next boot"))
+			logRemoval("rules in "+table.String(), errors.New("the host has no iptables-legacy; they drop nothing, and go at a reboot"))
 			continue
 		}
 		tables = append(tables, table)
