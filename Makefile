@@ -31,8 +31,8 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 # iptables lives in sbin, which an ordinary user's PATH may lack.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build agent install dist image push tools released released-agent lab guest demo
-.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm e2e-arm64 bench bench-cluster soak fuzz lint clean
+.PHONY: build agent install dist image push tools released released-agent lab guest kubeadm-drive demo
+.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm e2e-kubeadm e2e-arm64 bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -140,6 +140,12 @@ e2e: agent tools image released-agent lab
 e2e-vm: agent tools lab guest
 	$(if $(filter vm,$(AREAS)),$(E2E) ./integration/vm $(TESTFLAGS))
 	$(if $(filter-out vm,$(AREAS)),$(E2E) -run 'InAGuest$$' $(patsubst %,./integration/%,$(filter-out vm,$(AREAS))) $(TESTFLAGS))
+
+kubeadm-drive: lab guest
+	@integration/kubeadm/build-drive
+
+e2e-kubeadm: build tools image kubeadm-drive
+	$(E2E) -v ./integration/kubeadm $(TESTFLAGS)
 
 e2e-arm64:
 	$(MAKE) dist ARCHES=arm64

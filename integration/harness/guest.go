@@ -35,6 +35,12 @@ type Guest struct {
 // NewGuest starts a guest, and stops it when the test ends. There can be one at a time.
 func NewGuest(t testing.TB) *Guest {
 	t.Helper()
+	return NewGuestWithCPUs(t, 1)
+}
+
+// NewGuestWithCPUs is for work that one processor cannot keep up with. On a busy host, several spin while waiting for each other.
+func NewGuestWithCPUs(t testing.TB, count int) *Guest {
+	t.Helper()
 	if runtime.GOARCH != "amd64" {
 		Lacks(t, "an amd64 processor, whose programs the guest runs")
 	}
@@ -53,7 +59,7 @@ func NewGuest(t testing.TB) *Guest {
 		{Source: Checkout, MountPoint: GuestCheckout}, {Source: Scratch, MountPoint: GuestScratch}, {Source: lab, MountPoint: lab},
 	}
 	onSwitch(func() {
-		g.machine, err = qemu.Start(qemu.Config{Disk: disk, Dir: dir, Shares: shares, Output: t.Output()})
+		g.machine, err = qemu.Start(qemu.Config{Disk: disk, Dir: dir, Shares: shares, CPUs: count, Output: t.Output()})
 	})
 	if err != nil {
 		t.Fatal(err)

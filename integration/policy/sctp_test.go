@@ -21,7 +21,8 @@ func TestSCTPConnectionsAcrossNodesObeyPolicyInAGuest(t *testing.T) {
 		c := harness.NewCluster(t, harness.DualRange)
 		nodes := c.Join(2)
 		server := nodes[0].RunPod(harness.PodWithRole("server", "server"))
-		friend, outsider := nodes[1].RunPod(harness.PodWithRole("friend", "friend")), nodes[1].RunPod(harness.PodWithRole("outsider", "none"))
+		friend := nodes[1].RunPod(harness.PodWithRole("friend", "friend"))
+		outsider := nodes[1].RunPod(harness.PodWithRole("outsider", "none"))
 		harness.Equal(t, "the server's addresses", len(server.Addrs), 2)
 		wantSCTP(outsider, server, 9000, true)
 

@@ -31,6 +31,7 @@ type Config struct {
 	Disk   string  // the directory that "build-disk --find" prints
 	Dir    string  // an empty directory for the machine's own files
 	Shares []Share // mounted in this order, after each boot
+	CPUs   int
 	Output io.Writer
 }
 
@@ -60,12 +61,12 @@ func Start(config Config) (*Machine, error) {
 
 // hardware is the part of QEMU's command line that a snapshot depends on.
 func (c Config) hardware() []string {
-	// An old processor, since vector instructions are slow to emulate. One, since on a busy host two spin while waiting for each other.
-	processor := "-accel tcg -cpu Nehalem -smp 1"
+	// An old processor, since vector instructions are slow to emulate.
+	processor := "-accel tcg -cpu Nehalem"
 	if os.Getenv("WEAVE_VM_KVM") == "1" {
-		processor = "-accel kvm -cpu host -smp 2"
+		processor = "-accel kvm -cpu host"
 	}
-	args := strings.Fields(processor + ` -m 4G -nodefaults -display none -device virtio-rng-pci
+	args := strings.Fields(fmt.Sprint(processor, " -smp ", c.CPUs) + ` -m 4G -nodefaults -display none -device virtio-rng-pci
 		-device virtio-net-pci,netdev=tap,romfile= -device virtio-serial
 		-device virtserialport,chardev=agent,name=org.qemu.guest_agent.0 -device virtserialport,chardev=output,name=output`)
 	for i := range c.Shares {
@@ -161,7 +162,8 @@ func (m *Machine) awaitBoot() error {
 func (m *Machine) mountShares() error {
 	var script strings.Builder
 	for i, share := range m.config.Shares {
-		fmt.Fprintf(&script, "mkdir -p %s; mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 share%d %[1]s\n", Quote(share.MountPoint), i)
+		fmt.Fprintf(&script, "mkdir -p %s; mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 share%d %[1]s\n",
+			Quote(share.MountPoint), i)
 	}
 	if output, err := m.Run(script.String(), answerTimeout); err != nil {
 		return fmt.Errorf("mount the shares: %w: %s", err, output)
