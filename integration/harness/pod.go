@@ -113,6 +113,18 @@ func (p *Pod) HeldAddrs() (addrs []netip.Addr) {
 	return addrs
 }
 
+// bind listens in the pod, and waits for a port that is in use: a program that a parallel test is starting
+// holds copies of all our sockets, closed ones too, until its exec.
+func (p *Pod) bind(listen func() error) {
+	p.Node.T.Helper()
+	var err error
+	p.Node.Eventually("the port is free", func() bool {
+		p.Do(func() { err = listen() })
+		return !errors.Is(err, unix.EADDRINUSE)
+	})
+	p.Node.Must(err)
+}
+
 // Exchange carries one UDP datagram to server's port by way of dst, and one back.
 // Neither is ever repeated. It returns the source that server saw.
 func (p *Pod) Exchange(server *Pod, port int, dst string, wait time.Duration) (netip.Addr, error) {
@@ -128,8 +140,7 @@ func (p *Pod) Exchange(server *Pod, port int, dst string, wait time.Duration) (n
 	if !mapped {
 		local.IP = net.ParseIP(host)
 	}
-	server.Do(func() { listener, err = net.ListenUDP(network, local) })
-	p.Node.Must(err)
+	server.bind(func() error { listener, err = net.ListenUDP(network, local); return err })
 	defer listener.Close()
 	if !mapped {
 		dstPort = fmt.Sprint(listener.LocalAddr().(*net.UDPAddr).Port)

@@ -19,9 +19,7 @@ import (
 // ListenTCP listens in the pod until the test ends. Port 0 picks a free port.
 func (p *Pod) ListenTCP(port int) (listener *net.TCPListener) {
 	p.Node.T.Helper()
-	var err error
-	p.Do(func() { listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: port}) })
-	p.Node.Must(err)
+	p.bind(func() (err error) { listener, err = net.ListenTCP("tcp", &net.TCPAddr{Port: port}); return err })
 	p.Node.T.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
@@ -29,9 +27,7 @@ func (p *Pod) ListenTCP(port int) (listener *net.TCPListener) {
 // ListenUDP listens in the pod until the test ends. Port 0 picks a free port.
 func (p *Pod) ListenUDP(port int) (conn *net.UDPConn) {
 	p.Node.T.Helper()
-	var err error
-	p.Do(func() { conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: port}) })
-	p.Node.Must(err)
+	p.bind(func() (err error) { conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: port}); return err })
 	p.Node.T.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
