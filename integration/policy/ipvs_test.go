@@ -13,7 +13,7 @@ import (
 	"weave-cni/internal/agent/paths"
 )
 
-func TestPolicyHoldsUnderKubeProxysIPVSModeInAGuest(t *testing.T) {
+func TestPolicyHoldsUnderIPVSAndAStandInForASmallKernelSaysItCannotInAGuest(t *testing.T) {
 	harness.InGuest(t, func(t *testing.T) {
 		c := harness.NewCluster(t, harness.DualRange)
 		nodes := c.Join(2)
