@@ -83,8 +83,18 @@ func (n *Node) Activate(veth HostVeth, pod Pod, bridge netutil.Link, addresses [
 		// Ignore a timeout: a bridge that runs STP takes far longer to forward.
 		_ = awaitRunning(n.Namespace, bridge, deadline)
 		awaitIPv6Addresses(n.Namespace, gatewayAddresses(veth.Label.Gateways), deadline)
+		if !bridge.Running && slices.Contains(veth.Label.families(), true) {
+			n.awaitLinkLocal(bridge, deadline)
+		}
 	}
 	return nil
+}
+
+// awaitLinkLocal waits for the address that a bridge gets with its carrier. To forward a packet, the kernel solicits from that one.
+func (n *Node) awaitLinkLocal(bridge netutil.Link, deadline time.Time) {
+	assigned, _ := n.Addresses(bridge) // without the wait, a first packet may take a second longer
+	linkLocal := slices.DeleteFunc(assigned, func(p netip.Prefix) bool { return !p.Addr().IsLinkLocalUnicast() })
+	awaitIPv6Addresses(n.Namespace, linkLocal, deadline)
 }
 
 // awaitIPv6Addresses gives the kernel time to finish adding IPv6 addresses, which it does in the background.
