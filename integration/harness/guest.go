@@ -66,7 +66,7 @@ func NewGuestWithCPUs(t testing.TB, count int) *Guest {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			journal, _ := g.machine.Run("journalctl --no-pager --lines 40", Timeout)
+			journal, _ := g.machine.Run("journalctl --no-pager | grep -v qemu-ga | tail -n 40", Timeout)
 			t.Logf("the guest's console:\n%s\nthe end of its journal:\n%s", g.machine.Console(), journal)
 		}
 		g.machine.Stop()

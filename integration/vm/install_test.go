@@ -23,8 +23,11 @@ func TestTheReadmesTwoCommandsGiveAHealthyNodeAndUninstallLeavesNothing(t *testi
 
 	// With no container yet, only the probe can show this.
 	g.Write(wiredFile, wiredNetwork)
-	output, _ := g.Try("networkctl reload; %s doctor", weave)
-	harness.Mentions(t, output, "failure  probe", wiredFile)
+	g.Sh("networkctl reload")
+	for range 3 { // the probe races networkd
+		output, _ := g.Try("%s doctor", weave)
+		harness.Mentions(t, output, "failure  probe", wiredFile)
+	}
 
 	harness.Omits(t, g.Sh("%s uninstall", weave), "warning")
 	harness.Equal(t, "the guest", g.Sh(state), before)

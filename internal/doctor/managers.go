@@ -55,11 +55,13 @@ func (e *exam) checkManagers() (string, error) {
 		running = append(running, "systemd-networkd")
 		ourLinks := e.ourLinks()
 		for _, v := range veths {
-			e.checkNetworkd(v.Link, ourLinks)
+			file, _ := networkdFile(v.Link)
+			e.checkNetworkd(v.Link, file, ourLinks)
 		}
 		for _, link := range links {
 			if e.Node.IsOwnBridge(link) || link.Name == node.UnicastTunnel || link.Name == node.FloodTunnel {
-				e.checkNetworkd(link, ourLinks)
+				file, _ := networkdFile(link)
+				e.checkNetworkd(link, file, ourLinks)
 			}
 		}
 	}
@@ -103,8 +105,7 @@ func (e *exam) writeAndReload(path, reload string, lines ...string) string {
 }
 
 // checkNetworkd fails even while a host veth is on the bridge: networkd races each ADD, and takes them all when it restarts.
-func (e *exam) checkNetworkd(link netutil.Link, ourLinks []string) (takes bool) {
-	file, _ := networkdFile(link)
+func (e *exam) checkNetworkd(link netutil.Link, file string, ourLinks []string) (takes bool) {
 	if file == "" {
 		return false
 	}
@@ -131,12 +132,13 @@ func (e *exam) networkdTakes(pod *scratchPod) bool {
 	}
 	veth := netutil.Link{Index: inside.Peer, Kind: inside.Kind}
 	for range networkdTimeout / networkdInterval {
-		if _, decided := networkdFile(veth); decided {
-			break
+		// The first answer counts: when a link leaves its bridge, networkd forgets it for a moment, and decides again.
+		if file, decided := networkdFile(veth); decided {
+			return e.checkNetworkd(veth, file, e.ourLinks())
 		}
 		time.Sleep(networkdInterval)
 	}
-	return e.checkNetworkd(veth, e.ourLinks())
+	return false
 }
 
 // checkNetworkManager goes by the harm: NetworkManager also calls a link managed that it only watches.

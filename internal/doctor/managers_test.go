@@ -40,11 +40,9 @@ func TestNetworkdTakesAVethOffTheBridgeUnlessItsFileSaysOtherwise(t *testing.T) 
 	for network, want := range map[string]string{
 		"DHCP=yes": "failure: /a.network", "KeepMaster = True": "warning: /a.network", "Bridge=weave": "warning: Unmanaged=yes",
 	} {
-		withHostFiles(t, map[string]string{
-			"/run/systemd/netif/links/1": "ADMIN_STATE=configuring\nNETWORK_FILE=/a.network\n", "/a.network": "[Network]\n" + network,
-		})
+		withHostFiles(t, map[string]string{"/a.network": "[Network]\n" + network})
 		e := scratchExam(t)
-		e.checkNetworkd(netutil.Link{Index: 1, Kind: "veth"}, []string{"vethwepl*"})
+		e.checkNetworkd(netutil.Link{Kind: "veth"}, "/a.network", []string{"vethwepl*"})
 		wantFindings(t, e, want)
 	}
 }
