@@ -34,16 +34,16 @@ type verdict struct {
 }
 
 func (t trial) connect(ctx context.Context, port uint16) bool {
-	dialer := net.Dialer{Timeout: probeTimeout, LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(t.source, port))}
+	dialer := net.Dialer{Timeout: probeTimeout}
 	if t.again {
 		dialer.Timeout /= 2 // still time for one retransmission
 	}
 	err := t.from.Do(func() error {
-		conn, err := dialer.DialContext(ctx, "tcp", t.to.String())
+		conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPortFrom(t.source, port), t.to)
 		if err != nil {
 			return err
 		}
-		_ = conn.(*net.TCPConn).SetLinger(0) // or the socket would outlive the pod, in TIME_WAIT
+		_ = conn.SetLinger(0) // or the socket would outlive the pod, in TIME_WAIT
 		return conn.Close()
 	})
 	return err == nil

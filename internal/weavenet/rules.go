@@ -8,22 +8,18 @@ import (
 	"weave-cni/netutil"
 )
 
-var (
-	// chainNames is by table. Weave Net has no IPv6.
-	chainNames = map[string]*regexp.Regexp{
-		"filter": regexp.MustCompile(`^WEAVE-(CANARY|EXPOSE|NPC(-[A-Z-]+)?|IPSEC-IN)$`),
-		"nat":    regexp.MustCompile(`^WEAVE(-CANARY)?$`),
-		"mangle": regexp.MustCompile(`^WEAVE-(CANARY|IPSEC-(IN|OUT)(-MARK)?)$`),
-	}
+// Patterns are compiled where they are used: a variable would be compiled in every call of the plugin.
+const (
+	filterChain = `^WEAVE-(CANARY|EXPOSE|NPC(-[A-Z-]+)?|IPSEC-IN)$`
+	natChain    = `^WEAVE(-CANARY)?$`
+	mangleChain = `^WEAVE-(CANARY|IPSEC-(IN|OUT)(-MARK)?)$`
 	// builtInRule matches Weave Net's rules in the built-in chains, apart from the jumps to its own chains.
-	builtInRule = regexp.MustCompile(`^-A (` + strings.Join([]string{
-		`FORWARD -o weave (.* )?-j NFLOG --nflog-group 86`,
-		`FORWARD -o weave -j DROP`,
-		`FORWARD -i weave (! )?-o weave -j ACCEPT`,
-		`FORWARD -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT`,
-		`INPUT -d 127\.0\.0\.1/32 .*(--dport 6784|Weave Net control port") .*-j DROP`,
-		`OUTPUT ! -p .*--mark 0x20000/0x20000 .*-j DROP`,
-	}, "|") + `)$`)
+	builtInRule = `^-A (FORWARD -o weave (.* )?-j NFLOG --nflog-group 86` +
+		`|FORWARD -o weave -j DROP` +
+		`|FORWARD -i weave (! )?-o weave -j ACCEPT` +
+		`|FORWARD -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT` +
+		`|INPUT -d 127\.0\.0\.1/32 .*(--dport 6784|Weave Net control port") .*-j DROP` +
+		`|OUTPUT ! -p .*--mark 0x20000/0x20000 .*-j DROP)$`
 )
 
 // A Table is Weave Net's part of an iptables table.
@@ -35,10 +31,12 @@ type Table struct {
 
 // findInTable finds no rules in a table without Weave Net's chains, since an operator could have written the same.
 func findInTable(table netutil.Table) Table {
-	names, found := chainNames[table.Name], Table{In: table}
-	if names == nil || table.IPv6 {
+	found := Table{In: table}
+	chain := map[string]string{"filter": filterChain, "nat": natChain, "mangle": mangleChain}[table.Name]
+	if chain == "" || table.IPv6 { // Weave Net has no IPv6
 		return found
 	}
+	names, rules := regexp.MustCompile(chain), regexp.MustCompile(builtInRule)
 	found.Chains = slices.DeleteFunc(table.Chains(), func(name string) bool { return !names.MatchString(name) })
 	for _, line := range table.Lines {
 		words := strings.Fields(line)
@@ -46,7 +44,7 @@ func findInTable(table netutil.Table) Table {
 			continue
 		}
 		jumps := words[len(words)-2] == "-j" && slices.Contains(found.Chains, words[len(words)-1])
-		if jumps || builtInRule.MatchString(line) {
+		if jumps || rules.MatchString(line) {
 			found.Rules = append(found.Rules, line)
 		}
 	}

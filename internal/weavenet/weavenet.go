@@ -73,10 +73,12 @@ func datapath(links []netutil.Link) []netutil.Link {
 }
 
 // setName has the policy controller's sets first: each is named by a SHA-1 in base 85, without leading zeros.
-var setName = regexp.MustCompile(`^(weave-[\w(){}[\]+=$%^!*|/?.;:@#~]{22,25}|weave-local-pods|weaver-no-masq-local)$`)
+const setName = `^(weave-[\w(){}[\]+=$%^!*|/?.;:@#~]{22,25}|weave-local-pods|weaver-no-masq-local)$`
 
 // OwnsSet reports whether an ipset is Weave Net's.
-func (l Leftovers) OwnsSet(name string) bool { return l.Found() && setName.MatchString(name) }
+func (l Leftovers) OwnsSet(name string) bool {
+	return l.Found() && regexp.MustCompile(setName).MatchString(name)
+}
 
 // OwnsPolicy reports whether an IPsec policy is Weave Net's: one for marked UDP from this host to another, in transport mode.
 func (l Leftovers) OwnsPolicy(p netlink.XfrmPolicy) bool {
