@@ -24,6 +24,8 @@ import (
 const (
 	maxRequestSize   = 1 << 20
 	acceptRetryDelay = 100 * time.Millisecond
+	// socketCheckInterval is long because each check wakes an idle agent.
+	socketCheckInterval = 3 * reconcile.Tick
 )
 
 func listenOnSocket(path string) (net.Listener, error) {
@@ -59,7 +61,7 @@ func (r *Reporter) keepSocket(path string, listener net.Listener) Server {
 
 // awaitNewSocket returns nil once ctx is done.
 func awaitNewSocket(ctx context.Context, path string) net.Listener {
-	for ticks := time.Tick(reconcile.Tick); ; {
+	for ticks := time.Tick(socketCheckInterval); ; {
 		select {
 		case <-ctx.Done():
 			return nil

@@ -13,6 +13,8 @@ const (
 	trackedMarker = "tracked"
 	// minDrops is how many untracked packets the firewall must drop between two checks. One may just be on its way.
 	minDrops = 2
+	// The counters are in chains of their own, since those are read each tick and a rule's matches are slow to decode.
+	beforeChain, afterChain = "untrack", "passed"
 )
 
 // tracking keeps the tunnels' own packets out of conntrack, where every pod connection would add two entries.
@@ -41,8 +43,8 @@ func (t *tracking) update(table counterReader, recreating bool) (switched bool) 
 		return false
 	}
 	// In this order, packets that pass between the readings can only lower the result.
-	before := table.Counted("untrack-in") + table.Counted("untrack-out")
-	dropped := int64(before) - int64(table.Counted("passed-in")+table.Counted("passed-out"))
+	before := table.Counted(beforeChain)
+	dropped := int64(before) - int64(table.Counted(afterChain))
 	t.tracked, t.dropped = dropped-t.dropped >= minDrops, max(t.dropped, dropped)
 	if t.tracked {
 		slog.Info("the host's firewall drops some of the tunnel's packets; tracking them until the next reboot, " +
@@ -61,11 +63,13 @@ func (t *tracking) addChains(table nft.Table, underlay netip.Addr, podLinks []st
 		return slices.Concat(toTunnelPort, nft.Rule{ip.Packet, nft.Is(self, nft.Addr(underlay)), nft.In(peer, nodeSet(ip))})
 	}
 	in, out := slices.Concat(between(ip.Destination, ip.Source), nft.NotFromLinks(podLinks)), between(ip.Source, ip.Destination)
-	add := func(name string, hook nft.Hook, match nft.Rule, steps ...nft.Step) {
-		table.Chains[name] = nft.Chain{Hook: hook, Rules: []nft.Rule{slices.Concat(match, steps)}}
+	add := func(chain, suffix string, hook nft.Hook, match nft.Rule) {
+		table.Chains[chain+suffix] = nft.Chain{Hook: hook, Rules: []nft.Rule{slices.Concat(match, nft.Rule{nft.Jump(chain)})}}
 	}
-	add("untrack-in", nft.Prerouting(beforeConntrack), in, nft.Count, nft.NoTrack)
-	add("untrack-out", nft.Output(beforeConntrack), out, nft.Count, nft.NoTrack)
-	add("passed-in", nft.Input(afterIPVS), in, nft.Count)
-	add("passed-out", nft.Output(afterIPVS), out, nft.Count)
+	table.Chains[beforeChain] = nft.Chain{Rules: []nft.Rule{{nft.Count, nft.NoTrack}}}
+	add(beforeChain, "-in", nft.Prerouting(beforeConntrack), in)
+	add(beforeChain, "-out", nft.Output(beforeConntrack), out)
+	table.Chains[afterChain] = nft.Chain{Rules: []nft.Rule{{nft.Count}}}
+	add(afterChain, "-in", nft.Input(afterIPVS), in)
+	add(afterChain, "-out", nft.Output(afterIPVS), out)
 }

@@ -23,7 +23,7 @@ func TestPacketsAreTrackedOnlyOnceTheFirewallDropsThem(t *testing.T) {
 		{0, 0, false}, {1000, 1400, false}, {2000, 2001, false}, {2002, 2001, false},
 		{2003, 2001, false}, {2009, 2001, true}, {2019, 2001, false},
 	} {
-		if got := tracker.update(counters{"untrack-in": reading.before, "passed-in": reading.after}, false); got != reading.switched {
+		if got := tracker.update(counters{beforeChain: reading.before, afterChain: reading.after}, false); got != reading.switched {
 			t.Errorf("reading %d: switched is %t", i, got)
 		}
 	}
