@@ -4,23 +4,23 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
 	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	receiveBufferSize = 64 << 10
-	maxDumpAttempts   = 10
-)
+const maxDumpAttempts = 10
 
-// A socket is a blocking netlink socket with one buffer for all its replies.
+// A socket is a blocking netlink socket that reuses the buffer for its replies.
 // vishvananda/netlink's allocates 64 KiB and arms the poller for each reply, which adds 7% to an ADD.
-type socket struct {
-	fd     int
-	buffer []byte
-}
+type socket struct{ fd int }
+
+type receiveBuffer [64 << 10]byte
+
+// All sockets share the buffers, since the agent opens some for a single question each second.
+var receiveBuffers = sync.Pool{New: func() any { return new(receiveBuffer) }}
 
 type part = nl.NetlinkRequestData
 
@@ -33,7 +33,7 @@ func dial(protocol int) (*socket, error) {
 	for _, option := range []int{unix.NETLINK_CAP_ACK, unix.NETLINK_EXT_ACK, unix.NETLINK_GET_STRICT_CHK} {
 		_ = unix.SetsockoptInt(fd, unix.SOL_NETLINK, option, 1)
 	}
-	return &socket{fd: fd, buffer: make([]byte, receiveBufferSize)}, nil
+	return &socket{fd: fd}, nil
 }
 
 func (s *socket) close() { _ = unix.Close(s.fd) }
@@ -46,9 +46,11 @@ func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...pa
 	if err := unix.Sendto(s.fd, request.Serialize(), 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
 		return err
 	}
+	buffer := receiveBuffers.Get().(*receiveBuffer)
+	defer receiveBuffers.Put(buffer)
 	var failure error
 	for {
-		messages, err := s.receive()
+		messages, err := s.receive(buffer[:])
 		if err != nil {
 			return err
 		}
@@ -72,11 +74,11 @@ func (s *socket) exchange(kind, flags int, visit func([]byte) error, parts ...pa
 	}
 }
 
-func (s *socket) receive() ([]syscall.NetlinkMessage, error) {
+func (s *socket) receive(buffer []byte) ([]syscall.NetlinkMessage, error) {
 	for {
-		n, _, err := unix.Recvfrom(s.fd, s.buffer, 0)
+		n, _, err := unix.Recvfrom(s.fd, buffer, 0)
 		if err == nil {
-			return syscall.ParseNetlinkMessage(s.buffer[:n])
+			return syscall.ParseNetlinkMessage(buffer[:n])
 		}
 		if !errors.Is(err, unix.EINTR) {
 			return nil, err
