@@ -54,6 +54,10 @@ func (c Chain) repair() error {
 			err = edit() // this may fail only because another caller was first
 		}
 	}
+	// A burst can hold more callers than there are passes. A spare jump does no harm, and whoever added it removes it.
+	if c.Check() == nil {
+		return nil
+	}
 	return cmp.Or(err, errors.New("another program keeps changing it; try again"))
 }
 

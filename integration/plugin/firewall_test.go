@@ -142,6 +142,20 @@ func TestRepairsThatGiveUpOnTheLockStillConverge(t *testing.T) {
 	})
 }
 
+func TestARepairThatLosesEveryRaceFailsOnlyIfTheRulesDoNotWork(t *testing.T) {
+	n := harness.NewNode(t)
+	n.UseLegacyIPTables() // where every edit runs a program, which can play the other caller
+	restore, path := n.Sh("command -v iptables-legacy-restore"), "PATH=/run/rival:/run/legacy:"+os.Getenv("PATH")
+
+	n.WriteScript("/run/rival/iptables-restore", "cat >/dev/null")
+	n.Call("ADD", harness.Conf(), n.NewPod(), path).Fails(0, "another program keeps changing it")
+
+	// The other caller makes the same repair first, and a third adds each jump again.
+	n.WriteScript("/run/rival/iptables-restore", `[ "$1" = --version ] && exec `+restore+` "$@"
+		sed '/^-A [A-Z]* .*: weave-cni"/p' | `+restore+` "$@"; exit 1`)
+	n.Attach(harness.Conf(), path).Reach(n.Outside(), harness.Outside4)
+}
+
 func TestRulesGoWhereIPTablesLooksForThem(t *testing.T) {
 	n := harness.NewNode(t)
 	n.UseLegacyIPTables()
