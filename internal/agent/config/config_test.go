@@ -86,7 +86,8 @@ func TestAMisspeltPasswordNeverMeansCleartext(t *testing.T) {
 
 func TestAPasswordAmongMisspeltArgumentsIsRefused(t *testing.T) {
 	for variable, refused := range map[string]bool{
-		"EXTRA_ARGS=--pasword=x": true, "extra_args=--password x": true, "EXTRA_ARG=-password=x": true, "EXTRA_ARGS=--nickname=passat": false,
+		"EXTRA_ARGS=--pasword=x": true, "extra_args=--password x": true, "EXTRA_ARG=-password=x": true,
+		"EXTRA_ARGS=--nickname=passat": false,
 	} {
 		if _, err := Load([]string{variable}); (err != nil) != refused {
 			t.Errorf("%s gives %v", variable, err)
