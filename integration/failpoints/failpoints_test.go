@@ -9,7 +9,7 @@ import (
 	"weave-cni/integration/harness"
 )
 
-var failpointNotice = regexp.MustCompile(`failpoint: \w+ at (\S+)`)
+var failpointNotice = regexp.MustCompile(`failpoint: \w+ at (\S+) after (.*)`)
 
 // A trial is one call that is stopped half way, on a range of five addresses.
 type trial struct {
@@ -49,7 +49,7 @@ var trials = map[string]trial{
 	}, []string{"slot.evict", "veth.list"}},
 	"DEL": {"weave-net", "DEL", attached, []string{"veth.remove", "owner.swap", "map.swap", "slot.evict"}},
 	"GC": {"weave-net", "GC", func(n *harness.Node, c harness.Config) (*harness.Pod, []*harness.Pod) {
-		n.AttachAll(c.With(`"name": "stale"`), 1)[0].Destroy()
+		n.Attach(c.With(`"name": "stale"`)).Vanish() // a link that lingers would be one more step
 		return n.Attach(c.With(`"name": "stale"`)), n.AttachAll(c, 1)
 	}, []string{"veth.remove", "slot.evict"}},
 	"weave-ipam's ADD": {"weave-ipam", "ADD", withOneOther, []string{"map.swap", "slot.publish", "owner.swap"}},
@@ -67,6 +67,8 @@ func TestACallerStoppedAtAnyStepHarmsNobody(t *testing.T) {
 						notice := failpointNotice.FindStringSubmatch(tr.run(harness.NewNode(t), action, step).Stderr.String())
 						reached = notice != nil
 						if reached {
+							// Each step has a run of its own. Were the runs to differ, some steps would be skipped.
+							harness.Equal(t, "the steps before it", notice[2], fmt.Sprint(stoppedAt))
 							stoppedAt = append(stoppedAt, notice[1])
 						}
 					})

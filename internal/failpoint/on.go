@@ -23,14 +23,17 @@ func Step(name string) { Hook(name) }
 func fromEnvironment() func(string) {
 	action, target, _ := strings.Cut(os.Getenv("WEAVE_FAILPOINT"), ":")
 	signal, armed := map[string]unix.Signal{"kill": unix.SIGKILL, "freeze": unix.SIGSTOP}[action]
-	ordinal := 0
+	var passed []string
 	return func(name string) {
-		ordinal++
-		if !armed || (target != name && target != strconv.Itoa(ordinal)) {
+		if !armed {
+			return
+		}
+		if target != name && target != strconv.Itoa(len(passed)+1) {
+			passed = append(passed, name)
 			return
 		}
 		armed = false
-		fmt.Fprintf(os.Stderr, "failpoint: %s at %s\n", action, name)
+		fmt.Fprintf(os.Stderr, "failpoint: %s at %s after %v\n", action, name, passed)
 		// Signal this thread, not the process, so that the signal arrives before the step runs.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
