@@ -54,6 +54,8 @@ func wantSCTP(client, server harness.KubePod, port int, allowed bool) {
 		}
 		harness.Equal(n.T, fmt.Sprintf("whether %s connects to port %d of %s", client, port, addr), err == nil, allowed)
 		if allowed {
+			// The server accepts one packet before the handshake ends. Until then the client's write fails, where TCP's would wait.
+			n.Eventually("the client has the COOKIE ACK", func() bool { return hasPeer(dialled) })
 			n.Must(errors.Join(harness.Stream(dialled, accepted, 1<<20), harness.Stream(accepted, dialled, 1<<20), accepted.Close()))
 		}
 		n.Must(errors.Join(dialled.Close(), listener.Close()))
@@ -72,7 +74,7 @@ func listenSCTP(p *harness.Pod, local netip.AddrPort) *net.TCPListener {
 }
 
 // dialSCTP does not wait for the handshake.
-func dialSCTP(p *harness.Pod, local netip.Addr, remote netip.AddrPort) net.Conn {
+func dialSCTP(p *harness.Pod, local netip.Addr, remote netip.AddrPort) *net.TCPConn {
 	socket := bindSCTP(p, netip.AddrPortFrom(local, 0))
 	defer socket.Close()
 	if err := unix.Connect(int(socket.Fd()), sockaddrWithPort(remote)); !errors.Is(err, unix.EINPROGRESS) {
@@ -80,7 +82,13 @@ func dialSCTP(p *harness.Pod, local netip.Addr, remote netip.AddrPort) net.Conn 
 	}
 	conn, err := net.FileConn(socket)
 	p.Node.Must(err)
-	return conn
+	return conn.(*net.TCPConn)
+}
+
+func hasPeer(conn *net.TCPConn) bool {
+	var peer unix.Sockaddr
+	raw, err := conn.SyscallConn()
+	return err == nil && raw.Control(func(fd uintptr) { peer, _ = unix.Getpeername(int(fd)) }) == nil && peer != nil
 }
 
 // bindSCTP binds to one address, so that the connection cannot fall back on the other family.
