@@ -142,7 +142,11 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	if name == "" {
 		return nil, "", err
 	}
-	file, size, err := openStored(s.chunkSlot(base).file(name), os.O_RDWR)
+	access, protection := os.O_RDWR, unix.PROT_READ|unix.PROT_WRITE
+	if s.readOnly {
+		access, protection = os.O_RDONLY, unix.PROT_READ
+	}
+	file, size, err := openStored(s.chunkSlot(base).file(name), access)
 	if absent(err) {
 		return nil, "", nil
 	} else if err != nil {
@@ -152,7 +156,7 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	if err := checkChunk(file, size, base); err != nil {
 		return nil, name, fmt.Errorf("address map %s: %w", file.Name(), err)
 	}
-	c, err := mapChunk(file, base)
+	c, err := mapChunk(file, base, protection)
 	if err != nil {
 		return nil, name, err
 	}
@@ -176,8 +180,8 @@ func checkChunk(file *os.File, size int64, base netip.Addr) error {
 	return nil
 }
 
-func mapChunk(file *os.File, base netip.Addr) (*chunk, error) {
-	memory, err := unix.Mmap(int(file.Fd()), 0, chunkSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+func mapChunk(file *os.File, base netip.Addr, protection int) (*chunk, error) {
+	memory, err := unix.Mmap(int(file.Fd()), 0, chunkSize, protection, unix.MAP_SHARED)
 	if err != nil {
 		return nil, fmt.Errorf("map %s: %w", file.Name(), err)
 	}

@@ -6,6 +6,8 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+
+	"golang.org/x/sys/unix"
 )
 
 // Usage counts the addresses of a pool.
@@ -33,8 +35,17 @@ func (s *Store) lookup(a Attachment) (Lease, error) {
 	return Lease{}, fmt.Errorf("%s has %w in %q", a, ErrNoLease, s.dataDir)
 }
 
-// Leases returns every lease, in order of address.
+// Leases returns every lease, in order of address. It works on a read-only file system too.
 func (s *Store) Leases() (leases []Lease, err error) {
+	if leases, err = s.leases(); errors.Is(err, unix.EROFS) {
+		view := &Store{dataDir: s.dataDir, dir: s.dir, chunks: map[netip.Addr]*chunk{}, readOnly: true}
+		leases, err = view.leases()
+		err = errors.Join(err, view.Close())
+	}
+	return leases, err
+}
+
+func (s *Store) leases() (leases []Lease, err error) {
 	defer s.catchFault(&err)()
 	err = s.eachRecord(func(r *record) error {
 		held, err := s.committed(r)

@@ -20,7 +20,7 @@ func (s *Store) writeChunk(file *os.File, base netip.Addr) error {
 	if err := preallocate(file); err != nil {
 		return err
 	}
-	c, err := mapChunk(file, base)
+	c, err := mapChunk(file, base, unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Store struct {
 	witness Witness
 	chunks  map[netip.Addr]*chunk
 	random  func() uint64
+	// readOnly maps the chunks for reading alone.
+	readOnly bool
 }
 
 // Open returns the store in dataDir. It creates nothing until a lease is taken.
