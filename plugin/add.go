@@ -24,10 +24,11 @@ type addition struct {
 	*call
 	netConfig
 	bridgeOptions
-	allocator allocator
-	requested requested
-	previous  result       // from prevResult
-	avoid     []netip.Addr // the store offered these, but a running pod has them
+	allocator  allocator
+	requested  requested
+	previous   result       // from prevResult
+	avoid      []netip.Addr // the store offered these, but a running pod has them, or they cannot be admitted
+	unadmitted error        // why the last attempt could not be admitted
 
 	bridge     netutil.Link
 	veth       node.HostVeth
@@ -58,6 +59,9 @@ func netAdd(c *call) (err error) {
 		if undoErr := a.undo(); undoErr != nil {
 			return fmt.Errorf("%w; and cleaning up failed, so run DEL: %w", err, undoErr)
 		}
+		if a.unadmitted != nil && errors.Is(err, ipam.ErrFull) {
+			return a.unadmitted
+		}
 		if len(a.avoid) == conflicts || len(a.avoid) > maxAddressConflicts {
 			return err
 		}
@@ -76,6 +80,8 @@ func (a *addition) attach() error {
 		a.addRoutes,
 		a.prepareNode,
 		a.connect,
+		a.admit,
+		a.announce,
 		a.printResult,
 	} {
 		if err := step(); err != nil {
@@ -245,9 +251,10 @@ func (a *addition) connect() error {
 	if err := a.node.Connect(a.veth, a.pod, a.bridge); err != nil {
 		return err
 	}
-	if err := a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.prefixes()); err != nil {
-		return err
-	}
+	return a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.prefixes())
+}
+
+func (a *addition) announce() error {
 	if a.allocation.fresh && a.IsGateway {
 		return nil // skip the gratuitous ARP: no neighbour has cached these addresses, and flooding a large bridge is slow
 	}

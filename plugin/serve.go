@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 
+	"weave-cni/internal/node/calls"
 	"weave-cni/internal/version"
 )
 
@@ -45,6 +47,7 @@ type verbs map[string]func(*call) error
 // namespace only after the handler has changed it, and can fail a DEL whose namespace is gone.
 func serve(name string, handlers verbs) int {
 	c := &call{command: os.Getenv("CNI_COMMAND"), pluginDir: filepath.Dir(os.Args[0]), getenv: os.Getenv, stdout: os.Stdout}
+	started := time.Now()
 	var err error
 	switch handler := handlers[c.command]; {
 	case c.command == "":
@@ -59,11 +62,24 @@ func serve(name string, handlers verbs) int {
 			err = c.withNode(handler)
 		}
 	}
+	if name == NetName {
+		calls.Record(calls.Path, c.command, resultOf(err), time.Since(started))
+	}
 	if err != nil {
 		c.report(err)
 		return 1
 	}
 	return 0
+}
+
+func resultOf(err error) calls.Result {
+	switch {
+	case err == nil:
+		return calls.OK
+	case codeOf(err) == types.ErrTryAgainLater:
+		return calls.TryAgain
+	}
+	return calls.Failed
 }
 
 // read parses what every verb needs. The rest of the configuration is left to

@@ -43,6 +43,14 @@ func RunnableFile(info fs.FileInfo, statErr error) error {
 	return nil
 }
 
+// A Refusal is the error that a plugin prints.
+type Refusal struct {
+	Code         uint
+	Msg, Details string
+}
+
+func (r Refusal) Error() string { return r.Msg + " " + r.Details }
+
 // Run calls a plugin, and returns its result or its error.
 func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), pluginTimeout)
@@ -57,9 +65,9 @@ func Run(path, verb string, request []byte, env ...string) ([]byte, error) {
 	if errors.Is(err, fs.ErrNotExist) && hostexec.Dir() != "" { // a dynamically linked plugin needs the host's libraries
 		output, err = hostexec.Output(command())
 	}
-	var reported struct{ Msg, Details string }
+	var reported Refusal
 	if err != nil && json.Unmarshal(output, &reported) == nil && reported.Msg != "" {
-		return nil, fmt.Errorf("%s %s: %s %s", path, verb, reported.Msg, reported.Details)
+		return nil, fmt.Errorf("%s %s: %w", path, verb, reported)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s %s: %w", path, verb, err)
 	}

@@ -15,6 +15,8 @@ import (
 	"weave-cni/internal/hostport"
 	"weave-cni/internal/inventory"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/admission"
+	"weave-cni/internal/node/calls"
 	"weave-cni/internal/node/grant"
 	"weave-cni/internal/node/settings"
 	"weave-cni/ipam"
@@ -129,7 +131,7 @@ func (r removal) removeOverlay() error {
 			r.record("removed the nftables table " + name)
 		}
 	}
-	return errors.Join(err, r.remove(grant.Path, api.Socket))
+	return errors.Join(err, r.remove(grant.Path, api.Socket, admission.Path, calls.Path))
 }
 
 func (r removal) removeLinks() error {

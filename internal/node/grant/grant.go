@@ -131,6 +131,9 @@ func (g Grant) Save() error {
 	return nil
 }
 
+// Remove withdraws all blocks.
+func Remove() error { return os.Remove(Path) }
+
 // String returns the stored format.
 func (g Grant) String() string {
 	lines := []string{magic + " " + strconv.Itoa(formatVersion)}
