@@ -111,10 +111,13 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
+  # For that too, and for weave explain, which reads these only when it is asked.
   - apiGroups: [""]
     resources: [services]
-    resourceNames: [kubernetes]
-    verbs: [get]
+    verbs: [get, list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -35,10 +35,10 @@ func TestNodeTakesABurstGrowsAndShrinks(t *testing.T) {
 		_, err := os.Stat(harness.ConflistPath)
 		return err == nil
 	})
-	m.SignalAgent(unix.SIGSTOP) // what it has claimed must do
+	m.HaltAgent(unix.SIGSTOP) // what it has claimed must do
 	pods := m.NewPods(110)
 	harness.Parallel(len(pods), 16, func(i int) { m.Call("ADD", harness.Conf(), pods[i]).OK() })
-	m.SignalAgent(unix.SIGCONT)
+	m.ResumeAgent()
 	for len(pods) < 500 {
 		pods = append(pods, m.AddPod())
 	}

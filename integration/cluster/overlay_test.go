@@ -133,7 +133,9 @@ func TestOlderPodsKeepWorkingWhenASmallerNodeJoins(t *testing.T) {
 	client, server := old.Connect(small, small.Addrs[0])
 	big.Must(harness.Stream(client, server, 10<<20))
 	big.Must(harness.Stream(server, client, 10<<20))
+	harness.Equal(t, "the pods to restart", len(big.Diagnose(0)), 1)
 	big.Weave("doctor").Exits(0, "has MTU 8950")
+	harness.Mentions(t, big.Metrics(), "\nweave_stale_pods 1\n")
 }
 
 func TestTunnelFollowsTheInternalIP(t *testing.T) {
@@ -192,12 +194,12 @@ func TestAgentRepairsWhatIsDeleted(t *testing.T) {
 	m.Sh("iptables -P FORWARD DROP")
 	whole := m.KernelState()
 	for _, script := range harness.DamageScripts {
-		m.SignalAgent(unix.SIGSTOP)
+		m.HaltAgent(unix.SIGSTOP)
 		m.Sh("%s", script)
 		if m.KernelState() == whole {
 			t.Fatalf("%s changes nothing that is compared", script)
 		}
-		m.SignalAgent(unix.SIGCONT)
+		m.ResumeAgent()
 		m.Eventually("it has repaired: "+script, func() bool { return m.KernelState() == whole })
 		here.AwaitReach(there)
 	}

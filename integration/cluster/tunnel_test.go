@@ -18,7 +18,7 @@ func TestATunnelThatPassesOnlyPingsFailsWithAFilterStandingInForTheNIC(t *testin
 	firewalled.Sh("iptables -A INPUT -i weave-vxlan -p tcp -m conntrack --ctstate NEW -j DROP") // as ufw does
 	c.AwaitMesh(broken.StartAgent(), firewalled.StartAgent())
 	awaitConnection(broken, "failed      fastdp")
-	broken.Weave("doctor").Exits(0, "pings pass, but TCP does not", "ethtool -K weave-vxlan tx-checksum-ip-generic off")
+	broken.Weave("doctor").Exits(1, "pings pass, but TCP does not", "ethtool -K weave-vxlan tx-checksum-ip-generic off")
 	broken.Sh("nft delete table inet nic")
 	awaitConnection(broken, "established")
 }

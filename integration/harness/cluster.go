@@ -302,5 +302,11 @@ func (m *Member) CutOff(verdict string) (reconnect func()) {
 	return func() { m.Sh("nft delete table inet cut") }
 }
 
-// SignalAgent sends the agent a signal.
-func (m *Member) SignalAgent(signal unix.Signal) { m.Must(m.Agent.Process.Signal(signal)) }
+// HaltAgent sends SIGSTOP or SIGKILL, and waits for the effect: until one thread takes the signal, the others run on.
+func (m *Member) HaltAgent(signal unix.Signal) {
+	m.Must(m.Agent.Process.Signal(signal))
+	m.AwaitStop(m.Agent.Process)
+}
+
+// ResumeAgent lets an agent that got SIGSTOP go on.
+func (m *Member) ResumeAgent() { m.Must(m.Agent.Process.Signal(unix.SIGCONT)) }

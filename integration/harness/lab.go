@@ -35,7 +35,8 @@ func NewLab(t *testing.T, env string) *Lab {
 	t.Cleanup(func() {
 		if t.Failed() {
 			output, _ := trySwitch("",
-				"%[1]s kubectl get nodes,pods,events -A -o wide; %[1]s kubectl logs -n kube-system -l name=weave-net --prefix --tail 40",
+				`%[1]s kubectl get nodes,pods,events -A -o wide
+				%[1]s kubectl logs -n kube-system -l name=weave-net --prefix --tail -1 | awk '!/blocked by Weave NPC/ || ++denials <= 20'`,
 				l.command)
 			t.Log(output)
 		}
@@ -54,6 +55,11 @@ func NewLab(t *testing.T, env string) *Lab {
 func (l *Lab) Run(format string, args ...any) string {
 	l.T.Helper()
 	return SwitchSh(l.T, "%s %s", l.command, fmt.Sprintf(format, args...))
+}
+
+// Try runs a kube-lab command that may fail.
+func (l *Lab) Try(format string, args ...any) (string, error) {
+	return trySwitch("", "%s %s", l.command, fmt.Sprintf(format, args...))
 }
 
 // Kubectl runs a kubectl command that must succeed.
@@ -150,14 +156,19 @@ func (l *Lab) AwaitWeave(nodeName, args string, words ...string) {
 
 // StartPods has the kubelets run the pods. The tests then open their sockets in the pods' namespaces.
 func (l *Lab) StartPods(pods ...*KubePod) {
+	l.CreatePods(pods...)
+	for _, p := range pods {
+		l.Find(p)
+	}
+}
+
+// CreatePods is StartPods with no wait.
+func (l *Lab) CreatePods(pods ...*KubePod) {
 	var manifests []string
 	for _, p := range pods {
 		manifests = append(manifests, p.manifest())
 	}
 	l.Apply(manifests...)
-	for _, p := range pods {
-		l.Find(p)
-	}
 }
 
 // Find waits until the Pod runs, and sets its namespace and addresses.

@@ -165,7 +165,7 @@ func checkPolicyGrid(l *harness.Lab) {
 	}
 	grid[1].Ports = []harness.ContainerPort{{Number: 53, HostPort: 5354, Protocol: "UDP"}} // x/b, on node2
 	l.StartPods(grid...)
-	service := l.Expose("x", "b", "b", `"ports": [{"port": 53, "protocol": "UDP"}]`)[0] + "#53"
+	service := l.Expose("x", "b", "b", `"type": "NodePort", "ports": [{"port": 53, "nodePort": 30055, "protocol": "UDP"}]`)[0] + "#53"
 	for _, p := range grid {
 		p.ListenTCP(80)
 	}
@@ -225,6 +225,7 @@ func checkPolicyGrid(l *harness.Lab) {
 	}
 	grid[3].AwaitPort(grid[1].Pod, "172.30.0.2#5354")
 	cannot(grid[8].Pod, "172.30.0.2#5354")
+	checkExplain(l, grid, service)
 	l.Kubectl("label namespace z team=y --overwrite")
 	want("a namespace's new label", "y/a y/b y/c z/a z/b z/c", "")
 

@@ -6,10 +6,13 @@ kubectl() {
 		in_outside env -u HTTPS_PROXY -u https_proxy "$CACHE/kubernetes/bin/kubectl" "$@"
 }
 
-start_control_plane() {
-	local etc=/etc/kubernetes
+start_etcd() {
 	daemon node1 etcd --data-dir=/var/lib/etcd --unsafe-no-fsync \
 		--{listen,advertise}-client-urls=http://127.0.0.1:2379 --listen-peer-urls=http://127.0.0.1:2380
+}
+
+start_api() {
+	local etc=/etc/kubernetes
 	daemon node1 kube-apiserver --etcd-servers=http://127.0.0.1:2379 \
 		--advertise-address="$(node_ip node1)" --service-cluster-ip-range="$SERVICE_CIDR" \
 		--authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction --allow-privileged \
@@ -19,6 +22,12 @@ start_control_plane() {
 		--service-account-issuer=https://kubernetes.default.svc \
 		--service-account-{key,signing-key}-file=$etc/service-account.key
 	wait_for 120 "the API server" kubectl get --raw /readyz --request-timeout=5s
+}
+
+start_control_plane() {
+	local etc=/etc/kubernetes
+	start_etcd
+	start_api
 	daemon node1 kube-controller-manager --kubeconfig=$etc/controller-manager.conf \
 		--leader-elect=false --secure-port=0 --use-service-account-credentials --root-ca-file=$etc/ca.crt \
 		--service-account-private-key-file=$etc/service-account.key
@@ -42,4 +51,26 @@ await_node() {
 	wait_for 120 "$1 to register" kubectl get node "$1"
 	wait_for 120 "the kubelet on $1" in_node "$1" busybox wget -qO- http://127.0.0.1:10248/healthz
 	wait_for 120 "kube-proxy on $1" in_node "$1" busybox nc -w 1 "$API_SERVICE_IP" 443 -e true
+}
+
+etcdctl() { in_node node1 /lab/cache/kubernetes/bin/etcdctl "$@" &>>"$STATE/node1/root/var/log/etcdctl.log"; }
+
+cmd_save-etcd() {
+	need_lab
+	etcdctl snapshot save /var/lib/etcd.snapshot
+}
+
+# node1 has a PID namespace of its own, so only the lab's processes have these names there.
+has_stopped() { ! in_node node1 busybox killall -KILL "$1"; }
+
+cmd_restore-etcd() {
+	need_lab
+	[[ -f $STATE/node1/root/var/lib/etcd.snapshot ]] || die "run 'save-etcd' first"
+	[[ ${1:-} =~ ^(--keep-api)?$ ]] || die "usage: restore-etcd [--keep-api]"
+	(($# > 0)) || wait_for 20 "the API server to stop" has_stopped kube-apiserver
+	wait_for 20 "etcd to stop" has_stopped etcd
+	in_node node1 rm -r /var/lib/etcd
+	etcdctl snapshot restore /var/lib/etcd.snapshot --data-dir /var/lib/etcd
+	start_etcd
+	(($# > 0)) || start_api
 }

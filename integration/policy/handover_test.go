@@ -33,7 +33,7 @@ func TestTheNextHolderOfAnAddressInheritsNothing(t *testing.T) {
 			harness.Equal(t, "and with no Pod", talk(successor.Pod, s.server.Pod, listener), 0)
 			s.Eventually("it is held", func() bool { return len(s.Report().Policy.Held) == 1 })
 
-			s.SignalAgent(unix.SIGSTOP) // so that the next ADD is over before its host veth is admitted
+			s.HaltAgent(unix.SIGSTOP) // so that the next ADD is over before its host veth is admitted
 			s.Call("DEL", harness.Conf(), successor.Pod).OK()
 			s.Cluster.DeletePod(s.friend)
 			successor = s.Cluster.CreatePod(successor)
@@ -41,7 +41,7 @@ func TestTheNextHolderOfAnAddressInheritsNothing(t *testing.T) {
 			for _, addr := range successor.Addrs { // a cache that has given up on the last holder would take no news
 				s.server.Sh("ip neighbour replace %s lladdr 02:00:00:00:00:01 dev eth0 nud stale", addr)
 			}
-			s.SignalAgent(unix.SIGCONT)
+			s.ResumeAgent()
 			s.Eventually("its neighbours know its MAC, unasked", func() bool {
 				return strings.Count(s.server.Sh("ip neighbour"), successor.MAC().String()) >= 2
 			})

@@ -76,10 +76,10 @@ func TestANewPodIsIsolatedFromItsFirstPacket(t *testing.T) {
 		return m.Attach(harness.Conf(), c.CreatePod(harness.KubePod{Namespace: "default", Name: name, NodeName: m.Name}).Args(""))
 	}
 
-	m.SignalAgent(unix.SIGSTOP)
+	m.HaltAgent(unix.SIGSTOP)
 	start("with-no-policy").ReachPod(other.Pod)
 	harness.Omits(t, m.Sh("nft list tables"), "weave-policy")
-	m.SignalAgent(unix.SIGCONT)
+	m.ResumeAgent()
 
 	c.ApplyPolicy("default", "deny", harness.DenyAll)
 	m.AwaitPolicies(1)
@@ -207,6 +207,7 @@ func TestRulesConvergeAfterABrokenWatchAndAFlush(t *testing.T) {
 	s.Sh("ss -K dport = :6443 >/dev/null 2>&1 || true") // or its next packet ends the connection
 	s.AwaitProblem("cannot reach the Kubernetes API")
 	s.friend.ReachPod(s.server.Pod)
+	s.Weave("explain", "default/friend", "default/server", "80").Exits(0, "may be out of date", "cannot reach the Kubernetes API")
 	reconnect()
 	s.outsider.AwaitReach(s.server.Pod)
 	s.friend.CannotReachPod(s.server.Pod)
@@ -221,6 +222,7 @@ func TestRulesConvergeAfterABrokenWatchAndAFlush(t *testing.T) {
 		s.Eventually("it has repaired: "+command, func() bool { return rules() == whole })
 		s.friend.CannotReachPod(s.server.Pod)
 	}
+	harness.Mentions(t, s.Log(), "WARN something changed the nftables table weave-policy")
 }
 
 func TestRulesHoldThroughRestarts(t *testing.T) {
@@ -234,10 +236,13 @@ func TestRulesHoldThroughRestarts(t *testing.T) {
 		close(done)
 	}()
 	losses, refusals := s.friend.PingAll(s.server.Pod), s.friend.DialAll(s.server.Pod)
+	tables := func() string { return s.Sh("nft -a list ruleset 2>/dev/null | grep '^table.*weave'") }
+	before := tables()
 	for range 5 {
 		s.StopAgent()
 		s.StartAgent().AwaitPolicies(1)
 	}
+	harness.Equal(t, "the tables, whose replacement would drop a rare packet,", tables(), before)
 	harness.Equal(t, "the friend's lost pings", losses(), 0)
 	harness.Equal(t, "its new connections that failed", refusals(), 0)
 	s.Must(from.Close())
@@ -257,7 +262,12 @@ func TestAgentSaysWhatItDeniesAndWhy(t *testing.T) {
 		"ingress  denied: no rule matches in default/friends")
 	s.Weave("explain", s.friend.Addrs[0].String(), "default/server", "80", "--json").Exits(0, `"allowed": true`, `"default/friends"`)
 	s.Weave("explain", s.Addr, "default/server", "80").Exits(0, "its own node")
-	s.Weave("explain", "default/friend", "10.96.0.10", "80").Exits(0, "for a Service, ask about a pod")
+	s.Weave("explain", "default/friend", "10.96.0.10", "80").Exits(1, "in the Service range, but no Service has it")
+	service := s.Cluster.CreateService("server", s.Name, s.server.Addrs, 8053)
+	s.Weave("explain", "default/friend", service.Addrs[0], "53").Exits(0, "Service default/server", "endpoint default/server", "port 8053")
+	s.Weave("explain", "default/outsider", "svc/default/server", "udp").Exits(1, "port 53/UDP", "no rule matches in default/friends")
+	s.Weave("explain", "default/friend", "default/server", "80").Exits(0, "a Service has that name too")
+	s.Weave("explain", "default/friend", service.Addrs[0], "80").Exits(2, "it has 53/UDP (udp), 53/TCP (tcp)")
 	s.Weave("explain", "default/nobody", "default/server", "80").Exits(2, "default/nobody")
 	s.Weave("explain", "default/friend", "default/server", "80/ICMP").Exits(2, "TCP, UDP or SCTP")
 	s.Weave("explain", "default/friend", "default/server").Exits(2, "FROM TO PORT")

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -24,6 +25,7 @@ import (
 	"weave-cni/internal/agent/granter"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/kube"
+	"weave-cni/internal/agent/ledger"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/pods"
@@ -31,10 +33,12 @@ import (
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/reports"
+	"weave-cni/internal/agent/selftest"
 	"weave-cni/internal/agent/status"
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/netwatch"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/calls"
 	"weave-cni/internal/node/grant"
 	"weave-cni/internal/ping"
 	"weave-cni/internal/version"
@@ -57,9 +61,9 @@ func Run(ctx context.Context, c config.Config) error {
 		return err
 	}
 	defer host.Close()
-	cache, netlink := &cluster.Cache{}, &netwatch.Watcher{}
-	informers := client.Informers(cache, c.EnforcePolicy)
-	reporter, err := wire(c, features.Detect(host), client, informers, cache, netlink)
+	cache, netlink, freshness := &cluster.Cache{}, &netwatch.Watcher{}, &reconcile.Output[cluster.Freshness]{}
+	informers := client.Informers(cache, c.EnforcePolicy, freshness.PublishIfChanged)
+	reporter, first, err := wire(c, features.Detect(host), client, cache, freshness, netlink)
 	if err != nil {
 		return err
 	}
@@ -82,8 +86,9 @@ func Run(ctx context.Context, c config.Config) error {
 	group.Go(func() error { informers.Run(ctx); return nil })
 	unblockAPI := func() error { return datapath.UnblockAPI(host, c.Ranges, client.Addrs(ctx)) }
 	var loops sync.WaitGroup
-	// Start no controller before the cache has synced: with a partial cache, they would delete working routes and rules.
-	if waitForSync(ctx, informers, unblockAPI) {
+	// With only some of the Nodes or blocks, the controllers would delete working routes and rules. So the ledger is filled first.
+	if waitForNetwork(ctx, freshness, informers, unblockAPI) {
+		_ = first.Reconcile(ctx) // its loop reports the error
 		for _, loop := range reporter.Loops {
 			loops.Go(func() { loop.Run(ctx) })
 		}
@@ -96,17 +101,19 @@ func Run(ctx context.Context, c config.Config) error {
 	return nil
 }
 
-// wire connects each controller's inputs to the others' outputs, and starts nothing.
+// wire connects each controller's inputs to the others' outputs, and starts nothing. first must run once before the rest.
 func wire(
-	c config.Config, kernel features.Kernel, client *kube.Client, informers kube.Informers, cache *cluster.Cache, netlink *netwatch.Watcher,
-) (reporter *status.Reporter, err error) {
-	var hosts [5]*node.Node // a netlink socket for each controller that needs one
+	c config.Config, kernel features.Kernel, client *kube.Client, cache *cluster.Cache, freshness reconcile.Input[cluster.Freshness],
+	netlink *netwatch.Watcher,
+) (reporter *status.Reporter, first *reconcile.Loop, err error) {
+	var hosts [6]*node.Node // a netlink socket for each controller that needs one
 	for i := range hosts {
 		if hosts[i], err = node.Open(); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	var (
+		standing  ledger.Outputs
 		verdict   reconcile.Output[ranges.Verdict]
 		policy    enforcer.Outputs
 		flushed   reconcile.Output[conntrack.Serial]
@@ -120,28 +127,41 @@ func wire(
 		up        reconcile.Output[installer.Up]
 	)
 	localPods := pods.New(c.Ranges, hosts[0], pods.Inputs{Links: netlink, Pods: &cache.Pods, Policies: &cache.Policies})
-	claimer := claims.New(c.Node, client, &plan)
+	// A request that fails during an outage of the API says nothing new.
+	onAPI := func(loop *reconcile.Loop) *reconcile.Loop {
+		loop.Excused = func() bool { return !freshness.Value().BehindSince.IsZero() }
+		return loop
+	}
+	first = onAPI(ledger.New(c, ledger.Inputs{
+		Nodes: &cache.Nodes, Unlisted: &cache.Unlisted, Blocks: &cache.Blocks, Pods: &cache.Pods, Freshness: freshness,
+		LocalPods: localPods,
+		Routed:    func(nodes map[string]*cluster.Node) map[netip.Prefix]string { return datapath.Routed(hosts[5], nodes) },
+	}, &standing))
+	claimer := onAPI(claims.New(c.Node, client, &plan))
+	prober := probe.New(probe.Network{Ping: ping.Until, Knock: probe.Knock, Hear: ping.Heard}, &routed, &probes)
 	reporter = &status.Reporter{
-		Config: c, Cache: cache, CacheState: informers.State, Warnings: kernel.Warnings(c.EnforcePolicy),
+		Config: c, Cache: cache, Freshness: freshness, Ledger: &standing, Warnings: kernel.Warnings(c.EnforcePolicy),
 		Ranges: &verdict, Plan: &plan, Policy: &policy.Status, Denied: &denied, Datapath: &routed, Probes: &probes, Up: &up,
+		Search: client.Search, ProbeNow: prober.Refresh, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
 	}
 	// The order matters: if several loops fail, the Node's condition takes its reason from the first.
 	reporter.Loops = []*reconcile.Loop{
+		first,
 		ranges.New(c, ranges.Inputs{
-			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Malformed: &cache.Malformed, Services: client.Services,
+			Nodes: &standing.Nodes, Blocks: &standing.Blocks, Malformed: &cache.Malformed, Services: client.Services,
 		}, &verdict),
 		enforcer.New(c, enforcer.NodeKernel(hosts[1], kernel.Features), enforcer.Inputs{
 			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Reports: &cache.Reports,
-			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Ranges: &verdict,
+			Nodes: &standing.Nodes, Blocks: &standing.Blocks, Freshness: freshness, Ranges: &verdict,
 			LocalPods: localPods, Flushed: &flushed, TrustedLinks: datapath.TrustedLinks(),
 		}, &policy),
 		conntrack.New(netutil.ForgetFlows, &policy.Flush, &flushed),
 		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &policy.Status}, &denied),
-		reports.New(c.Node, client, reports.Inputs{
+		onAPI(reports.New(c.Node, client, reports.Inputs{
 			Nodes: &cache.Nodes, Pods: &cache.Pods, Reports: &cache.Reports, Enforced: &policy.Status,
-		}),
+		})),
 		planner.New(c, planner.Inputs{
-			Nodes: &cache.Nodes, Blocks: &cache.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods,
+			Nodes: &standing.Nodes, Blocks: &standing.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods, Freshness: freshness,
 			Ranges: &verdict, LocalPods: localPods, Installed: &installed, Retired: &granted.Retired,
 		}, &plan),
 		underlay.New(c, hosts[2], underlay.Inputs{Nodes: &cache.Nodes, Links: netlink}, &endpoint),
@@ -152,21 +172,27 @@ func wire(
 		datapath.New(c, hosts[4], kernel.Features, datapath.Inputs{
 			Plan: &plan, Underlay: &endpoint, Installed: &installed, Probes: &probes, Netlink: netlink,
 		}, &routed),
-		probe.New(probe.Network{Ping: ping.Until, Knock: probe.Knock}, &routed, &probes),
-		granter.New(c.Node, granter.File{Load: grant.Load, Save: grant.Grant.Save}, granter.Inputs{
-			Blocks: &cache.Blocks, Datapath: &routed, LocalPods: localPods, Claims: claimer.Status,
+		prober.Loop,
+		granter.New(c.Node, granter.File{Load: grant.Load, Save: grant.Grant.Save, Remove: grant.Remove}, granter.Inputs{
+			Blocks: &standing.Blocks, Datapath: &routed, LocalPods: localPods, Claims: claimer.Status,
 		}, &granted),
-		installer.NewConflist(c, installer.ConflistInputs{Installed: &installed, Usable: &granted.Usable}, &up),
+		installer.NewConflist(c, installer.ConflistInputs{Installed: &installed, Policy: &policy.Status, Usable: &granted.Usable}, &up),
+		probe.NewCutOff(c.Node, probe.CutOffInputs{Nodes: &cache.Nodes, Datapath: &routed, Probes: &probes}),
+		selftest.New(c.Node, selftest.ThisNode(hosts[5].ID()), selftest.Inputs{
+			Nodes: &cache.Nodes, Pods: &cache.Pods, Up: &up, LocalPods: localPods,
+		}),
 		claimer,
-		status.NewPublisher(client, reporter),
+		onAPI(status.NewPublisher(client, reporter)),
 	}
-	return reporter, nil
+	return reporter, first, nil
 }
 
-// waitForSync calls unblockAPI once, if the API does not answer.
-func waitForSync(ctx context.Context, informers kube.Informers, unblockAPI func() error) bool {
+// waitForNetwork calls unblockAPI once, if the API does not answer.
+func waitForNetwork(
+	ctx context.Context, freshness reconcile.Input[cluster.Freshness], informers *kube.Informers, unblockAPI func() error,
+) bool {
 	for pause := 5 * time.Millisecond; ctx.Err() == nil; pause = min(pause+time.Millisecond, 200*time.Millisecond) {
-		if synced, _ := informers.State(); synced {
+		if freshness.Value().HasNetwork {
 			return true
 		}
 		if unblockAPI != nil && informers.Unreachable() {

@@ -8,6 +8,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/features"
+	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/netwatch"
 )
 
@@ -16,7 +17,7 @@ func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reporter, err := wire(c, features.Kernel{}, nil, nil, &cluster.Cache{}, &netwatch.Watcher{})
+	reporter, _, err := wire(c, features.Kernel{}, nil, &cluster.Cache{}, &reconcile.Output[cluster.Freshness]{}, &netwatch.Watcher{})
 	if err != nil {
 		t.Fatal(err)
 	}

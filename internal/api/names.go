@@ -7,9 +7,11 @@ const Domain = "weave-cni.internal"
 
 // The annotations on a Node. Agents of all releases read each other's.
 const (
-	GatewaysAnnotation = Domain + "/gateways"
-	MTUAnnotation      = Domain + "/mtu"
-	ProbeAnnotation    = Domain + "/probe-port"
+	GatewaysAnnotation   = Domain + "/gateways"
+	MTUAnnotation        = Domain + "/mtu"
+	ProbeAnnotation      = Domain + "/probe-port"
+	BlocksAnnotation     = Domain + "/blocks"
+	UnansweredAnnotation = Domain + "/unanswered"
 )
 
 // The reasons of a Node's NetworkUnavailable condition, and of Events.
@@ -25,4 +27,6 @@ const (
 	ReasonPolicyFailed   = "PolicyFailed"
 	ReasonPolicyBypassed = "PolicyBypassed"
 	ReasonInstallFailed  = "InstallFailed"
+	ReasonCutOff         = "PeersUnreachable"
+	ReasonAddFailing     = "AddFailing"
 )

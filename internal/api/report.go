@@ -1,10 +1,6 @@
 package api
 
-import (
-	"fmt"
-	"net/netip"
-	"strings"
-)
+import "net/netip"
 
 // The states of a connection.
 const (
@@ -26,6 +22,8 @@ type Report struct {
 	Peers     []Peer     `json:"peers"`
 	StalePods []StalePod `json:"stalePods"`
 	Policy    Policy     `json:"policy"`
+	// Unprobed is how many peers a request with [Request.Probe] has left out. Their state is that of an earlier probe.
+	Unprobed int `json:"unprobed,omitempty"`
 }
 
 // A Range is the pod range of one family, and this node's part of it.
@@ -56,6 +54,9 @@ type StalePod struct {
 	Cause   string     `json:"cause"`
 }
 
+// StaleMTU is the cause of a [StalePod] that started when the cluster had another MTU.
+const StaleMTU = "its MTU is no longer the node's"
+
 // Policy is the state of NetworkPolicy on the node.
 type Policy struct {
 	Enabled bool `json:"enabled"`
@@ -63,45 +64,4 @@ type Policy struct {
 	Local   int  `json:"onThisNode"`
 	// Held lists the host veths that pass no packets yet, and why.
 	Held []string `json:"held"`
-}
-
-// An Explanation says what NetworkPolicy does with a connection.
-type Explanation struct {
-	Allowed  bool    `json:"allowed"`
-	From     string  `json:"from"`
-	To       string  `json:"to"`
-	Port     int     `json:"port"`
-	Protocol string  `json:"protocol"`
-	Egress   Verdict `json:"egress"`
-	Ingress  Verdict `json:"ingress"`
-}
-
-// A Verdict is one direction of an explanation.
-type Verdict struct {
-	Allowed bool   `json:"allowed"`
-	Reason  string `json:"reason"`
-	// Policies are those that allow the connection or, if it is denied, all that isolate the pod.
-	Policies []string `json:"policies"`
-}
-
-// Lines puts the explanation in words.
-func (e Explanation) Lines() []string {
-	line := func(direction string, v Verdict) string {
-		text := fmt.Sprintf("%-8s %s: %s", direction, verdictWord(v.Allowed), v.Reason)
-		if len(v.Policies) > 0 {
-			text += " in " + strings.Join(v.Policies, ", ")
-		}
-		return text
-	}
-	return []string{
-		fmt.Sprintf("%s: %s -> %s, port %d/%s", verdictWord(e.Allowed), e.From, e.To, e.Port, e.Protocol),
-		"  " + line("egress", e.Egress), "  " + line("ingress", e.Ingress),
-	}
-}
-
-func verdictWord(allowed bool) string {
-	if allowed {
-		return "allowed"
-	}
-	return "denied"
 }

@@ -30,6 +30,8 @@ type Request struct {
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
 	Port string `json:"port,omitempty"`
+	// Probe has the agent probe its peers before it reports, which takes seconds if one does not answer.
+	Probe bool `json:"probe,omitempty"`
 }
 
 // A Response has either a Result or an Error.
@@ -56,9 +58,15 @@ func Fetch() (r Report, err error) {
 	return r, err
 }
 
+// FetchProbed is Fetch with connections that have just been probed.
+func FetchProbed() (r Report, err error) {
+	err = ask(Socket, Request{Ask: AskReport, Probe: true}, &r)
+	return r, err
+}
+
 // Explain asks the node's agent what NetworkPolicy does with a connection.
 func Explain(from, to, port string) (e Explanation, err error) {
-	err = ask(Socket, Request{AskExplain, from, to, port}, &e)
+	err = ask(Socket, Request{Ask: AskExplain, From: from, To: to, Port: port}, &e)
 	return e, err
 }
 

@@ -65,13 +65,6 @@ func (t *tool) printDiagnosis(d diagnosis) error {
 			t.printf("         remedy:  %s", f.Remedy)
 		}
 	}
-	switch probe := d.Checks[len(d.Checks)-1]; {
-	case !d.Healthy:
-		printLines(t.stdout, "", "Pods cannot start, or cannot reach the network.")
-	case probe.Status == doctor.Skipped:
-		printLines(t.stdout, "", "Pods can get addresses. Their network was not tested: "+probe.Summary+".")
-	default:
-		printLines(t.stdout, "", "Pods can start and reach the network.")
-	}
+	printLines(t.stdout, "", doctor.Verdict(d.Checks))
 	return nil
 }

@@ -8,23 +8,30 @@ import (
 	"strings"
 
 	"weave-cni/internal/api"
+	"weave-cni/internal/node/admission"
 )
 
-const agentLog = "kubectl logs -n kube-system -l name=weave-net --prefix"
+const (
+	agentLog = "kubectl logs -n kube-system -l name=weave-net --prefix"
+	// The summaries of a check that could not ask the agent.
+	agentAbsent, agentOlder = "the agent does not answer", "the agent is older than this tool"
+	unadmitted              = "new pods in a namespace with a NetworkPolicy stay in ContainerCreating"
+	// onePod starts the symptom of a running pod's fault.
+	onePod    = "one pod "
+	notProbed = "other nodes were not probed just now"
+	// peerUnreachable, with the peer's name, is the symptom of a fault that need not be this node's.
+	peerUnreachable = unreachable + " to pods on "
+)
 
 // checkCluster turns the agent's report, or the error in fetching it, into findings.
 func (e *exam) checkCluster(agent api.Report, err error) string {
 	if errors.Is(err, api.ErrOlderAgent) {
 		e.warn("the cluster was not checked", err.Error(), "kubectl get pods -n kube-system -l name=weave-net -o wide")
-		return "the agent is older than this tool"
+		return agentOlder
 	}
 	if err != nil {
-		if len(e.Grant) == 0 {
-			e.fail("this node holds no grant", err.Error(), agentLog)
-		} else {
-			e.warn("new nodes are unreachable, and under any NetworkPolicy new pods are too", err.Error(), agentLog)
-		}
-		return "the agent does not answer"
+		e.checkAbsence(err)
+		return agentAbsent
 	}
 	for _, problem := range agent.Problems {
 		if agent.Ready {
@@ -32,6 +39,9 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 		} else {
 			e.fail("the weave-net pod is not ready, or the Node has NetworkUnavailable", problem, agentLog)
 		}
+	}
+	if state, _ := admission.Look(); state == admission.Behind {
+		e.fail(unadmitted, "the agent is behind the API, so it does not learn of new Pods", agentLog)
 	}
 	for _, r := range agent.Ranges {
 		cause := fmt.Sprintf("the range %s is used up: this node has %d addresses left", r.CIDR, r.Free)
@@ -43,28 +53,47 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 	}
 	e.checkPeers(agent)
 	for _, pod := range agent.StalePods {
+		if pod.Cause == api.StaleMTU {
+			continue // checkMTU lists those
+		}
 		remedy := restartCommand(pod.Pod, "the container that has "+pod.Address.String())
 		if strings.HasSuffix(pod.Pod, "-"+agent.Node) { // the kubelet names static pods this way
 			remedy += "   # but for a static pod, move its manifest away and back"
 		}
 		cause := fmt.Sprintf("%s (%s) needs a restart: %s", cmp.Or(pod.Pod, "a container"), pod.Address, pod.Cause)
-		e.warn("one pod does not reach pods on other nodes", cause, remedy)
+		e.warn(onePod+"does not reach pods on other nodes", cause, remedy)
 	}
 	for _, held := range agent.Policy.Held {
-		e.warn("one pod passes no packets", "NetworkPolicy holds back "+held, e.command("ps")+"   # if this lasts, restart that pod")
+		e.warn(onePod+"passes no packets", "NetworkPolicy holds back "+held, e.command("ps")+"   # if this lasts, restart that pod")
 	}
-	return fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
+	summary := fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
+	if agent.Unprobed > 0 {
+		summary += fmt.Sprintf("; %d %s", agent.Unprobed, notProbed)
+	}
+	return summary
 }
 
-// checkPeers warns of unreachable peers. They are failures only if this node has several peers and reaches none.
+func (e *exam) checkAbsence(err error) {
+	switch state, _ := admission.Look(); {
+	case len(e.Grant) == 0:
+		e.fail("this node holds no grant", err.Error(), agentLog)
+	case state == admission.Away:
+		e.fail(unadmitted, err.Error(), agentLog)
+	default:
+		e.warn("new nodes are unreachable, and new policies are not enforced", err.Error(), agentLog)
+	}
+}
+
+// checkPeers only warns of an unreachable peer that has no block, since it can have no pods.
 func (e *exam) checkPeers(agent api.Report) {
 	const maxReported = 10
-	report := e.warn
-	if len(agent.Peers) > 1 && agent.Count(api.Failed) == len(agent.Peers) {
-		report = e.fail
-	}
 	failed := slices.DeleteFunc(slices.Clone(agent.Peers), func(peer api.Peer) bool { return peer.State != api.Failed })
+	slices.SortStableFunc(failed, func(a, b api.Peer) int { return min(len(b.Blocks), 1) - min(len(a.Blocks), 1) })
 	for _, peer := range failed[:min(len(failed), maxReported)] {
-		report(unreachable+" to pods on "+peer.Node, peer.Node+": "+peer.Cause, e.command("status connections")+"   # on that node too")
+		report := e.fail
+		if len(peer.Blocks) == 0 {
+			report = e.warn
+		}
+		report(peerUnreachable+peer.Node, peer.Node+": "+peer.Cause, e.command("status connections")+"   # on that node too")
 	}
 }

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"net/netip"
 	"slices"
 	"strconv"
 	"testing"
@@ -8,16 +9,14 @@ import (
 	"weave-cni/internal/api"
 )
 
-func TestUnreachablePeersAreAFailureOnlyIfNoneOfSeveralAnswers(t *testing.T) {
+func TestAnUnreachablePeerIsAFailureIfItCanHavePods(t *testing.T) {
 	e := scratchExam(t)
-	var down []api.Peer
+	down := []api.Peer{{Node: "new", State: api.Failed}}
 	for i := range 12 {
-		down = append(down, api.Peer{Node: "node" + strconv.Itoa(i), State: api.Failed})
+		down = append(down, api.Peer{Node: "node" + strconv.Itoa(i), State: api.Failed, Blocks: make([]netip.Prefix, 1)})
 	}
-	e.checkPeers(api.Report{Peers: down[:1]})
-	wantFindings(t, e, "warning: pods on node0")
 	e.checkPeers(api.Report{Peers: []api.Peer{down[0], {State: api.Pending}, down[1]}})
-	wantFindings(t, e, "warning: node0", "warning: node1")
+	wantFindings(t, e, "failure: pods on node0", "warning: pods on new")
 	e.checkPeers(api.Report{Peers: down})
 	wantFindings(t, e, slices.Repeat([]string{"failure: node"}, 10)...)
 }

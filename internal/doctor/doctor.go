@@ -98,7 +98,7 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 			checks = append(checks, e.run(check.name, check.run))
 		}
 	}
-	agent, err := api.Fetch()
+	agent, err := api.FetchProbed()
 	if e.Settings.Cluster || err == nil {
 		checks = append(checks, e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil }))
 	}
@@ -115,10 +115,10 @@ func CheckSurroundings(inv *inventory.Inventory, program string) []Finding {
 		e.run("managers", e.checkManagers).Findings)
 }
 
-// Probe attaches scratch pods, and sends packets. It is skipped if a check has failed,
+// Probe attaches scratch pods, and sends packets. It is skipped if a check of this node has failed,
 // since its ADD would then repair the node without --fix.
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
-	if !Healthy(checks) {
+	if tallyOf(checks).others {
 		return skip("probe", "fix the failures above first")
 	}
 	e := newExam(inv, program)

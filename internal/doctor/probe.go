@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -52,28 +51,11 @@ func (s scratch) close() {
 // A scratchPod is attached as a runtime would attach a pod, with the installed plugins.
 type scratchPod struct {
 	scratch
-	id        string
-	called    []cniconf.Object // the plugins that need a DEL
-	result    []byte
+	cniconf.Attachment
 	addresses []podAddress
 }
 
 type podAddress struct{ addr, gateway netip.Addr }
-
-// A pluginError is a failed call, with the symptom that a runtime would print.
-type pluginError struct {
-	error
-	symptom string
-}
-
-func (e *exam) call(verb string, plugin cniconf.Object, p *scratchPod) ([]byte, error) {
-	output, err := cniconf.Run(filepath.Join(e.Bin, plugin.Text("type")), verb, e.Ours.Request(plugin, p.result),
-		"CNI_CONTAINERID="+p.id, "CNI_NETNS="+p.path(), "CNI_IFNAME=eth0", "CNI_ARGS=", "CNI_PATH="+e.Bin, "IPALLOC_RANGE="+e.RangeVariable)
-	if err != nil {
-		return nil, pluginError{err, fmt.Sprintf("plugin type=%q failed (%s)", plugin.Text("type"), strings.ToLower(verb))}
-	}
-	return output, nil
-}
 
 // attach returns a pod that the caller must detach, unless it fails.
 func (e *exam) attach() (*scratchPod, error) {
@@ -81,15 +63,12 @@ func (e *exam) attach() (*scratchPod, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &scratchPod{scratch: namespace, id: fmt.Sprintf("weave-doctor-%x", rand.Uint64())}
-	for _, plugin := range e.Ours.Plugins {
-		p.called = append(p.called, plugin)
-		if p.result, err = e.call("ADD", plugin, p); err != nil {
-			break
-		}
-	}
-	if err == nil {
-		p.addresses, err = addressesIn(p.result)
+	p := &scratchPod{scratch: namespace, Attachment: cniconf.Attachment{
+		Config: e.Ours, BinDir: e.Bin, ContainerID: fmt.Sprintf("weave-doctor-%x", rand.Uint64()), Netns: namespace.path(),
+		Env: []string{"IPALLOC_RANGE=" + e.RangeVariable},
+	}}
+	if err = p.Add(); err == nil {
+		p.addresses, err = addressesIn(p.Result)
 	}
 	if err != nil {
 		e.detach(p)
@@ -100,16 +79,15 @@ func (e *exam) attach() (*scratchPod, error) {
 
 func (e *exam) detach(p *scratchPod) {
 	defer p.close()
-	for _, plugin := range slices.Backward(p.called) {
-		_, err := e.call("DEL", plugin, p)
+	for _, err := range p.Del() {
 		e.reportPluginError(err)
 	}
 }
 
 func (e *exam) reportPluginError(err error) (reported bool) {
-	failure, ok := errors.AsType[pluginError](err)
+	failure, ok := errors.AsType[cniconf.CallError](err)
 	if ok {
-		e.fail(failure.symptom, failure.Error(), e.runAgain())
+		e.fail(fmt.Sprintf("plugin type=%q failed (%s)", failure.Plugin, strings.ToLower(failure.Verb)), failure.Error(), e.runAgain())
 	}
 	return ok
 }

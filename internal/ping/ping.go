@@ -32,8 +32,7 @@ func Until(addr netip.Addr, size int, timeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	// A connected socket gets only this address's packets, even while other peers are being pinged.
-	conn, err := net.DialIP("ip:"+strconv.Itoa(request.Type.Protocol()), nil, &net.IPAddr{IP: addr.AsSlice()})
+	conn, err := dial(addr, request.Type)
 	if err != nil {
 		return err
 	}
@@ -42,7 +41,7 @@ func Until(addr netip.Addr, size int, timeout time.Duration) error {
 		if _, err := conn.Write(packet); err != nil {
 			return err
 		}
-		if awaitReply(conn, request.Type.Protocol(), id) {
+		if await(conn, request.Type.Protocol(), interval, isReply(id)) {
 			return nil
 		}
 	}
@@ -57,18 +56,38 @@ func echoRequest(addr netip.Addr, size, id int) icmp.Message {
 	return icmp.Message{Type: kind, Body: &icmp.Echo{ID: id, Data: make([]byte, size-headerSize-echoHeaderSize)}}
 }
 
-// awaitReply waits one interval for the echo reply. It ignores other packets, and failed reads, which report ICMP errors.
-func awaitReply(conn net.PacketConn, protocol, id int) bool {
+// Heard reports whether addr sends an echo request to this namespace within the timeout.
+func Heard(addr netip.Addr, timeout time.Duration) bool {
+	kind := echoRequest(addr, Small, 0).Type
+	conn, err := dial(addr, kind)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	return await(conn, kind.Protocol(), timeout, func(message *icmp.Message) bool { return message.Type == kind })
+}
+
+// dial connects the socket, so that it gets only this address's packets, even while other peers are being pinged.
+func dial(addr netip.Addr, kind icmp.Type) (*net.IPConn, error) {
+	return net.DialIP("ip:"+strconv.Itoa(kind.Protocol()), nil, &net.IPAddr{IP: addr.AsSlice()})
+}
+
+// await ignores other packets, and failed reads, which report ICMP errors.
+func await(conn net.PacketConn, protocol int, timeout time.Duration, wanted func(*icmp.Message) bool) bool {
 	packet := make([]byte, Small) // the headers are enough
-	for err := conn.SetReadDeadline(time.Now().Add(interval)); !errors.Is(err, os.ErrDeadlineExceeded); {
+	for err := conn.SetReadDeadline(time.Now().Add(timeout)); !errors.Is(err, os.ErrDeadlineExceeded); {
 		var n int
 		n, _, err = conn.ReadFrom(packet)
-		message, _ := icmp.ParseMessage(protocol, packet[:n])
-		if message != nil && (message.Type == ipv4.ICMPTypeEchoReply || message.Type == ipv6.ICMPTypeEchoReply) {
-			if echo, ok := message.Body.(*icmp.Echo); ok && echo.ID == id {
-				return true
-			}
+		if message, _ := icmp.ParseMessage(protocol, packet[:n]); message != nil && wanted(message) {
+			return true
 		}
 	}
 	return false
+}
+
+func isReply(id int) func(*icmp.Message) bool {
+	return func(message *icmp.Message) bool {
+		echo, ok := message.Body.(*icmp.Echo)
+		return ok && echo.ID == id && (message.Type == ipv4.ICMPTypeEchoReply || message.Type == ipv6.ICMPTypeEchoReply)
+	}
 }

@@ -53,10 +53,10 @@ func TestOnlyTheReplyToOurRequestCounts(t *testing.T) {
 		ipv4.ICMPTypeEcho: ipv4.ICMPTypeEchoReply, ipv6.ICMPTypeEchoRequest: ipv6.ICMPTypeEchoReply,
 	} {
 		noise := []any{echo(request, id), echo(reply, id+1), syscall.EHOSTUNREACH}
-		if awaitReply(&queue{reads: noise}, request.Protocol(), id) {
+		if await(&queue{reads: noise}, request.Protocol(), interval, isReply(id)) {
 			t.Errorf("%v: another packet passed for the reply", request)
 		}
-		if !awaitReply(&queue{reads: append(noise, echo(reply, id))}, request.Protocol(), id) {
+		if !await(&queue{reads: append(noise, echo(reply, id))}, request.Protocol(), interval, isReply(id)) {
 			t.Errorf("%v: the reply was missed", request)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"weave-cni/integration/harness"
+	"weave-cni/internal/node/calls"
 	"weave-cni/ipam"
 )
 
@@ -113,6 +114,16 @@ func BenchmarkAgainstTheRelease(b *testing.B) {
 		timeInTurns(current, released)
 		slower(plugin+" ADD, against the release", current.add, released.add, 1.08)
 	}
+}
+
+func BenchmarkCounting(b *testing.B) {
+	plain, counted := newContender(b, "weave-net", harness.Conf(), 1), newContender(b, "weave-net, counted", harness.Conf(), 1)
+	counted.n.Enter()
+	counted.n.Must(calls.Create(calls.Path))
+	timeInTurns(plain, counted)
+	counted.n.Enter()
+	harness.Equal(b, "the ADDs that were counted", calls.Read(calls.Path)[0][calls.OK].Count(), rounds)
+	slower("an ADD that is counted", counted.add, plain.add, 1.02)
 }
 
 // BenchmarkBurst starts from a node with no pod each time, so it includes making the bridge and the rules.

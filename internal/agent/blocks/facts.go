@@ -11,6 +11,7 @@ import (
 // Facts are what a node knows. The addresses may be of any range.
 type Facts struct {
 	Now      time.Time
+	Partial  bool // the Pods or the leases are not known, so some addresses may only look free
 	Blocks   []*cluster.Block
 	Nodes    map[string]*cluster.Node
 	Void     []netip.Prefix      // ranges whose blocks do not set the cluster's range

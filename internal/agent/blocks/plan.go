@@ -21,11 +21,12 @@ const (
 
 // A Plan is what to do about one range. It claims one block at a time; the next plan sees the outcome.
 type Plan struct {
-	Range      netip.Prefix
-	Share      grant.Share  // what to grant; it has no Gateway if the node has no address for one
-	Used, Free int          // addresses in the share
-	Unclaimed  uint64       // blocks
-	Claim      netip.Prefix // the block to claim next, if valid
+	Range            netip.Prefix
+	Share            grant.Share      // what to grant; it has no Gateway if the node has no address for one
+	Used, Free       int              // addresses in the share
+	Total, Unclaimed uint64           // blocks
+	Reclaim          []*cluster.Block // the node's vanished blocks, which stay in the share
+	Claim            netip.Prefix     // the block to claim next, if valid
 	// Spare is an idle block that has been left out of Share. If it still has no lease once Share is granted, Retire it.
 	Spare  *cluster.Block
 	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's block if this node is out of addresses
@@ -64,16 +65,22 @@ type round struct {
 
 // Plan decides what the node holds, and what it does next.
 func (p *Planner) Plan(f Facts) Plan {
-	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole}}
+	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.whole, Total: p.count()}}
 	r.usedElsewhere, r.usedHere = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
 	r.classifyBlocks()
 	r.locatePods()
 	r.chooseGateway()
 	r.countAddresses()
-	if f.Nodes[p.node] != nil { // while our Node is deleted, other nodes would delete any block that we claim
-		r.chooseClaim()
+	// While our Node is missing, other nodes would delete any block that we claim.
+	if self := f.Nodes[p.node]; self != nil && !self.Unlisted {
+		r.Reclaim = slices.DeleteFunc(slices.Clone(r.own), func(b *cluster.Block) bool { return !b.Vanished })
+		if !f.Partial {
+			r.chooseClaim()
+		}
 	}
-	r.chooseSpare()
+	if !f.Partial {
+		r.chooseSpare()
+	}
 	for _, b := range r.own {
 		if b != r.Spare && r.gateway.IsValid() {
 			r.Share.Blocks = append(r.Share.Blocks, b.CIDR)
@@ -84,6 +91,7 @@ func (p *Planner) Plan(f Facts) Plan {
 
 func (r *round) classifyBlocks() {
 	r.owners = make(map[netip.Prefix]*cluster.Block, len(r.Blocks))
+	retired := map[string]bool{}
 	for _, b := range r.Blocks {
 		if b.Range != r.whole {
 			r.noteTakenName(b.CIDR)
@@ -92,10 +100,13 @@ func (r *round) classifyBlocks() {
 		r.owners[b.CIDR] = b
 		switch {
 		case r.retired[b.UID]:
-			r.Delete = append(r.Delete, b)
+			retired[b.UID] = true
+			if !b.Terminating && !b.Vanished {
+				r.Delete = append(r.Delete, b)
+			}
 		case b.Node == r.node:
 			r.own = append(r.own, b)
-		case r.Nodes[b.Node] == nil:
+		case r.Nodes[b.Node] == nil && !b.Terminating:
 			r.orphans = append(r.orphans, b)
 		}
 	}
@@ -104,9 +115,7 @@ func (r *round) classifyBlocks() {
 	}
 	slices.SortFunc(r.own, byAge)
 	slices.SortFunc(r.orphans, byAge)
-	maps.DeleteFunc(r.retired, func(uid string, _ bool) bool {
-		return !slices.ContainsFunc(r.Delete, func(b *cluster.Block) bool { return b.UID == uid })
-	})
+	r.retired = retired
 }
 
 func (r *round) noteTakenName(block netip.Prefix) {
@@ -257,7 +266,7 @@ func (r *round) chooseSpare() {
 	}
 	idleSince := map[string]time.Time{}
 	for _, b := range slices.Backward(r.own) {
-		if r.usedHere[b.CIDR] || b.CIDR.Contains(r.gateway) || r.Free-r.freeIn(b.CIDR) < keep {
+		if b.Vanished || r.usedHere[b.CIDR] || b.CIDR.Contains(r.gateway) || r.Free-r.freeIn(b.CIDR) < keep {
 			continue
 		}
 		idleSince[b.UID] = cmp.Or(r.idleSince[b.UID], r.Now)

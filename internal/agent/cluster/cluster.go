@@ -12,7 +12,10 @@ import (
 type Node struct {
 	Name, UID string
 	Addrs     []netip.Addr // its InternalIPs, or if it has none its ExternalIPs
+	External  []netip.Addr // its ExternalIPs
 	Silent    bool         // its kubelet has stopped reporting
+	Tainted   bool         // ordinary pods are not scheduled to it
+	Unlisted  bool         // the API no longer has it, but did not say that it was deleted
 	Published Published
 }
 
@@ -21,7 +24,34 @@ type Published struct {
 	Gateways  []netip.Addr
 	MTU       int    // the largest pod MTU that its link allows
 	ProbePort uint16 // the TCP port at which its gateways answer probes, or 0
+	Holding   Holding
+	Testimony Testimony
 	Condition Condition
+}
+
+// A Holding is a node's own word on which blocks it has. It is still there when their objects are lost.
+type Holding struct {
+	// Serial grows with each change, so that an older holding which a restore of etcd brings back is ignored. It is 0 if there is none.
+	Serial int64                           `json:"serial"`
+	Blocks map[netip.Prefix][]netip.Prefix `json:"blocks"` // by range
+}
+
+// A Testimony names peers that do not answer a node's probes. From it they learn what they cannot find out alone.
+type Testimony []Unanswered
+
+// Unanswered is one peer in a [Testimony].
+type Unanswered struct {
+	Node         string `json:"node"`
+	Heard        bool   `json:"heard,omitempty"`        // its own probes arrive
+	OthersAnswer bool   `json:"othersAnswer,omitempty"` // so the fault is not the witness's, nor the whole cluster's
+}
+
+// About returns what the testimony says of a node, or the zero value.
+func (t Testimony) About(node string) Unanswered {
+	if i := slices.IndexFunc(t, func(u Unanswered) bool { return u.Node == node }); i >= 0 {
+		return t[i]
+	}
+	return Unanswered{}
 }
 
 // A Condition is a Node's NetworkUnavailable condition.
@@ -45,6 +75,11 @@ type Block struct {
 	Node        string
 	Created     time.Time
 	Revision    uint64 // orders blocks that were created in the same second
+	Terminating bool   // it has been deleted, but a finalizer keeps it
+	// Vanished means that the claim has no object, and stands all the same until its node makes another.
+	Vanished bool
+	// Obsolete is the object that has a vanished block's name: an earlier claim, which a restore of etcd has brought back.
+	Obsolete *Block
 }
 
 // A MalformedBlock is an AddressBlock that no agent would have made. It claims nothing, but its name is taken.

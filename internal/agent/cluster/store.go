@@ -5,11 +5,23 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"time"
 )
+
+// Freshness says how far a [Cache] can be trusted.
+type Freshness struct {
+	HasNetwork bool // Nodes and blocks have been listed
+	HasPods    bool
+	Synced     bool // everything has been listed
+	// BehindSince is when some part of the cache stopped following the API, or zero if all do. PodsBehindSince is that for Pods.
+	BehindSince, PodsBehindSince time.Time
+	Problem                      string // why the cache is incomplete or behind
+}
 
 // A Cache is the agent's copy of the cluster. With policy turned off, Namespaces, Policies and Reports stay empty.
 type Cache struct {
 	Nodes      Store[Node]
+	Unlisted   Store[Node] // those that the latest list of Nodes lacked, with no word of their deletion
 	Blocks     Store[Block]
 	Malformed  Store[MalformedBlock]
 	Pods       Store[Pod]
@@ -35,14 +47,32 @@ func (s *Store[T]) Subscribe(notify func()) { s.subscribers = append(s.subscribe
 
 // Set adds or replaces a value, or with nil deletes it. It ignores an equal value, which most updates reduce to.
 func (s *Store[T]) Set(name string, value *T) {
-	if s.replace(name, value) {
+	s.notifyIf(s.set(name, value))
+}
+
+// Replace makes these the only values, in one step. The store keeps the map.
+func (s *Store[T]) Replace(values map[string]*T) { s.notifyIf(s.replace(values)) }
+
+func (s *Store[T]) notifyIf(changed bool) {
+	if changed {
 		for _, notify := range s.subscribers {
 			notify()
 		}
 	}
 }
 
-func (s *Store[T]) replace(name string, value *T) (changed bool) {
+func (s *Store[T]) replace(values map[string]*T) (changed bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if maps.EqualFunc(s.values, values, func(a, b *T) bool { return a == b || reflect.DeepEqual(a, b) }) {
+		return false
+	}
+	s.values, s.list, s.byName = values, nil, nil
+	s.version++
+	return true
+}
+
+func (s *Store[T]) set(name string, value *T) (changed bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	switch {

@@ -79,9 +79,12 @@ func (k *kernel) apply(s *State) error {
 	}
 	start := time.Now()
 	k.applied, k.throttle = nil, reconcile.Throttle{}
-	devices, err := k.ensureDevices(s, changed)
-	if err != nil {
-		return err
+	devices, devicesErr := k.ensureDevices(s, changed)
+	if devicesErr != nil {
+		devices = k.findDevices()
+	}
+	if devices.bridge == 0 || devices.vxlan.Unicast == 0 || devices.vxlan.Flood == 0 {
+		return devicesErr
 	}
 	k.watched.Store(&devices)
 	entriesErr := k.ensureEntries(s, devices, changed)
@@ -89,7 +92,7 @@ func (k *kernel) apply(s *State) error {
 		k.mustReread.Store(true)
 	}
 	chainsErr := k.ensureChains(s)
-	if err := cmp.Or(entriesErr, chainsErr); err != nil {
+	if err := cmp.Or(devicesErr, entriesErr, chainsErr); err != nil {
 		return err
 	}
 	k.applied = s
@@ -105,13 +108,29 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, TrustedLinks(), changed); err != nil {
 		return devices, err
 	}
-	bridge, err := k.ensureBridge(s)
-	if err != nil {
-		return devices, err
+	bridge, bridgeErr := k.ensureBridge(s)
+	if bridgeErr != nil {
+		if bridge, _ = k.host.FindBridge(node.ClusterBridge); bridge.Index == 0 {
+			return devices, bridgeErr
+		}
 	}
 	devices.bridge = bridge.Index
 	devices.vxlan, err = k.vxlan.EnsureDevices(tunnels, bridge)
-	return devices, err
+	return devices, cmp.Or(bridgeErr, err)
+}
+
+// findDevices returns the devices as they are, so that routes are kept up while something about the devices cannot be repaired.
+func (k *kernel) findDevices() links {
+	index := func(name, kind string) int {
+		if link, _ := k.host.Link(name); link.Kind == kind {
+			return link.Index
+		}
+		return 0
+	}
+	return links{
+		index(node.ClusterBridge, "bridge"),
+		vxlan.Links{Unicast: index(node.UnicastTunnel, "vxlan"), Flood: index(node.FloodTunnel, "vxlan")},
+	}
 }
 
 // entriesFor asks the driver of the path's kind for its routes and neighbours.

@@ -37,8 +37,34 @@ var unknown = Labels{otherLabel, otherLabel}
 
 // Counts are the denied packets by their labels. They are safe for concurrent use.
 type Counts struct {
-	mutex  sync.Mutex
-	counts map[Labels]uint64
+	mutex       sync.Mutex
+	counts      map[Labels]uint64
+	byNamespace map[Subject]uint64
+}
+
+// A Subject is the namespace of the pod whose policies denied a packet, and their direction.
+type Subject struct{ Namespace, Direction string }
+
+// otherNamespaces cannot be a namespace's name.
+const otherNamespaces = "_other"
+
+func (c *Counts) addSubject(s Subject, count uint64) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.byNamespace == nil {
+		c.byNamespace = map[Subject]uint64{}
+	}
+	if s.Namespace == "" || (c.byNamespace[s] == 0 && len(c.byNamespace) >= maxSeries) {
+		s.Namespace = otherNamespaces
+	}
+	c.byNamespace[s] += count
+}
+
+// ByNamespace returns a copy.
+func (c *Counts) ByNamespace() map[Subject]uint64 {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return maps.Clone(c.byNamespace)
 }
 
 func (c *Counts) add(labels Labels, count uint64) {
@@ -105,16 +131,26 @@ func (c *controller) addUnreported(direction cluster.Direction, counter uint64) 
 	}
 	if known && counter > last {
 		c.out.add(unknown, counter-last)
+		c.out.addSubject(Subject{Direction: direction.String()}, counter-last)
 	}
 }
 
 func listen(ctx context.Context, report func(direction string, packet []byte)) {
-	for {
+	for failing := false; ; failing = true {
+		// Listen does not return while it works.
+		recovery := time.AfterFunc(time.Second, func() {
+			if failing {
+				slog.Info("recovered", "task", "denials")
+			}
+		})
 		err := nft.Listen(ctx, report)
+		failedAtOnce := recovery.Stop()
 		if ctx.Err() != nil {
 			return
 		}
-		slog.Warn("denied connections are not logged or counted", "error", err)
+		if !failing || !failedAtOnce {
+			slog.Warn("denied connections are not logged or counted", "error", err)
+		}
 		select {
 		case <-time.After(listenRetry):
 		case <-ctx.Done():
@@ -135,6 +171,7 @@ func newLogger(enforced reconcile.Input[enforcer.Status], counts *Counts) func(d
 	return func(direction string, packet []byte) {
 		from, to, labels := parse(packet)
 		counts.add(labels, 1)
+		counts.addSubject(subjectOf(direction, name(from), name(to)), 1)
 		if !limit.Allow() {
 			unlogged++
 			return
@@ -143,4 +180,15 @@ func newLogger(enforced reconcile.Input[enforcer.Status], counts *Counts) func(d
 			"direction", direction, "from", name(from), "to", name(to), "unlogged", unlogged)
 		unlogged = 0
 	}
+}
+
+func subjectOf(direction, from, to string) Subject {
+	pod := to
+	if direction == cluster.Egress.String() {
+		pod = from
+	}
+	if namespace, _, isPod := strings.Cut(pod, "/"); isPod {
+		return Subject{namespace, direction}
+	}
+	return Subject{Direction: direction}
 }

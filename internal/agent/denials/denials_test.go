@@ -60,3 +60,17 @@ func TestTheKernelsCounterIsFollowedAcrossRestartsAndNewTables(t *testing.T) {
 		t.Errorf("it counted %d", got)
 	}
 }
+
+func TestDenialsGoToTheNamespaceWhosePolicyDeniedAndStayBounded(t *testing.T) {
+	var counts Counts
+	counts.addSubject(subjectOf("ingress", "shop/web", "bank/db"), 1)
+	counts.addSubject(subjectOf("egress", "shop/web", "bank/db"), 2)
+	for i := range 1000 {
+		counts.addSubject(subjectOf("ingress", "-", strconv.Itoa(i)+"/pod"), 1)
+	}
+	got := counts.ByNamespace()
+	if got[Subject{"bank", "ingress"}] != 1 || got[Subject{"shop", "egress"}] != 2 || len(got) != maxSeries+1 ||
+		got[Subject{otherNamespaces, "ingress"}] != 1002-maxSeries {
+		t.Errorf("got %v", got)
+	}
+}

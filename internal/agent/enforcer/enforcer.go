@@ -4,7 +4,6 @@ package enforcer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"slices"
@@ -20,25 +19,38 @@ import (
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/admission"
 	"weave-cni/ipam"
 )
 
 // Name is the name of the loop.
 const Name = "policy"
 
+// catchUpTime keeps the pods that were admitted without their Pods from being held back while a resumed watch brings those.
+const catchUpTime = 30 * time.Second
+
 // Status is the policy that the kernel enforces. The plugin is installed only after the first Status.
 type Status struct {
 	Summary api.Policy
+	Held    []policy.Held
 	World   *policy.World // empty while the cluster has no policy
 }
 
 // A Kernel is what the enforcer needs of the node.
 type Kernel struct {
-	Tables   Tables
-	IsLocal  func(netip.Addr) bool // the node itself has the address
-	Announce func([]ipam.Lease)    // must not block
-	LinkName func(index int) string
-	Features nft.Features
+	Tables    Tables
+	IsLocal   func(netip.Addr) bool // the node itself has the address
+	Announce  func([]ipam.Lease)    // must not block
+	LinkName  func(index int) string
+	Features  nft.Features
+	Heartbeat Heartbeat
+}
+
+// A Heartbeat tells ADD whether it can count on the agent, as an [admission.Heartbeat] does.
+type Heartbeat interface {
+	Beat(behind bool) error
+	Lapsed() bool
+	Stop()
 }
 
 // Tables are the policy tables, as an [nft.Keeper] keeps them.
@@ -56,6 +68,7 @@ type Inputs struct {
 	Reports    *cluster.Store[cluster.Report]
 	Nodes      *cluster.Store[cluster.Node]
 	Blocks     *cluster.Store[cluster.Block]
+	Freshness  reconcile.Input[cluster.Freshness]
 	Ranges     reconcile.Input[ranges.Verdict]
 	LocalPods  pods.Source
 	Flushed    reconcile.Input[conntrack.Serial]
@@ -73,7 +86,8 @@ type Outputs struct {
 type revision struct {
 	policies, namespaces uint64
 	local                *pods.Snapshot
-	churn                [4]uint64 // Pods, reports, Nodes and blocks, which in a large cluster never stop changing
+	behind               bool
+	churn                [5]uint64 // Pods, reports, Nodes, blocks and flushes, which in a large cluster never stop changing
 }
 
 type controller struct {
@@ -83,16 +97,20 @@ type controller struct {
 	out    *Outputs
 	loop   *reconcile.Loop
 
-	compiled revision // zero if the next run must compile
-	throttle reconcile.Throttle
-	handover handover
+	compiled  revision // zero if the next run must compile
+	throttle  reconcile.Throttle
+	handover  handover
+	behindAt  time.Time      // when the cache of Pods was last behind
+	blocks    []netip.Prefix // the node's, at the last compile
+	cleanings uint64         // the flushes that have cleaned some address of the node's
 }
 
 // New returns the controller.
 func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loop {
 	e := &controller{config: c, kernel: kernel, in: in, out: out, handover: handover{isLocal: kernel.IsLocal}}
 	e.loop = &reconcile.Loop{Name: Name, Reason: api.ReasonPolicyFailed, Interval: reconcile.Tick, Reconcile: e.reconcile}
-	return e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks, in.Ranges, in.LocalPods, in.Flushed)
+	e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks)
+	return e.loop.Watch(0, in.Freshness, in.Ranges, in.LocalPods, in.Flushed)
 }
 
 var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.New(
@@ -100,22 +118,36 @@ var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.
 		"CONFIG_NF_CONNTRACK_LABELS; use another kernel, or change kube-proxy's mode and run ip link delete kube-ipvs0")}
 
 func (e *controller) reconcile(context.Context) error {
-	if err := e.enforce(); err != nil {
+	fresh := e.in.Freshness.Value()
+	if !fresh.Synced || !e.in.Ranges.Load().Accepted() {
+		return nil // tables for a part of the cluster, or for the wrong range, would cut off running pods
+	}
+	behind := !fresh.PodsBehindSince.IsZero() && time.Since(fresh.PodsBehindSince) > admission.Grace
+	if behind {
+		e.behindAt = time.Now()
+	}
+	if err := e.enforce(time.Since(e.behindAt) < catchUpTime); err != nil {
 		return err
 	}
-	if e.out.Status.Value().Summary.Cluster > 0 && e.in.LocalPods.Value().ProxyUsesIPVS && !e.kernel.Features.Origin {
+	if e.out.Status.Value().Summary.Cluster == 0 {
+		e.kernel.Heartbeat.Stop()
+		return nil
+	}
+	_ = e.kernel.Heartbeat.Beat(behind) // if its directory cannot be written, neither can a lease, which the self-test reports
+	if e.in.LocalPods.Value().ProxyUsesIPVS && !e.kernel.Features.Origin {
 		return errBypassed
 	}
 	return nil
 }
 
-func (e *controller) enforce() error {
-	if !e.in.Ranges.Load().Accepted() {
-		return nil // tables for the wrong range would cut off running pods
-	}
+func (e *controller) enforce(behind bool) error {
 	defer func() { e.out.Flush.PublishIfChanged(new(e.handover.flush)) }()
-	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load()}
-	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version()}
+	released, cleaned := e.handover.noteFlushed(e.in.Flushed.Value(), e.blocks)
+	if cleaned {
+		e.cleanings++
+	}
+	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load(), behind: behind}
+	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version(), e.cleanings}
 	policies := e.in.Policies.List()
 	if len(policies) == 0 {
 		return e.removeTables()
@@ -123,14 +155,13 @@ func (e *controller) enforce() error {
 	if err := e.checkTables(); err != nil {
 		return err
 	}
-	released := e.handover.noteFlushed(e.in.Flushed.Value())
 	if released {
 		e.compiled = revision{}
 	}
 	if e.handover.needsFullFlush || now.local == nil {
 		// Take a fresh snapshot: a pod that is missing from a stale one would have its connections flushed as unused.
 		local, err := e.in.LocalPods.Refresh()
-		if err != nil {
+		if local == nil {
 			return err
 		}
 		now.local, e.compiled = local, revision{}
@@ -140,7 +171,7 @@ func (e *controller) enforce() error {
 	}
 	defer e.throttle.Pause(time.Now(), 1)
 	e.compiled = now
-	return e.apply(policies, now.local)
+	return e.apply(policies, now.local, behind)
 }
 
 func (e *controller) removeTables() error {
@@ -149,7 +180,7 @@ func (e *controller) removeTables() error {
 	if err := e.kernel.Tables.Apply(); err != nil {
 		return err
 	}
-	e.out.Status.PublishIfChanged(&Status{api.Policy{Enabled: e.config.EnforcePolicy, Held: []string{}}, &policy.World{}})
+	e.out.Status.PublishIfChanged(&Status{Summary: api.Policy{Enabled: e.config.EnforcePolicy, Held: []string{}}, World: &policy.World{}})
 	return nil
 }
 
@@ -161,7 +192,9 @@ func (e *controller) checkTables() error {
 		}
 	}
 	if e.kernel.Tables.Damaged() && e.out.Status.Load() != nil {
-		slog.Warn("something changed the nftables table " + node.PolicyTable + "; recreating it")
+		if !e.kernel.Heartbeat.Lapsed() {
+			slog.Warn("something changed the nftables table " + node.PolicyTable + "; repairing it")
+		}
 		e.handover.needsFullFlush = true
 	}
 	return nil
@@ -181,16 +214,18 @@ func (e *controller) isDue(now revision) bool {
 	return churned && pause == 0
 }
 
-func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) error {
+func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot, behind bool) error {
+	e.blocks = e.ownBlocks()
 	veths, onOtherBridges := hostVeths(local)
 	w := &policy.World{
-		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.ownBlocks(),
+		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.blocks,
+		Clean: e.handover.clean(e.blocks), Behind: behind,
 		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
 		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
 		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge,
 	}
 	clean, waiting := e.handover.partition(veths)
-	held := append([]string{}, w.Admit(e.config.Node, e.in.Pods.List(), clean)...) // never nil, for JSON
+	held := w.Admit(e.config.Node, e.in.Pods.List(), clean)
 	tables, localPolicies := policy.Compile(w)
 	if err := e.kernel.Tables.Apply(tables...); err != nil {
 		e.compiled = revision{}
@@ -209,9 +244,13 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot) err
 		e.loop.Trigger(0)
 	}
 	for _, veth := range waiting {
-		held = append(held, fmt.Sprintf("%s %v: waiting for conntrack to be flushed for its address", veth.Name, veth.Addrs))
+		held = append(held, policy.Held{Veth: veth.Name, Addrs: veth.Addrs, Reason: "waiting for conntrack to be flushed for its address"})
 	}
-	e.out.Status.Publish(&Status{api.Policy{Enabled: true, Cluster: len(policies), Local: localPolicies, Held: held}, w})
+	summary := api.Policy{Enabled: true, Cluster: len(policies), Local: localPolicies, Held: make([]string, len(held))}
+	for i, h := range held {
+		summary.Held[i] = h.String()
+	}
+	e.out.Status.Publish(&Status{summary, held, w})
 	return nil
 }
 

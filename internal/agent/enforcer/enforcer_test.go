@@ -32,6 +32,7 @@ type rig struct {
 	reconcile.Output[pods.Snapshot]
 	t                 *testing.T
 	out               *Outputs
+	fresh             reconcile.Output[cluster.Freshness]
 	verdict           reconcile.Output[ranges.Verdict]
 	enforcer, flusher *reconcile.Loop
 
@@ -41,10 +42,15 @@ type rig struct {
 	applyErr  error
 	flushed   []netip.Addr
 	announced int
+	heartbeat string
 }
 
 func (r *rig) Refresh() (*pods.Snapshot, error) { return r.Load(), nil }
 func (r *rig) Damaged() bool                    { return r.damaged }
+
+func (r *rig) Lapsed() bool           { return false }
+func (r *rig) Stop()                  { r.heartbeat = "stopped" }
+func (r *rig) Beat(behind bool) error { r.heartbeat = fmt.Sprint("behind ", behind); return nil }
 
 func (r *rig) Apply(tables ...nft.Table) error {
 	time.Sleep(time.Millisecond)
@@ -54,9 +60,12 @@ func (r *rig) Apply(tables ...nft.Table) error {
 	return r.applyErr
 }
 
-func (r *rig) Elements(_ nft.Family, set string) ([]string, bool, error) {
+func (r *rig) Elements(family nft.Family, set string) ([]string, bool, error) {
 	if len(r.tables) == 0 {
 		return nil, false, nil
+	}
+	if family == nft.Inet {
+		return r.tables[0].Sets[set].Elements, true, nil
 	}
 	return r.tables[1].Sets[set].Elements, true, nil
 }
@@ -67,6 +76,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r.Blocks.Set("b", &cluster.Block{CIDR: netip.MustParsePrefix("10.32.0.0/30"), Node: "here"})
 		r.Policies.Set("a/deny", &cluster.Policy{Namespace: "a", Isolates: [2]bool{true, true}})
 		r.verdict.Publish(&ranges.Verdict{})
+		r.fresh.Publish(&cluster.Freshness{Synced: true})
 		r.attach(7)
 		r.restart()
 		test(r)
@@ -78,11 +88,11 @@ func (r *rig) restart() {
 	r.out = &Outputs{}
 	kernel := Kernel{
 		Features: nft.Features{Bridge: true}, Tables: r, IsLocal: func(a netip.Addr) bool { return a == gateway }, LinkName: strconv.Itoa,
-		Announce: func(leases []ipam.Lease) { r.announced += len(leases) },
+		Announce: func(leases []ipam.Lease) { r.announced += len(leases) }, Heartbeat: r,
 	}
 	c := config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true}
 	r.enforcer = New(c, kernel, Inputs{
-		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.verdict, r, &done, []string{"weave"},
+		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.fresh, &r.verdict, r, &done, []string{"weave"},
 	}, r.out)
 	r.flusher = conntrack.New(func(match func(netip.Addr) bool) error {
 		r.flushed = slices.DeleteFunc([]netip.Addr{gateway, podAddr, unusedAddr}, func(a netip.Addr) bool { return !match(a) })
@@ -217,4 +227,55 @@ func TestTheReleasesAdmissionsAreInherited(t *testing.T) {
 			r.enforce(want)
 		})
 	}
+}
+
+func TestAnAddressIsRecordedAsCleanOnlyOnceItIsFlushedAndStaysSoOverARestart(t *testing.T) {
+	withRig(t, func(r *rig) {
+		wantClean := func(want bool) {
+			r.t.Helper()
+			time.Sleep(time.Second)
+			r.enforce(7)
+			keys, _, _ := r.Elements(nft.Inet, policy.CleanSets[0])
+			if clean := policy.ParseClean(keys); slices.Contains(clean, unusedAddr) != want || slices.Contains(clean, podAddr) {
+				r.t.Fatalf("clean are %v", clean)
+			}
+		}
+		wantClean(false)
+		r.Namespaces.Set("a", &cluster.Namespace{}) // for another compile
+		wantClean(false)
+		r.flush(unusedAddr)
+		wantClean(true)
+		r.restart()
+		wantClean(true)
+	})
+}
+
+func TestTheHeartbeatSaysWhetherPodsAreBeingAdmitted(t *testing.T) {
+	withRig(t, func(r *rig) {
+		want := func(admitted int, heartbeat string) {
+			r.t.Helper()
+			r.heartbeat = ""
+			if r.enforce(admitted); r.heartbeat != heartbeat {
+				r.t.Fatalf("the heartbeat is %q, want %q", r.heartbeat, heartbeat)
+			}
+		}
+		r.fresh.Publish(&cluster.Freshness{HasNetwork: true})
+		want(0, "")
+		r.fresh.Publish(&cluster.Freshness{Synced: true, PodsBehindSince: time.Now()})
+		r.applyErr = errors.New("no")
+		want(0, "")
+		r.applyErr = nil
+		want(7, "behind false")
+		time.Sleep(time.Minute)
+		want(7, "behind true")
+		r.fresh.Publish(&cluster.Freshness{Synced: true})
+		for _, trusting := range []bool{true, false} {
+			if want(7, "behind false"); r.out.Status.Load().World.Behind != trusting {
+				r.t.Errorf("whether pods are admitted without their Pods is not %t", trusting)
+			}
+			time.Sleep(catchUpTime)
+		}
+		r.Policies.Set("a/deny", nil)
+		want(0, "stopped")
+	})
 }

@@ -47,16 +47,33 @@ func (h *handover) inherit(kernel Kernel, ownBlocks []netip.Prefix) error {
 	h.admitted, h.needsFullFlush = admitted, !hadTables
 	if hadTables {
 		// Flush every unused address, since that agent may have left flushes pending. Pods added since have no connections yet.
-		h.flush = h.flush.With(h.unused(ownBlocks))
+		// Leave those that it had recorded as clean, or an agent in a crash loop would leave ADD none.
+		unused := h.unused(ownBlocks)
+		for _, set := range policy.CleanSets {
+			keys, _, _ := kernel.Tables.Elements(nft.Inet, set) // if it cannot be read, all are flushed
+			clean := policy.ParseClean(keys)
+			unused = slices.DeleteFunc(unused, func(addr netip.Addr) bool { return slices.Contains(clean, addr) })
+		}
+		h.flush = h.flush.With(unused)
 	}
 	return nil
 }
 
-// noteFlushed reports whether a pod was waiting for a flush that is done now.
-func (h *handover) noteFlushed(done conntrack.Serial) (released bool) {
+// clean returns the addresses in the blocks that a new pod could have at once.
+func (h *handover) clean(blocks []netip.Prefix) []netip.Addr {
+	if h.needsFullFlush {
+		return nil
+	}
+	return slices.DeleteFunc(addrsIn(blocks), func(addr netip.Addr) bool { return h.admitted[addr] != "" || h.flush.Has(addr) })
+}
+
+// noteFlushed reports whether a flush is done that a pod was waiting for, and whether one has cleaned an address in the blocks.
+func (h *handover) noteFlushed(done conntrack.Serial, blocks []netip.Prefix) (released, cleaned bool) {
 	before := h.flush
-	h.flush = before.After(done)
-	return before.Urgent && h.flush.Len() < before.Len()
+	if h.flush = before.After(done); h.flush.Len() == before.Len() {
+		return false, false
+	}
+	return before.Urgent, slices.ContainsFunc(addrsIn(blocks), func(addr netip.Addr) bool { return before.Has(addr) && !h.flush.Has(addr) })
 }
 
 // partition separates the host veths that must wait: one of their addresses is still admitted for another veth, or not flushed.
@@ -92,13 +109,17 @@ func (h *handover) noteWaiting(waiting []policy.Veth) (anyReady bool) {
 	return slices.ContainsFunc(waiting, func(veth policy.Veth) bool { return !slices.ContainsFunc(veth.Addrs, h.flush.Has) })
 }
 
-func (h *handover) unused(blocks []netip.Prefix) (addrs []netip.Addr) {
+func (h *handover) unused(blocks []netip.Prefix) []netip.Addr {
+	return slices.DeleteFunc(addrsIn(blocks), h.inUse)
+}
+
+func addrsIn(blocks []netip.Prefix) (addrs []netip.Addr) {
 	for _, block := range blocks {
 		for addr := block.Addr(); block.Contains(addr); addr = addr.Next() {
 			addrs = append(addrs, addr)
 		}
 	}
-	return slices.DeleteFunc(addrs, h.inUse)
+	return addrs
 }
 
 func (h *handover) inUse(addr netip.Addr) bool { return h.admitted[addr] != "" || h.isLocal(addr) }

@@ -14,6 +14,7 @@ import (
 
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/node"
+	"weave-cni/internal/node/admission"
 	"weave-cni/ipam"
 )
 
@@ -21,6 +22,7 @@ import (
 func NodeKernel(host *node.Node, features nft.Features) Kernel {
 	return Kernel{
 		Tables: nft.NewKeeper(node.PolicyTable, features), IsLocal: host.IsLocal, Features: features,
+		Heartbeat: &admission.Heartbeat{},
 		LinkName: func(index int) string {
 			link, _ := host.LinkAt(index) // a link that is gone has no name
 			return link.Name

@@ -1,6 +1,6 @@
 // Package granter writes the grant file, which tells the plugin the blocks that it may give addresses from.
 //
-// Whatever a plan says, a block is granted only while the cache shows it as this node's, and only after the datapath has
+// Whatever a plan says, a block is granted only while the ledger shows it as this node's, and only after the datapath has
 // tried to route it. To give a block back, the granter takes it out of the grant and only then looks for leases in
 // it. ADD commits its lease and only then reads the grant again, so one of the two always sees the other.
 package granter
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"slices"
 
 	"weave-cni/internal/agent/blocks"
@@ -23,8 +24,9 @@ import (
 
 // A File holds the grant.
 type File struct {
-	Load func() (grant.Grant, error)
-	Save func(grant.Grant) error
+	Load   func() (grant.Grant, error)
+	Save   func(grant.Grant) error
+	Remove func() error
 }
 
 // Inputs are what the granter reads besides the file.
@@ -60,7 +62,7 @@ func New(node string, file File, in Inputs, out *Outputs) *reconcile.Loop {
 func (g *controller) reconcile(context.Context) error {
 	routed := g.in.Datapath.Load()
 	err := g.update(routed)
-	usable := err == nil && routed.Active() && routed.InSync
+	usable := err == nil && routed.Active() && routed.InSync && !routed.Plan.Partial
 	// A new node gets a burst of pending pods, so it first becomes usable only when it has no more blocks to claim.
 	usable = usable && (g.wasUsable || !slices.ContainsFunc(routed.Plan.Ranges, func(p blocks.Plan) bool { return p.Claim.IsValid() }))
 	g.wasUsable = g.wasUsable || usable
@@ -77,7 +79,7 @@ func (g *controller) update(routed *datapath.Status) error {
 		return err
 	}
 	// Check the ranges again: the cache may show a mismatch that the plan has not seen yet.
-	if routed.WasInSync && blocks.CheckRanges(routed.Ranges, all, routed.Plan.Void) == nil {
+	if routed.WasInSync && !routed.Plan.Partial && blocks.CheckRanges(routed.Ranges, all, routed.Plan.Void) == nil {
 		if err := g.file.Save(blocks.KeepOwn(g.node, routed.Plan.Grant(), unretired)); err != nil {
 			return err
 		}
@@ -93,8 +95,17 @@ func (g *controller) withdrawLost(all []*cluster.Block) error {
 	if !blocks.HasLost(g.node, current, all) {
 		return nil
 	}
-	slog.Warn("the node has lost blocks, and gives out no more of their addresses")
-	return g.file.Save(blocks.KeepOwn(g.node, current, all))
+	kept := blocks.KeepOwn(g.node, current, all)
+	if err := g.file.Save(kept); err != nil {
+		return errors.Join(err, g.file.Remove()) // that works on a full disk too
+	}
+	for _, share := range current {
+		lost := slices.DeleteFunc(slices.Clone(share.Blocks), func(block netip.Prefix) bool { return kept.Block(block.Addr()).IsValid() })
+		if len(lost) > 0 {
+			slog.Warn("the node has lost blocks, and gives out no more of their addresses", "blocks", lost)
+		}
+	}
+	return nil
 }
 
 // retireSpares retires each spare block that has no lease. Call it only after saving a grant without those blocks.

@@ -35,17 +35,25 @@ type rig struct {
 	file     grant.Grant
 	onRead   func() []ipam.Lease
 	claimErr error
+	saveErr  error
 }
 
 func (r *rig) load() (grant.Grant, error) { return r.file, nil }
-func (r *rig) save(g grant.Grant) error   { r.file = g; return nil }
+func (r *rig) remove() error              { r.file = nil; return nil }
+
+func (r *rig) save(g grant.Grant) error {
+	if r.saveErr == nil {
+		r.file = g
+	}
+	return r.saveErr
+}
 
 func (r *rig) Refresh() (*pods.Snapshot, error) { return &pods.Snapshot{Leases: r.onRead()}, nil }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, onRead: func() []ipam.Lease { return nil }}
 	claims := func() reconcile.Status { return reconcile.Status{Err: r.claimErr} }
-	r.loop = New("here", File{r.load, r.save}, Inputs{&r.blocks, &r.routed, r, claims}, &r.out)
+	r.loop = New("here", File{r.load, r.save, r.remove}, Inputs{&r.blocks, &r.routed, r, claims}, &r.out)
 	r.own(first, "here")
 	r.own(second, "here")
 	return r
@@ -96,6 +104,22 @@ func TestALostBlockIsWithdrawnWithNoPlan(t *testing.T) {
 	r.file = grant.Grant{planOf(first, second).Share}
 	r.own(second, "other")
 	r.want(r.loop.Reconcile(t.Context()), false, first)
+}
+
+func TestALostBlockIsWithdrawnOnAFullDiskToo(t *testing.T) {
+	r := newRig(t)
+	r.file, r.saveErr = grant.Grant{planOf(first, second).Share}, errors.New("full")
+	r.own(second, "other")
+	if err := r.loop.Reconcile(t.Context()); !errors.Is(err, r.saveErr) || r.file != nil {
+		t.Errorf("the grant is %v, and the error %v", r.file, err)
+	}
+}
+
+func TestAPartialPlanGrantsNothing(t *testing.T) {
+	r := newRig(t)
+	plan := &planner.Plan{Partial: true, Ranges: []blocks.Plan{planOf(first)}}
+	r.routed.Publish(&datapath.Status{State: datapath.State{Ranges: []netip.Prefix{whole}}, Plan: plan, InSync: true, WasInSync: true})
+	r.want(r.loop.Reconcile(t.Context()), false)
 }
 
 func TestALostGatewayTakesTheWholeShareWithIt(t *testing.T) {

@@ -2,8 +2,10 @@ package installer
 
 import (
 	"context"
+	"fmt"
 
 	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 )
@@ -14,6 +16,7 @@ type Up struct{}
 // ConflistInputs show whether an ADD would work.
 type ConflistInputs struct {
 	Installed reconcile.Input[Installed]
+	Policy    reconcile.Input[enforcer.Status]
 	Usable    reconcile.Input[bool]
 }
 
@@ -22,19 +25,24 @@ func NewConflist(c config.Config, in ConflistInputs, out *reconcile.Output[Up]) 
 	var installed string // the fingerprint after the last install
 	var warnings []string
 	write := func(context.Context) (err error) {
-		if !in.Usable.Value() || fingerprint() == installed {
+		if !in.Usable.Value() || in.Policy.Load() == nil || fingerprint() == installed {
 			return nil
 		}
 		if warnings == nil {
 			warnings = in.Installed.Load().warnings
 		}
-		if warnings, err = runInstall(c, false, warnings); err != nil {
+		warnings, err = runInstall(c, false, warnings)
+		switch {
+		case err == nil:
+			installed = fingerprint()
+		case isInstalled(c) && ActiveConfig() != nil:
+			err = reconcile.Error{Err: fmt.Errorf("%w; meanwhile pods start with the plugin that is there", err)}
+		default:
 			return err
 		}
-		installed = fingerprint()
 		out.PublishIfChanged(&Up{})
-		return nil
+		return err
 	}
 	loop := &reconcile.Loop{Name: "conflist", Reason: api.ReasonInstallFailed, Interval: checkInterval, Reconcile: write}
-	return loop.Watch(0, in.Usable)
+	return loop.Watch(0, in.Usable, in.Policy)
 }

@@ -40,13 +40,30 @@ func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []
 	return outcome.Warnings, err
 }
 
+// isInstalled reports whether some release of our plugin is in place, and gives out only granted addresses of the ranges.
+func isInstalled(c config.Config) bool {
+	stored, _ := settings.Load(settings.Path) // broken settings are not a cluster's
+	return stored.Cluster && stored.Range == c.RangeText() && install.InstalledVersion(dirs.Bin) != "" &&
+		cniconf.Runnable(filepath.Join(dirs.Bin, plugin.NetName)) == nil
+}
+
+// ActiveConfig returns the configuration with which pods are attached, or nil.
+func ActiveConfig() *cniconf.Config {
+	configs, _ := cniconf.Load(dirs.Conf) // the plugin controller reports the error
+	ours, _ := cniconf.FirstWith(configs, plugin.NetName)
+	return ours
+}
+
+// Programs names the plugins that an install puts in place.
+func Programs() []string {
+	return []string{plugin.NetName, plugin.IPAMName, cniconf.WeavePortmap, install.Loopback, install.Portmap}
+}
+
 // fingerprint returns text that changes whenever one of the installed files changes, or any configuration.
 func fingerprint() (text string) {
 	paths, _ := filepath.Glob(filepath.Join(dirs.Conf, "*")) // the pattern is well formed
 	paths = append(paths, settings.Path)
-	for _, name := range []string{
-		plugin.NetName, plugin.IPAMName, cniconf.WeavePortmap, install.Loopback, install.Portmap, settings.MarkerName,
-	} {
+	for _, name := range append(Programs(), settings.MarkerName) {
 		paths = append(paths, filepath.Join(dirs.Bin, name))
 	}
 	for _, path := range paths {

@@ -29,7 +29,7 @@ func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
 			verdict.Publish(&ranges.Verdict{Refusal: "RangeMismatch"})
 		}
 		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict}}
-		if got := p.mayChangeNode(); got != (missing == "") {
+		if got := p.mayPrepare(); got != (missing == "") {
 			t.Errorf("without %q: got %t", missing, got)
 		}
 	}

@@ -29,7 +29,7 @@ type Installed struct {
 	warnings []string // already logged
 }
 
-// PluginInputs show whether the node may be changed: it must enforce policy, have an address, and have a usable range.
+// PluginInputs show whether the node may be changed: it must have an address and a usable range, and enforce policy.
 type PluginInputs struct {
 	Policy   reconcile.Input[enforcer.Status]
 	Underlay reconcile.Input[underlay.Endpoint]
@@ -56,15 +56,19 @@ func NewPlugin(c config.Config, host *node.Node, in PluginInputs, out *reconcile
 }
 
 func (p *pluginInstaller) reconcile(context.Context) error {
-	if !p.prepared {
-		if !p.mayChangeNode() {
-			return nil // the controller that we wait for reports why
-		}
-		if err := p.prepare(); err != nil {
-			return err
-		}
-		p.prepared = true
+	var err error
+	if !p.prepared && p.mayPrepare() {
+		err = p.prepare()
+		p.prepared = err == nil
 	}
+	// An earlier agent's work is kept up even so: its routes need neither policy nor a new install.
+	if !p.prepared && (!p.isMember() || !p.hasJoined()) {
+		return err // if it is nil, the controller that we wait for reports why
+	}
+	return errors.Join(err, p.describe())
+}
+
+func (p *pluginInstaller) describe() error {
 	now := fingerprint()
 	if now == p.fingerprint {
 		return p.refusal
@@ -82,12 +86,21 @@ func (p *pluginInstaller) reconcile(context.Context) error {
 	return p.refusal
 }
 
-func (p *pluginInstaller) mayChangeNode() bool {
-	return p.in.Policy.Load() != nil && p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted()
+func (p *pluginInstaller) mayPrepare() bool { return p.isMember() && p.in.Policy.Load() != nil }
+
+func (p *pluginInstaller) isMember() bool {
+	return p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted()
+}
+
+func (p *pluginInstaller) hasJoined() bool {
+	_, err := p.host.Link(node.UnicastTunnel)
+	return err == nil && isInstalled(p.config)
 }
 
 func (p *pluginInstaller) prepare() (err error) {
-	p.warnings, err = runInstall(p.config, true, p.warnings)
+	if p.warnings, err = runInstall(p.config, true, p.warnings); isInstalled(p.config) {
+		err = nil // an earlier install will do; the conflist controller tries again, and reports the failure
+	}
 	if err := errors.Join(err, p.loadBridgeNetfilter()); err != nil {
 		return err
 	}

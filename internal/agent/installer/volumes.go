@@ -9,25 +9,41 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"weave-cni/internal/hostexec"
 	"weave-cni/internal/node/settings"
 )
 
-// WatchVolumes fails once the host's directory behind one of the pod's volumes has been deleted.
-// The mount then takes no files for good, and only a new container gets the host's new directory.
+// WatchVolumes fails once one of the pod's volumes takes no files for good, though the host's directory does: that directory has
+// been deleted, or was read-only when the container started. Only a new container gets a mount that works.
 func WatchVolumes(ctx context.Context) error {
+	volumes := []string{settings.DefaultDataDir, filepath.Dir(settings.Path), dirs.Bin, dirs.Conf}
+	wasReadOnly := map[string]bool{}
+	for _, dir := range volumes {
+		wasReadOnly[dir] = hostexec.Dir() != "" && isReadOnly(dir) && isReadOnly(onHost(dir))
+	}
 	for ticks := time.Tick(checkInterval); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ticks:
 		}
-		for _, dir := range []string{settings.DefaultDataDir, filepath.Dir(settings.Path), dirs.Bin, dirs.Conf} {
+		for _, dir := range volumes {
 			if isDeadMount(dir) {
 				return fmt.Errorf("the host's directory behind %s has been deleted", dir)
+			}
+			if wasReadOnly[dir] && isReadOnly(dir) && !isReadOnly(onHost(dir)) {
+				return fmt.Errorf("the host's directory behind %s can be written again, but this container's mount of it cannot", dir)
 			}
 		}
 	}
 }
+
+// onHost returns the path by way of the host's own mounts. Those under the host's volume have the flags of the container's start too.
+func onHost(path string) string { return hostexec.Dir() + "/proc/1/root" + path }
+
+func isReadOnly(dir string) bool { return errors.Is(unix.Access(dir, unix.W_OK), unix.EROFS) }
 
 // isDeadMount reports whether a directory cannot be listed because it is deleted, though its path still leads to it.
 func isDeadMount(path string) bool {

@@ -34,7 +34,7 @@ func reduceBlock(b *crd.AddressBlock) *cluster.Block {
 	revision, _ := strconv.ParseUint(b.ResourceVersion, 10, 64) // only to break a tie
 	block := &cluster.Block{
 		Name: b.Name, UID: string(b.UID), CIDR: cidr, Range: whole.Masked(), Node: b.Spec.Node,
-		Created: b.CreationTimestamp.Time, Revision: revision,
+		Created: b.CreationTimestamp.Time, Revision: revision, Terminating: b.DeletionTimestamp != nil,
 	}
 	if !whole.Contains(cidr.Addr()) || !blocks.Fits(block) || b.Name != blocks.Name(cidr) {
 		return nil
@@ -48,19 +48,21 @@ func (c *Client) Claim(ctx context.Context, block, whole netip.Prefix, node stri
 		ObjectMeta: metav1.ObjectMeta{Name: blocks.Name(block)},
 		Spec:       crd.AddressBlockSpec{CIDR: block.String(), Range: whole.String(), Node: node},
 	}
-	err = c.custom.Post().Resource(crd.AddressBlocks).Body(claim).Timeout(requestTimeout).Do(ctx).Error()
+	err = c.custom.Post().Resource(crd.AddressBlocks).Body(claim).Timeout(writeTimeout).Do(ctx).Error()
 	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return false, fmt.Errorf("claim the block %s: %w", block, err)
+		return false, fmt.Errorf("cannot claim the block %s: %w", block, err)
 	}
 	return err == nil, nil
 }
 
 // Release deletes a block by its UID, so it never deletes a later claim on the same addresses.
-func (c *Client) Release(ctx context.Context, b *cluster.Block) (deleted bool, err error) {
+// gone is false if the block had gone already, or if a finalizer keeps it.
+func (c *Client) Release(ctx context.Context, b *cluster.Block) (gone bool, err error) {
 	options := &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(b.UID)}
-	err = c.custom.Delete().Resource(crd.AddressBlocks).Name(b.Name).Body(options).Timeout(requestTimeout).Do(ctx).Error()
+	answer, err := c.custom.Delete().Resource(crd.AddressBlocks).Name(b.Name).Body(options).Timeout(writeTimeout).Do(ctx).Get()
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return false, fmt.Errorf("give back the block %s: %w", b.CIDR, err)
+		return false, fmt.Errorf("cannot give back the block %s: %w", b.CIDR, err)
 	}
-	return err == nil, nil
+	kept, _ := answer.(*crd.AddressBlock)
+	return err == nil && (kept == nil || len(kept.Finalizers) == 0), nil
 }

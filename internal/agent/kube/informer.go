@@ -1,194 +1,226 @@
 package kube
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"slices"
-	"sync"
+	"errors"
+	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
-
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/util/wait"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
-
-	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/api/crd"
 )
 
 const (
 	pageSize = 500
-	// reconnectDelay replaces client-go's backoff, which would leave a node waiting for up to a minute after kube-proxy has started.
-	reconnectDelay = time.Second
+	// retryDelay does not grow, so that a node is back within seconds of the API, or of kube-proxy.
+	retryDelay = time.Second
+	// watchTimeout, and up to as much again, is when the API server ends a watch. The next goes on from there.
+	watchTimeout = 5 * time.Minute
 )
 
-// Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
-type Informers []*informer
-
-// Informers returns the informers that fill the cache. They watch what only policy needs only if withPolicy is set.
-func (c *Client) Informers(into *cluster.Cache, withPolicy bool) Informers {
-	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
-	setBlock := func(name string, parsed *parsedBlock) {
-		parsed = cmp.Or(parsed, &parsedBlock{})
-		into.Blocks.Set(name, parsed.block)
-		into.Malformed.Set(name, parsed.malformed)
-	}
-	all := Informers{
-		newInformer(c.core, "nodes", "", reduceNode, into.Nodes.Set),
-		newInformer(c.custom, crd.AddressBlocks, "", parseBlock, setBlock),
-		newInformer(c.core, "pods", notEnded, reducePod, into.Pods.Set),
-	}
-	if withPolicy {
-		reports := newInformer(c.custom, crd.AddressReports, "", reduceReport, into.Reports.Set)
-		reports.optional = true
-		all = append(all, reports,
-			newInformer(c.core, "namespaces", "", reduceNamespace, into.Namespaces.Set),
-			newInformer(c.networking, "networkpolicies", "", reducePolicy, into.Policies.Set))
-	}
-	failures := &failures{host: c.host}
-	for _, i := range all {
-		i.failures = failures
-	}
-	return all
-}
-
-// Run returns once ctx is done.
-func (all Informers) Run(ctx context.Context) {
-	ctx = klog.NewContext(ctx, logr.Discard()) // client-go would log each retry as an error; we log each cause once
-	var running sync.WaitGroup
-	for _, i := range all {
-		running.Go(func() { i.controller.RunWithContext(ctx) })
-	}
-	running.Wait()
-}
-
-// State reports whether the cache has synced. If the cache may be out of date, problem says why.
-func (all Informers) State() (synced bool, problem error) {
-	synced = true
-	for _, i := range all {
-		failure := i.failures.of(i.resource)
-		synced = synced && (i.controller.HasSynced() || (i.optional && isRefusal(failure)))
-		problem = cmp.Or(problem, failure)
-	}
-	if !synced && problem == nil {
-		problem = fmt.Errorf("waiting for the Kubernetes API at %s", all[0].failures.host)
-	}
-	return synced, problem
-}
-
-// Unreachable reports whether the last request for some resource got no answer.
-func (all Informers) Unreachable() bool {
-	return slices.ContainsFunc(all, func(i *informer) bool { return isUnanswered(i.failures.of(i.resource)) })
-}
-
-// An informer watches one resource, and keeps only a small value of each object.
+// An informer follows one resource: it lists, and then watches until it has cause to doubt what it knows.
 type informer struct {
-	client                  *rest.RESTClient
-	resource, fieldSelector string
-	optional                bool // an earlier release's manifest lacks it, and the agent can start without it
-	reduce                  func(runtime.Object) any
-	controller              cache.Controller
-	failures                *failures
+	state
+	group            *Informers
+	client           *rest.RESTClient
+	fieldSelector    string
+	polls            bool // it checks at intervals, for all informers, that the API has neither gone back nor fallen silent
+	resumes          bool // its list is too long to repeat after each break, so it goes on if the newest change that it saw is still there
+	emptyIfUndefined bool // a missing CustomResourceDefinition has no objects, and must not keep the controllers from starting
+
+	set, delete func(runtime.Object)
+	newList     func() (add func(runtime.Object), commit func())
+
+	position position
+	awaited  *change // the API has a later change to this object, which the watch has yet to show
+	// doubtsCache is set after a restore, until the API server's watch cache is known not to be from before it.
+	doubtsCache atomic.Bool
+	stop        atomic.Pointer[context.CancelFunc] // makes it start over with a list
 }
 
-// An entry is what client-go caches instead of the whole object.
-type entry struct {
-	metav1.TypeMeta
-	metav1.ObjectMeta
-	value any
+func keyOf(object runtime.Object) string {
+	return cache.MetaObjectToName(object.(metav1.Object)).String()
 }
 
-func (e *entry) DeepCopyObject() runtime.Object { return new(*e) } // values are never changed
-
-// newInformer leaves out the objects for which reduce returns nil.
-func newInformer[O runtime.Object, T any](
-	client *rest.RESTClient, resource, fieldSelector string, reduce func(O) *T, store func(key string, value *T),
-) *informer {
-	i := &informer{client: client, resource: resource, fieldSelector: fieldSelector}
-	i.reduce = func(object runtime.Object) any { return reduce(object.(O)) }
-	set := func(object any, value *T) {
-		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
-			store(key, value)
+// run lists again after a break in contact, unless the informer resumes: etcd may have been restored, and have passed our revision since.
+func (i *informer) run(ctx context.Context) {
+	for ctx.Err() == nil {
+		attempt, stop := context.WithCancel(ctx)
+		i.stop.Store(&stop)
+		err := i.list(attempt)
+		if err == nil {
+			err = i.follow(attempt)
 		}
+		i.noteBreak(attempt, err)
+		if errors.Is(err, errRestored) {
+			i.group.restored(i)
+		}
+		stop()
+		if errors.Is(err, errStaleCache) {
+			sleep(ctx, staleCacheDelay)
+		}
+		pause(ctx)
 	}
-	_, i.controller = cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: pagedSource{&cache.ListWatch{ListWithContextFunc: i.list, WatchFuncWithContext: i.watch}},
-		ObjectType:    &entry{},
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    func(object any) { set(object, object.(*entry).value.(*T)) },
-			UpdateFunc: func(_, object any) { set(object, object.(*entry).value.(*T)) },
-			DeleteFunc: func(object any) { set(object, nil) },
-		},
-	})
-	return i
 }
 
-// pagedSource turns off streaming lists: paged lists work the same on every API server.
-type pagedSource struct{ *cache.ListWatch }
+func (i *informer) noteBreak(ctx context.Context, err error) {
+	if ctx.Err() != nil || isExpired(err) || errors.Is(err, errRestored) || errors.Is(err, errMissedChange) {
+		i.group.fallBehind(&i.state)
+	} else {
+		i.group.fail(&i.state, err)
+	}
+}
 
-func (pagedSource) IsWatchListSemanticsUnSupported() bool { return true }
+func isExpired(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+
+func isTransient(err error) bool {
+	return isUnanswered(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsTimeout(err)
+}
 
 func (i *informer) request(options metav1.ListOptions) *rest.Request {
-	options.FieldSelector = i.fieldSelector
 	return i.client.Get().Resource(i.resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
-// list reduces each page before it asks for the next. client-go's own transform
-// runs only once the whole list is decoded, which takes four times the memory.
-func (i *informer) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	all := &metav1.List{}
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page, err := i.request(options).Timeout(pageTimeout).Do(ctx).Get()
-		i.failures.record(ctx, i.resource, err)
-		if isUnanswered(err) && ctx.Err() == nil {
-			pause(ctx, wait.Jitter(reconnectDelay, 1))
-			continue
-		} else if err != nil {
-			return nil, err
+// list reduces each page before it asks for the next, which takes a quarter of the memory of decoding them all first.
+func (i *informer) list(ctx context.Context) error {
+	cached := i.cachedVersion(ctx) // first, so that with a sound cache it cannot be later than the list
+	add, commit := i.newList()
+	var reached position
+	wentBack := false
+	for options := (metav1.ListOptions{Limit: pageSize, FieldSelector: i.fieldSelector}); ; {
+		page, err := i.page(ctx, options)
+		if i.emptyIfUndefined && apierrors.IsNotFound(err) {
+			_, commit = i.newList()
+			commit()
+			i.group.listed(&i.state)
+		}
+		if err != nil {
+			return err
 		}
 		err = meta.EachListItem(page, func(object runtime.Object) error {
-			all.Items = append(all.Items, runtime.RawExtension{Object: newEntry(object, i.reduce(object))})
+			add(object)
+			reached.note(object, false)
+			wentBack = wentBack || i.position.newest.isUndoneIn(object)
 			return nil
 		})
-		position := page.(metav1.ListInterface)
-		all.ResourceVersion, options.Continue = position.GetResourceVersion(), position.GetContinue()
-		if err != nil || options.Continue == "" {
-			return all, err
+		if err != nil {
+			return err
+		}
+		reached.version, options.Continue = page.(metav1.ListInterface).GetResourceVersion(), page.(metav1.ListInterface).GetContinue()
+		if options.Continue == "" {
+			break
+		}
+	}
+	wentBack = wentBack || isBefore(reached.version, i.position.version)
+	commit()
+	i.position, i.awaited = reached, nil
+	i.group.listed(&i.state)
+	switch {
+	case isBefore(reached.version, cached): // a watch would replay the changes that the restore has undone
+		return errStaleCache
+	case cached != "":
+		i.doubtsCache.Store(false)
+	case wentBack:
+		return errRestored
+	}
+	return nil
+}
+
+// page asks again for a page that fails, since a long list would never end if each failure started it over.
+func (i *informer) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	const maxAttempts = 10
+	for attempt := 1; ; attempt++ {
+		page, err := i.request(options).Timeout(pageTimeout).Do(ctx).Get()
+		if err == nil && attempt > 1 {
+			i.group.answered(&i.state)
+		}
+		if err == nil || options.Continue == "" || isExpired(err) || ctx.Err() != nil || attempt == maxAttempts {
+			return page, err
+		}
+		i.group.fail(&i.state, err)
+		pause(ctx)
+	}
+}
+
+// follow returns once the informer must list again.
+func (i *informer) follow(ctx context.Context) error {
+	for resumed := false; ; resumed = true {
+		var err error
+		if resumed {
+			err = i.verify(ctx)
+		}
+		started := time.Now()
+		if err == nil {
+			err = i.watch(ctx)
+		}
+		switch {
+		case apierrors.IsTooManyRequests(err), i.resumes && isTransient(err) && ctx.Err() == nil:
+			i.group.fail(&i.state, err)
+			pause(ctx)
+		case err != nil:
+			return err
+		case time.Since(started) < retryDelay:
+			pause(ctx)
 		}
 	}
 }
 
-func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.Watch = true
-	events, err := i.request(options).Watch(ctx)
-	i.failures.record(ctx, i.resource, err)
+// watch returns nil if the watch ends with no error, as it also does when the connection breaks.
+func (i *informer) watch(ctx context.Context) error {
+	events, err := i.request(metav1.ListOptions{
+		Watch: true, AllowWatchBookmarks: true, FieldSelector: i.fieldSelector, ResourceVersion: i.position.version,
+		TimeoutSeconds: new(int64(wait.Jitter(watchTimeout, 1).Seconds())),
+	}).Watch(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return watch.Filter(events, func(event watch.Event) (watch.Event, bool) {
-		if event.Type == watch.Bookmark {
-			event.Object = newEntry(event.Object, nil)
-		} else if event.Type != watch.Error {
-			event.Object = newEntry(event.Object, i.reduce(event.Object))
+	defer events.Stop()
+	i.group.catchUp(&i.state)
+	for due := i.nextPoll(); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-due:
+			due, err = i.poll(ctx)
+		case event, open := <-events.ResultChan():
+			if !open {
+				return nil
+			}
+			err = i.apply(event)
 		}
-		return event, true
-	}), nil
+		if err != nil {
+			return err
+		}
+	}
 }
 
-func newEntry(object runtime.Object, value any) *entry {
-	m := object.(metav1.Object)
-	identity := metav1.ObjectMeta{Namespace: m.GetNamespace(), Name: m.GetName(), ResourceVersion: m.GetResourceVersion()}
-	return &entry{ObjectMeta: identity, value: value}
+func (i *informer) apply(event apiwatch.Event) error {
+	switch event.Type {
+	case apiwatch.Error:
+		return apierrors.FromObject(event.Object)
+	case apiwatch.Added, apiwatch.Modified:
+		i.set(event.Object)
+		i.position.note(event.Object, false)
+	case apiwatch.Deleted:
+		i.delete(event.Object)
+		i.position.note(event.Object, true)
+	}
+	if i.awaited != nil && i.awaited.isOf(event.Object) {
+		i.awaited = nil
+	}
+	i.position.version = event.Object.(metav1.Object).GetResourceVersion()
+	return nil
 }
 
-func pause(ctx context.Context, duration time.Duration) {
+func pause(ctx context.Context) { sleep(ctx, wait.Jitter(retryDelay, 1)) }
+
+func sleep(ctx context.Context, duration time.Duration) {
 	select {
 	case <-time.After(duration):
 	case <-ctx.Done():

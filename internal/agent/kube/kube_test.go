@@ -44,6 +44,8 @@ func TestANodeReadsBackAsItWasPublished(t *testing.T) {
 	published := cluster.Published{
 		Gateways: []netip.Addr{netip.MustParseAddr("10.32.0.1"), netip.MustParseAddr("fd00::1")}, MTU: 1450,
 		Condition: cluster.Condition{Unavailable: true, Reason: "TunnelFailed", Message: "why"},
+		Holding:   cluster.Holding{Serial: 7, Blocks: map[netip.Prefix][]netip.Prefix{prefix("10.32.0.0/12"): {prefix("10.32.0.0/26")}}},
+		Testimony: cluster.Testimony{{Node: "b", Heard: true, OthersAnswer: true}},
 	}
 	patch := func(old cluster.Published) string {
 		text, _ := json.Marshal(nodePatch(old, published, metav1.NewTime(time.Unix(1, 0))))
@@ -59,6 +61,17 @@ func TestANodeReadsBackAsItWasPublished(t *testing.T) {
 	reworded := cluster.Published{Condition: cluster.Condition{Unavailable: true, Reason: "Other"}}
 	if strings.Contains(patch(reworded), "lastTransitionTime") || strings.Contains(patch(published), "conditions") {
 		t.Errorf("later patches change too much: %s %s", patch(reworded), patch(published))
+	}
+}
+
+// Agents of other releases read these, so the formats may never change.
+func TestTheAnnotationsAreReadOnlyInTheirOwnVersion(t *testing.T) {
+	for version, want := range map[int]string{1: "{7 map[10.32.0.0/12:[10.32.0.0/26]]} [{b true true}]", 2: "{0 map[]} []"} {
+		holding := parseHolding(fmt.Sprintf(`{"version":%d,"serial":7,"blocks":{"10.32.0.0/12":["10.32.0.0/26"]}}`, version))
+		testimony := parseTestimony(fmt.Sprintf(`{"version":%d,"peers":[{"node":"b","heard":true,"othersAnswer":true}]}`, version))
+		if got := fmt.Sprint(holding, testimony); got != want {
+			t.Errorf("version %d: got %s", version, got)
+		}
 	}
 }
 

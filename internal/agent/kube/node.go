@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,17 +27,21 @@ func appendAddr(addrs []netip.Addr, text string) []netip.Addr {
 	return addrs
 }
 
+func keepsPodsAway(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
+
 func reduceNode(n *corev1.Node) *cluster.Node {
 	reduced := &cluster.Node{Name: n.Name, UID: string(n.UID)}
-	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
-		for _, address := range n.Status.Addresses {
-			if address.Type == kind {
-				reduced.Addrs = appendAddr(reduced.Addrs, address.Address)
-			}
+	reduced.Tainted = slices.ContainsFunc(n.Spec.Taints, keepsPodsAway)
+	for _, address := range n.Status.Addresses {
+		switch address.Type {
+		case corev1.NodeInternalIP:
+			reduced.Addrs = appendAddr(reduced.Addrs, address.Address)
+		case corev1.NodeExternalIP:
+			reduced.External = appendAddr(reduced.External, address.Address)
 		}
-		if len(reduced.Addrs) > 0 {
-			break
-		}
+	}
+	if len(reduced.Addrs) == 0 {
+		reduced.Addrs = reduced.External
 	}
 	for text := range strings.SplitSeq(n.Annotations[api.GatewaysAnnotation], ",") {
 		reduced.Published.Gateways = appendAddr(reduced.Published.Gateways, text)
@@ -44,6 +49,8 @@ func reduceNode(n *corev1.Node) *cluster.Node {
 	reduced.Published.MTU, _ = strconv.Atoi(n.Annotations[api.MTUAnnotation]) // 0 until its agent has started
 	port, _ := strconv.ParseUint(n.Annotations[api.ProbeAnnotation], 10, 16)  // an earlier release's agent has none
 	reduced.Published.ProbePort = uint16(port)
+	reduced.Published.Holding = parseHolding(n.Annotations[api.BlocksAnnotation])
+	reduced.Published.Testimony = parseTestimony(n.Annotations[api.UnansweredAnnotation])
 	for _, c := range n.Status.Conditions {
 		reduced.Silent = reduced.Silent || (c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown)
 		if c.Type == corev1.NodeNetworkUnavailable {
@@ -58,9 +65,11 @@ func reduceNode(n *corev1.Node) *cluster.Node {
 func nodePatch(old, p cluster.Published, now metav1.Time) map[string]any {
 	type object = map[string]any
 	patch := object{"metadata": object{"annotations": object{
-		api.GatewaysAnnotation: usertext.Join(p.Gateways, ","),
-		api.MTUAnnotation:      strconv.Itoa(p.MTU),
-		api.ProbeAnnotation:    strconv.Itoa(int(p.ProbePort)),
+		api.GatewaysAnnotation:   usertext.Join(p.Gateways, ","),
+		api.MTUAnnotation:        strconv.Itoa(p.MTU),
+		api.ProbeAnnotation:      strconv.Itoa(int(p.ProbePort)),
+		api.BlocksAnnotation:     holdingAnnotation(p.Holding),
+		api.UnansweredAnnotation: testimonyAnnotation(p.Testimony),
 	}}}
 	if p.Condition == old.Condition {
 		return patch
@@ -84,10 +93,10 @@ func (c *Client) Publish(ctx context.Context, n *cluster.Node, p cluster.Publish
 	body, err := json.Marshal(nodePatch(n.Published, p, metav1.Now()))
 	if err == nil {
 		err = c.core.Patch(types.StrategicMergePatchType).Resource("nodes").Name(n.Name).SubResource("status").
-			Body(body).Timeout(requestTimeout).Do(ctx).Error()
+			Body(body).Timeout(writeTimeout).Do(ctx).Error()
 	}
 	if err != nil {
-		return fmt.Errorf("update the status of Node %s: %w", n.Name, err)
+		return fmt.Errorf("cannot update the status of Node %s: %w", n.Name, err)
 	}
 	return nil
 }
@@ -112,9 +121,9 @@ func (c *Client) Warn(ctx context.Context, node, reason, message string) error {
 		Message:             fmt.Sprintf("%.*s", longestMessage, message),
 		ReportingController: api.Domain + "/weave-kube", ReportingInstance: fmt.Sprintf("%.128s", node),
 	}
-	err := c.core.Post().Namespace(metav1.NamespaceSystem).Resource("events").Body(event).Timeout(requestTimeout).Do(ctx).Error()
+	err := c.core.Post().Namespace(metav1.NamespaceSystem).Resource("events").Body(event).Timeout(writeTimeout).Do(ctx).Error()
 	if err != nil {
-		return fmt.Errorf("record the Event %s: %w", reason, err)
+		return fmt.Errorf("cannot record the Event %s: %w", reason, err)
 	}
 	return nil
 }

@@ -41,11 +41,13 @@ func (c *Client) Report(ctx context.Context, n *cluster.Node, pods []cluster.Rep
 	body, err := json.Marshal(report)
 	if err == nil {
 		err = c.custom.Patch(types.ApplyPatchType).Resource(crd.AddressReports).Name(n.Name).
-			Param("fieldManager", "weave-kube").Param("force", "true").Body(body).Timeout(requestTimeout).Do(ctx).Error()
+			Param("fieldManager", "weave-kube").Param("force", "true").Body(body).Timeout(writeTimeout).Do(ctx).Error()
+	}
+	if isRefusal(err) {
+		err = fmt.Errorf("%w; apply the whole manifest", err)
 	}
 	if err != nil {
-		return fmt.Errorf("report new pods' addresses, so other nodes admit them only once their status has them: %w; "+
-			"apply the whole manifest", err)
+		return fmt.Errorf("cannot report new pods' addresses, so other nodes admit them only once their status has them: %w", err)
 	}
 	return nil
 }

@@ -26,7 +26,17 @@ func (c *Client) Services(ctx context.Context) (s cluster.Services) {
 	_ = c.core.Get().Namespace(metav1.NamespaceDefault).Resource("services").Name("kubernetes").
 		Timeout(requestTimeout).Do(ctx).Into(&service)
 	s.API = append(appendAddr(nil, service.Spec.ClusterIP), c.Addrs(ctx)...)
+	c.likelyServices.Store(new(likelyRanges(s.Ranges, prefixAddr(service.Spec.ClusterIP+"/0"))))
 	return s
+}
+
+// likelyRanges guesses, if the API does not tell the ranges, from its own Service's address: no range is wider than this.
+func likelyRanges(told []netip.Prefix, api netip.Addr) []netip.Prefix {
+	const widestHostBits = 24
+	if len(told) > 0 || !api.IsValid() {
+		return told
+	}
+	return []netip.Prefix{netip.PrefixFrom(api, api.BitLen()-widestHostBits).Masked()}
 }
 
 // Addrs returns the addresses at which the agent looks for the API.

@@ -30,7 +30,7 @@ func (a *audit) passes(generation uint32, maxPause time.Duration, tables []Table
 	return !damaged
 }
 
-// Damaged reports whether someone has changed the tables, in which case the next Apply recreates them.
+// Damaged reports whether someone has changed the tables, in which case the next Apply repairs them.
 // While nobody changes any table it costs one request.
 func (k *Keeper) Damaged() bool {
 	if k.inSync && (k.connect() != nil || !k.intact()) {
@@ -57,10 +57,10 @@ func (k *Keeper) generation() uint32 {
 }
 
 // skipOwnTransaction marks the ruleset as audited if our own transaction is its only change since generation before.
-func (k *Keeper) skipOwnTransaction(before uint32, recreated bool) {
+func (k *Keeper) skipOwnTransaction(before uint32, rewritten bool) {
 	after := k.generation()
 	for _, a := range []*audit{&k.ruleAudit, &k.elementAudit} {
-		if after == before+1 && (recreated || a.generation == before) {
+		if after == before+1 && (rewritten || a.generation == before) {
 			a.generation = after
 		}
 	}

@@ -58,9 +58,9 @@ func (b *batch) edit(have, want Table) {
 			}
 		}
 	}
-	for name, set := range have.Sets {
+	for name := range have.Sets {
 		if _, kept := want.Sets[name]; !kept {
-			b.DelSet(b.set(name, set))
+			b.DelSet(&nftables.Set{Table: b.table, Name: name})
 		}
 	}
 	for name := range have.Chains {

@@ -47,19 +47,40 @@ func (k *Keeper) Apply(tables ...Table) error {
 	if k.inSync && len(k.applied)+len(tables) == 0 {
 		return nil
 	}
-	if err := k.connect(); err != nil {
+	// Each way is more thorough than the one before, and makes up for another program's change that fails it.
+	var err error
+	if k.inSync {
+		err = k.commit(tables, func(want Table) (Table, bool) { return find(k.applied, want.Family) })
+	}
+	if !k.inSync {
+		err = k.commit(tables, k.read)
+	}
+	if !k.inSync {
+		err = k.commit(tables, func(Table) (Table, bool) { return Table{}, false })
+	}
+	return err
+}
+
+// commit edits each table whose contents are known, and replaces the others.
+func (k *Keeper) commit(tables []Table, contents func(want Table) (have Table, known bool)) error {
+	wasInSync := k.inSync
+	k.inSync = false
+	err := k.connect()
+	if err != nil {
 		return err
 	}
-	var err error
-	before, recreated := k.generation(), !k.inSync
+	before := k.generation()
 	for _, family := range k.families {
-		have, had := find(k.applied, family)
-		want, wanted := find(tables, family)
 		b := &batch{Conn: k.conn, table: k.table(family)}
-		if k.inSync && had == wanted {
+		_, had := find(k.applied, family)
+		if want, wanted := find(tables, family); !wanted {
+			if had || !wasInSync {
+				b.replace(want, false)
+			}
+		} else if have, known := contents(want); known {
 			b.edit(have, want)
 		} else {
-			b.replace(want, wanted)
+			b.replace(want, true)
 		}
 		err = errors.Join(err, b.err)
 	}
@@ -67,16 +88,16 @@ func (k *Keeper) Apply(tables ...Table) error {
 		err = errors.Join(k.socket.SetDeadline(time.Now().Add(replyTimeout)), k.conn.Flush())
 	}
 	k.applied = slices.DeleteFunc(slices.Clone(tables), func(t Table) bool { return !slices.Contains(k.families, t.Family) })
-	k.inSync = err == nil
 	if err != nil {
 		_ = k.conn.CloseLasting() // to drop any replies that have not been read
 		k.conn = nil
 		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet family): %.500w", k.name, err)
 	}
-	if recreated || len(k.handles) != len(k.applied) {
+	k.inSync = true
+	if !wasInSync || len(k.handles) != len(k.applied) {
 		k.handles = k.readHandles()
 	}
-	k.skipOwnTransaction(before, recreated)
+	k.skipOwnTransaction(before, !wasInSync)
 	return nil
 }
 

@@ -2,6 +2,7 @@
 package paths
 
 import (
+	"fmt"
 	"net/netip"
 
 	"weave-cni/internal/api"
@@ -43,13 +44,24 @@ type Target struct {
 	ProbePort         uint16 // 0 if the peer answers only pings
 }
 
+// NoAnswer starts the cause of a path that carries nothing.
+const NoAnswer = "no answer through the tunnel"
+
 // A Result is the outcome of a target's last probe.
-type Result struct{ State, Cause string } // Cause is empty if State is api.Established
+type Result struct {
+	State, Cause string // Cause is empty if State is api.Established
+	Lasting      bool   // it has failed several times in a row
+	MTU          int    // the largest packet that passes, if that is less than the target's
+	Unanswered   bool   // nothing at all passes
+	// These qualify Unanswered, as in [cluster.Unanswered].
+	Heard, OthersAnswer bool
+}
 
 // Probes are the latest results.
 type Probes struct {
 	Results      map[Target]Result
-	Terminations int // how often an established path has failed
+	Terminations int  // how often an established path has failed
+	ReachesAny   bool // some peer has answered lately
 }
 
 // Choose returns the path to each peer, for pods with the given MTU.
@@ -64,7 +76,7 @@ func Choose(peers []Peer, mtu int, probes Probes) []Path {
 // choose keeps a path whose probes fail: there is no other to try, and a firewall may drop only the probes.
 func choose(peer Peer, mtu int, probes Probes) Path {
 	if !peer.Addr.IsValid() {
-		return Path{Peer: peer, Result: Result{api.Failed, "its Node has no address in this node's family"}}
+		return Path{Peer: peer, Result: Result{State: api.Failed, Cause: "its Node has no address in this node's family"}}
 	}
 	path := Path{Peer: peer, Kind: VXLAN, Result: Result{State: api.Pending}}
 	gateway := peer.gateway()
@@ -73,8 +85,23 @@ func choose(peer Peer, mtu int, probes Probes) Path {
 		return path
 	}
 	path.Target, path.Cause = Target{peer.Name, peer.Addr, gateway, mtu, peer.Published.ProbePort}, "not probed yet"
-	if result, probed := probes.Results[path.Target]; probed {
-		path.Result = result
+	return path.Probed(probes)
+}
+
+// Probed returns the path with the latest result of its target, if there is one.
+func (p Path) Probed(probes Probes) Path {
+	if result, probed := probes.Results[p.Target]; probed {
+		p.Result = result
+		p.OthersAnswer = p.OthersAnswer && probes.ReachesAny // in a large cluster the result may be minutes old
 	}
-	return path
+	// A block in one direction fails the probes of both ends. The end that it lies towards does not hear the other's.
+	const oneWay = "%s, which is blocked in one direction: UDP %d is dropped from %s to %s, and passes the other way"
+	switch {
+	case !p.Unanswered || p.Heard == p.SaysOfUs.Heard:
+	case p.Heard:
+		p.Cause = fmt.Sprintf(oneWay, NoAnswer, VXLANPort, "this node", p.Name)
+	default:
+		p.Cause = fmt.Sprintf(oneWay, NoAnswer, VXLANPort, p.Name, "this node")
+	}
+	return p
 }

@@ -41,9 +41,10 @@ func TestTheClusterMTUIgnoresNodesThatCannotCarryTheRanges(t *testing.T) {
 
 func TestAPathFollowsWhatIsPublishedAndProbed(t *testing.T) {
 	published := cluster.Published{Gateways: []netip.Addr{addr("10.99.0.1"), addr("10.32.0.1")}}
-	peer := Peer{&cluster.Node{Name: "b", Published: published}, addr("192.0.2.2"), []netip.Prefix{prefix("10.32.0.0/26")}}
+	peer := Peer{Node: &cluster.Node{Name: "b", Published: published}, Addr: addr("192.0.2.2")}
+	peer.Blocks = []netip.Prefix{prefix("10.32.0.0/26")}
 	target := Target{"b", peer.Addr, addr("10.32.0.1"), 1450, 0}
-	probes := Probes{Results: map[Target]Result{target: {api.Failed, "silence"}}}
+	probes := Probes{Results: map[Target]Result{target: {State: api.Failed, Cause: "silence"}}}
 	for name, c := range map[string]struct {
 		peer   Peer
 		mtu    int

@@ -11,8 +11,9 @@ import (
 // A Peer is another node.
 type Peer struct {
 	*cluster.Node
-	Addr   netip.Addr // on the underlay; zero if it has none in our family
-	Blocks []netip.Prefix
+	Addr     netip.Addr // on the underlay; zero if it has none in our family
+	Blocks   []netip.Prefix
+	SaysOfUs cluster.Unanswered // zero unless it has published that this node does not answer it
 }
 
 // Peers returns the other nodes in order of name, with their blocks in the ranges.
@@ -28,7 +29,7 @@ func Peers(self string, underlay netip.Addr, ranges []netip.Prefix, nodes map[st
 		// Another Node with our address is left over from an earlier machine, or is one that package underlay reports.
 		if addr := cluster.OfFamily(n.Addrs, underlay.Is6()); name != self && addr != underlay {
 			slices.SortFunc(owned[name], netip.Prefix.Compare)
-			peers = append(peers, Peer{n, addr, owned[name]})
+			peers = append(peers, Peer{n, addr, owned[name], n.Published.Testimony.About(self)})
 		}
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return strings.Compare(a.Name, b.Name) })

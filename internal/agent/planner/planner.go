@@ -24,6 +24,8 @@ type Plan struct {
 	Ranges    []blocks.Plan
 	Swept     []*cluster.Block // to delete, besides those in Ranges
 	StalePods []api.StalePod
+	// Partial means that the Pods or the leases are not known. Such a plan is good for routes, but not for the grant.
+	Partial bool
 
 	// The objects that the plan was made from. The datapath uses these, so that its routes match the plan.
 	Nodes  map[string]*cluster.Node
@@ -47,6 +49,7 @@ type Inputs struct {
 	Blocks    *cluster.Store[cluster.Block]
 	Malformed *cluster.Store[cluster.MalformedBlock]
 	Pods      *cluster.Store[cluster.Pod]
+	Freshness reconcile.Input[cluster.Freshness]
 	Ranges    reconcile.Input[ranges.Verdict]
 	LocalPods pods.Source
 	Installed reconcile.Input[installer.Installed]
@@ -68,7 +71,8 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loo
 		p.planners = append(p.planners, blocks.NewPlanner(c.Node, whole))
 	}
 	loop := &reconcile.Loop{Name: "planner", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: p.reconcile}
-	loop.Watch(0, in.Ranges, in.Installed).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed, in.LocalPods, in.Retired)
+	loop.Watch(0, in.Ranges, in.Installed, in.Freshness)
+	loop.Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed, in.LocalPods, in.Retired)
 	return loop.Watch(reconcile.Tick, in.Pods)
 }
 
@@ -94,12 +98,15 @@ func (p *controller) reconcile(context.Context) error {
 		return err
 	}
 	p.retire(p.in.Retired.Value())
+	plan.Partial = local.LeasesUnknown || !p.in.Freshness.Value().HasPods
 	allPods := p.in.Pods.List()
 	facts := gatherFacts(p.config.Node, plan, allPods, local)
 	for _, b := range p.in.Malformed.List() {
 		facts.Blocked = append(facts.Blocked, b.CIDR)
 	}
-	plan.Swept = p.sweeper.Sweep(facts)
+	if !plan.Partial {
+		plan.Swept = p.sweeper.Sweep(facts)
+	}
 	for _, planner := range p.planners {
 		plan.Ranges = append(plan.Ranges, planner.Plan(facts))
 	}
@@ -116,10 +123,15 @@ func (p *controller) snapshot(all []*cluster.Block) (*pods.Snapshot, error) {
 		return local, nil
 	}
 	local, err := p.in.LocalPods.Refresh()
-	if err == nil && blocks.HasLost(p.config.Node, local.Grant, all) {
-		err = reconcile.Error{Reason: api.ReasonInstallFailed, Err: errors.New("waiting for lost blocks to leave the grant"), Quiet: true}
+	if local == nil {
+		return nil, err
 	}
-	return local, err
+	// Nothing can be leased from a grant that is read-only, so its lost blocks do no harm.
+	if blocks.HasLost(p.config.Node, local.Grant, all) && !local.ReadOnly {
+		waiting := errors.New("waiting for lost blocks to leave the grant")
+		return nil, reconcile.Error{Reason: api.ReasonInstallFailed, Err: waiting, Quiet: true}
+	}
+	return local, nil
 }
 
 // sweepOnly publishes a plan that only deletes blocks, for a node whose range is not the cluster's.
@@ -144,7 +156,7 @@ func (p *controller) retire(retired []*cluster.Block) {
 
 func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
 	f := blocks.Facts{
-		Now: time.Now(), Blocks: plan.Blocks, Nodes: plan.Nodes, Void: plan.Void,
+		Now: time.Now(), Partial: plan.Partial, Blocks: plan.Blocks, Nodes: plan.Nodes, Void: plan.Void,
 		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{}, Host: map[netip.Addr]bool{},
 	}
 	for _, addr := range local.HostAddrs {

@@ -43,6 +43,7 @@ func (l *laggingPods) Refresh() (*pods.Snapshot, error) {
 type rig struct {
 	cluster.Cache
 	local     laggingPods
+	fresh     reconcile.Output[cluster.Freshness]
 	verdict   reconcile.Output[ranges.Verdict]
 	installed reconcile.Output[installer.Installed]
 	retired   reconcile.Output[[]*cluster.Block]
@@ -53,7 +54,8 @@ type rig struct {
 func newRig() *rig {
 	r := &rig{}
 	r.verdict.Publish(&ranges.Verdict{})
-	r.loop = New(here, Inputs{&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.verdict, &r.local, &r.installed, &r.retired}, &r.out)
+	r.fresh.Publish(&cluster.Freshness{HasPods: true})
+	r.loop = New(here, Inputs{&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.fresh, &r.verdict, &r.local, &r.installed, &r.retired}, &r.out)
 	r.Nodes.Set("here", &cluster.Node{Name: "here"})
 	r.local.Publish(&pods.Snapshot{})
 	return r
@@ -105,6 +107,20 @@ func TestNoPlanIsMadeWhileThePodsCannotBeRead(t *testing.T) {
 	r.local.Publish(nil)
 	if err := r.loop.Reconcile(t.Context()); !errors.Is(err, r.local.err) || r.out.Load() != before {
 		t.Errorf("it planned again, with the error %v", err)
+	}
+}
+
+func TestWithoutThePodsOrTheLeasesAPlanRoutesButClaimsNothing(t *testing.T) {
+	for _, lack := range []func(*rig){
+		func(r *rig) { r.fresh.Publish(&cluster.Freshness{}) }, func(r *rig) { r.local.truth.LeasesUnknown = true },
+	} {
+		r := newRig()
+		r.installed.Publish(&installer.Installed{})
+		r.Blocks.Set("own", &cluster.Block{CIDR: prefix("10.32.0.0/26"), Range: whole, Node: "here"})
+		lack(r)
+		if plan := r.plan(t); !plan.Partial || plan.Ranges[0].Claim.IsValid() || len(plan.Ranges[0].Share.Blocks) != 1 {
+			t.Errorf("the plan is %+v", plan)
+		}
 	}
 }
 

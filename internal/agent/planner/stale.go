@@ -53,6 +53,11 @@ func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot
 			}
 		}
 	}
+	for _, veth := range local.HostVeths {
+		if addrs := veth.Addrs(); len(addrs) > 0 && veth.Master != 0 && veth.Master == local.Bridge.Index && veth.MTU != local.Bridge.MTU {
+			add(addrs[0], api.StaleMTU)
+		}
+	}
 	slices.SortFunc(stale, func(a, b api.StalePod) int { return a.Address.Compare(b.Address) })
 	return stale
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
@@ -32,6 +34,9 @@ type Snapshot struct {
 	HostVeths   []node.HostVeth
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
+	// LeasesUnknown means that the store cannot be read. Leases are then the last that were.
+	LeasesUnknown bool
+	ReadOnly      bool // the directory of the grant and the store is
 	// IPVS is loaded. kube-proxy loads it, then makes a link, which brings a new snapshot, and only then adds Services.
 	IPVS          bool
 	ProxyUsesIPVS bool // that link exists
@@ -53,10 +58,11 @@ func (s *Snapshot) Leased() map[netip.Addr]bool {
 	return leased
 }
 
-// A Source is what other controllers see of the [Watcher]. Load returns nil while the pods cannot be read.
+// A Source is what other controllers see of the [Watcher]. Load returns nil while the links cannot be read.
 type Source interface {
 	reconcile.Input[Snapshot]
 	// Refresh returns a snapshot taken after the call began, for decisions that a stale one would make unsafe.
+	// If only the leases are unknown, it returns both a snapshot and an error.
 	Refresh() (*Snapshot, error)
 }
 
@@ -101,8 +107,8 @@ func (w *Watcher) Refresh() (*Snapshot, error) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
 	s, err := w.read()
-	if err != nil {
-		s = nil
+	if s != nil && err != nil {
+		s.LeasesUnknown, s.Leases = true, w.Value().Leases
 	}
 	w.PublishIfChanged(s)
 	return w.Load(), err
@@ -111,6 +117,7 @@ func (w *Watcher) Refresh() (*Snapshot, error) {
 func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	s := &Snapshot{}
 	s.Grant, _ = grant.Load() // an unreadable grant grants nothing
+	s.ReadOnly = errors.Is(unix.Access(settings.DefaultDataDir, unix.W_OK), unix.EROFS)
 	links, err := host.Links()
 	if err != nil {
 		return nil, err
@@ -132,7 +139,7 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	// The leases come last, so that every host veth that was seen with an address has its lease here.
 	store, err := host.OpenStore(settings.DefaultDataDir, "")
 	if err != nil {
-		return nil, err
+		return s, err
 	}
 	s.Leases, err = store.Leases()
 	s.reconcileLeases(func(link ipam.Link) bool {

@@ -34,14 +34,18 @@ func TestASnapshotDropsDeadLeasesAndCallsNoLeasedPodForeign(t *testing.T) {
 	}
 }
 
-func TestAFailedReadWithdrawsTheLastSnapshot(t *testing.T) {
-	var failure error
-	w := &Watcher{read: func() (*Snapshot, error) { return &Snapshot{}, failure }}
-	if _, err := w.Refresh(); err != nil || w.Load() == nil {
-		t.Fatalf("the snapshot is %v, and the error %v", w.Load(), err)
+func TestOnlyUnreadableLinksWithdrawTheLastSnapshot(t *testing.T) {
+	read, failure := &Snapshot{Leases: make([]ipam.Lease, 1)}, error(nil)
+	w := &Watcher{read: func() (*Snapshot, error) { return read, failure }}
+	if s, err := w.Refresh(); s == nil || s.LeasesUnknown || err != nil {
+		t.Fatalf("the snapshot is %v, and the error %v", s, err)
 	}
-	failure = errors.New("the store is unreadable")
-	if s, err := w.Refresh(); !errors.Is(err, failure) || s != nil || w.Load() != nil {
-		t.Errorf("the snapshot is %v, and the error %v", w.Load(), err)
+	read, failure = &Snapshot{}, errors.New("the store is unreadable")
+	if s, err := w.Refresh(); s == nil || !s.LeasesUnknown || len(s.Leases) != 1 || err == nil {
+		t.Fatalf("without the store the snapshot is %v, and the error %v", s, err)
+	}
+	read = nil
+	if _, err := w.Refresh(); w.Load() != nil || err == nil {
+		t.Errorf("without the links the snapshot is %v, and the error %v", w.Load(), err)
 	}
 }

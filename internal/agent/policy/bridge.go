@@ -8,13 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/node/admission"
 	"weave-cni/internal/node/grant"
 )
 
 // These name the sets of the bridge table that pair a host veth with each of its addresses. An agent reads its
 // predecessor's sets, so neither the names nor the keys may change.
 var (
-	AdmissionSets = [...]string{"admitted4", "admitted6"}
+	AdmissionSets = [...]string{admission.Admitted + "4", admission.Admitted + "6"}
 	// IndexedAdmissionSets are those of the first release, which have the host veth's index in place of its name.
 	IndexedAdmissionSets = [...]string{"ports4", "ports6"}
 )
@@ -59,16 +60,16 @@ func (c *compiler) bridgeTable() nft.Table {
 	for _, name := range c.Exempt {
 		exempt = append(exempt, nft.Name(name))
 	}
-	addSet(t, "admitted", names, nft.InName)
-	addSet(t, "not-isolated", c.open, nft.InName)
-	addSet(t, "other-bridges", exempt, nft.InName)
-	addSet(t, "own-macs", ownMACs, nft.InName, nft.SourceMAC)
-	addSet(t, "taken-macs", takenMACs, nft.SourceMAC)
+	addSet(t, admission.Admitted, names, nft.InName)
+	addSet(t, admission.NotIsolated, c.open, nft.InName)
+	addSet(t, admission.OtherBridges, exempt, nft.InName)
+	addSet(t, admission.OwnMACs, ownMACs, nft.InName, nft.SourceMAC)
+	addSet(t, admission.TakenMACs, takenMACs, nft.SourceMAC)
 	for _, ip := range c.families {
-		addSet(t, "admitted"+ip.Suffix, pairs[ip.Suffix], nft.InName, ip.Source)
+		addSet(t, admission.Admitted+ip.Suffix, pairs[ip.Suffix], nft.InName, ip.Source)
 	}
 	if slices.Contains(c.families, nft.IPv6) {
-		t.Chains["own-targets"] = nft.Chain{Rules: c.ownTargets()}
+		t.Chains[admission.OwnTargets] = nft.Chain{Rules: c.ownTargets()}
 	}
 	// This priority runs before br_netfilter, so that no connection is tracked for a frame that is dropped here.
 	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: c.fromPods()}
@@ -79,22 +80,23 @@ func (c *compiler) bridgeTable() nft.Table {
 var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
 func (c *compiler) fromPods() []nft.Rule {
+	hasOwnMAC := nft.PairIn(nft.InName, nft.SourceMAC, admission.OwnMACs)
 	rules := []nft.Rule{
 		{nft.Not(nft.Is(nft.InName, c.VethPrefix)), nft.Accept},
 		// A later plugin may give a pod any MAC except another pod's, which would divert that pod's frames.
-		{nft.Not(nft.PairIn(nft.InName, nft.SourceMAC, "own-macs")), nft.In(nft.SourceMAC, "taken-macs"), nft.Count, nft.Drop},
+		{nft.Not(hasOwnMAC), nft.In(nft.SourceMAC, admission.TakenMACs), nft.Count, nft.Drop},
 	}
 	for _, ip := range c.families {
-		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InName, f, "admitted"+ip.Suffix) }
+		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InName, f, admission.Admitted+ip.Suffix) }
 		if ip == nft.IPv4 {
 			rules = append(rules, nft.Rule{ip.Frame, own(ip.Source), nft.Accept}, nft.Rule{isARP, own(nft.ARPSender), nft.Accept})
 			continue
 		}
 		is := func(kind uint8) nft.Step { return nft.Is(nft.ICMPv6Type, nft.Byte(kind)) }
-		fromLink, admitted := nft.Within(ip.Source, linkLocal), nft.In(nft.InName, "admitted")
+		fromLink, admitted := nft.Within(ip.Source, linkLocal), nft.In(nft.InName, admission.Admitted)
 		rules = append(rules,
 			nft.Rule{ip.Frame, own(ip.Source), nft.Not(isICMPv6), nft.Accept},
-			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(ip.Source), nft.Jump("own-targets")},
+			nft.Rule{ip.Frame, isICMPv6, is(neighbourAdvertisement), own(ip.Source), nft.Jump(admission.OwnTargets)},
 			nft.Rule{
 				ip.Frame, own(ip.Source), isICMPv6,
 				nft.Not(is(routerAdvertisement)), nft.Not(is(neighbourAdvertisement)), nft.Not(is(redirect)), nft.Accept,
@@ -104,7 +106,7 @@ func (c *compiler) fromPods() []nft.Rule {
 			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
 	}
-	return append(rules, nft.Rule{nft.In(nft.InName, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+	return append(rules, nft.Rule{nft.In(nft.InName, admission.OtherBridges), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
 // ownTargets accept a neighbour advertisement for one of the pod's own addresses.
@@ -126,10 +128,10 @@ var linkLocal, linkGroups = netip.MustParsePrefix("fe80::/10"), netip.MustParseP
 // toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
 func (c *compiler) toPods() []nft.Rule {
 	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, c.VethPrefix)), nft.Accept}}
-	admitted, notIsolated := nft.In(nft.OutName, "admitted"), nft.In(nft.OutName, "not-isolated")
+	admitted, notIsolated := nft.In(nft.OutName, admission.Admitted), nft.In(nft.OutName, admission.NotIsolated)
 	for _, ip := range c.families {
 		rules = append(rules,
-			nft.Rule{ip.Frame, nft.PairIn(nft.OutName, ip.Destination, "admitted"+ip.Suffix), nft.Accept},
+			nft.Rule{ip.Frame, nft.PairIn(nft.OutName, ip.Destination, admission.Admitted+ip.Suffix), nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
 		if ip == nft.IPv4 {
 			rules = append(rules, nft.Rule{isARP, admitted, nft.Accept})
@@ -143,7 +145,7 @@ func (c *compiler) toPods() []nft.Rule {
 			rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, broadcast), notIsolated, nft.Accept})
 		}
 	}
-	return append(rules, nft.Rule{nft.In(nft.OutName, "other-bridges"), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
+	return append(rules, nft.Rule{nft.In(nft.OutName, admission.OtherBridges), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }
 
 // broadcasts returns the broadcast addresses, and the multicast groups that every pod is in.

@@ -9,6 +9,7 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
+	"weave-cni/internal/node/admission"
 	"weave-cni/internal/node/grant"
 )
 
@@ -17,6 +18,8 @@ const reportsPerSecond = 200
 
 // DeniedChain names the chain that drops denied packets. Its counter has only those over the NFLOG rate limit.
 func DeniedChain(d cluster.Direction) string { return "deny-" + d.String() }
+
+var verdictMaps = [...]string{cluster.Ingress: admission.Ingress, cluster.Egress: admission.Egress}
 
 type compiler struct {
 	*World
@@ -49,6 +52,7 @@ func Compile(w *World) (tables []nft.Table, local int) {
 			c.addIPVS(d, priority, judge)
 		}
 	}
+	c.addRecord()
 	return []nft.Table{c.Table, c.bridgeTable()}, len(c.local)
 }
 
@@ -104,7 +108,7 @@ func (c *compiler) addDirection(d cluster.Direction) (judge familyRules) {
 	}}
 	return func(ip nft.IP) []nft.Rule {
 		pod, _ := ends(ip, d)
-		rules := []nft.Rule{{ip.Packet, nft.Dispatch(pod, c.verdictMap(d.String()+ip.Suffix, ip, verdicts))}}
+		rules := []nft.Rule{{ip.Packet, nft.Dispatch(pod, c.verdictMap(verdictMaps[d]+ip.Suffix, ip, verdicts))}}
 		if d == cluster.Ingress || c.NoBridgeTable {
 			rules = append(rules, c.dropUnadmitted(ip, pod)...)
 		}
@@ -132,7 +136,7 @@ func (c *compiler) alwaysAccept(ip nft.IP) []nft.Rule {
 			pairs = append(pairs, nft.Key(nft.Addr(addr), nft.Addr(addr)))
 		}
 	}
-	itself := addSet(c.Table, "itself"+ip.Suffix, pairs, ip.Source, ip.Destination)
+	itself := addSet(c.Table, admission.Itself+ip.Suffix, pairs, ip.Source, ip.Destination)
 	rules := []nft.Rule{
 		append(append(nft.Rule{ip.Packet}, toGroup(ip)...), nft.Accept),
 		{ip.Packet, nft.PairIn(ip.Source, ip.Destination, itself), nft.Accept},

@@ -1,181 +1,136 @@
 package policy
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/api"
 )
 
-// An end is one side of a connection.
-type end struct {
-	addrs []netip.Addr // the connection uses the first
-	pod   *cluster.Pod // nil if the end is not on the pod network
-	node  *cluster.Node
-	name  string
+// Facts are what an explanation depends on besides the World.
+type Facts struct {
+	From, To  cluster.Found // the results of [World.Searches]
+	Stale     error         // why the World may be out of date
+	PolicyOff bool
+
+	// Node is the one that answers. The other two are of the policy that is in force there.
+	Node         string
+	HeldHere     []Held
+	AdmittedHere map[netip.Addr]string
 }
 
-func (e end) addr() netip.Addr { return e.addrs[0] }
+// A SearchError means that a question is sound, but the API has not told what the answer needs.
+type SearchError struct{ error }
 
-func (e end) String() string {
-	if e.name == "" {
-		return e.addr().String()
-	}
-	return fmt.Sprintf("%s (%s)", e.name, e.addr())
+// An explainer answers one question.
+type explainer struct {
+	*World
+	Facts
+	owners owners
+	nodeAt map[netip.Addr]*cluster.Node
+	held   map[netip.Addr]string
+
+	notes, warnings []string
+	noted           map[topic]bool
 }
 
-// Explain judges a connection as the nodes at its ends would. Each end is namespace/name
-// or an address, and the port is a number or a name, with /PROTOCOL if it is not TCP.
-func (w *World) Explain(fromText, toText, portText string) (api.Explanation, error) {
-	from, fromErr := w.findEnd(fromText)
-	to, toErr := w.findEnd(toText)
-	if err := cmp.Or(fromErr, toErr); err != nil {
-		return api.Explanation{}, err
+func newExplainer(w *World, facts Facts) *explainer {
+	x := &explainer{
+		World: w, Facts: facts, owners: newOwners(w.Ranges, w.AllBlocks), nodeAt: map[netip.Addr]*cluster.Node{},
+		held: reasonsByAddr(facts.HeldHere), noted: map[topic]bool{},
 	}
-	i := slices.IndexFunc(from.addrs, func(a netip.Addr) bool { return cluster.OfFamily(to.addrs, a.Is6()).IsValid() })
-	if i < 0 {
-		return api.Explanation{}, fmt.Errorf("%s and %s have no address family in common", from, to)
+	for _, n := range w.Nodes {
+		for _, addr := range slices.Concat(n.External, n.Addrs, n.Published.Gateways) {
+			x.nodeAt[addr] = n
+		}
 	}
-	from.addrs, to.addrs = from.addrs[i:], []netip.Addr{cluster.OfFamily(to.addrs, from.addrs[i].Is6())}
-	if from.node != nil && to.pod != nil { // a node sends to pods from its gateway address
-		gateway := cluster.OfFamily(from.node.Published.Gateways, to.addr().Is6())
-		from.addrs = []netip.Addr{cmp.Or(gateway, from.addr())}
+	return x
+}
+
+// Explain judges a connection as the nodes on its way would.
+func (w *World) Explain(q Question, facts Facts) (api.Explanation, error) {
+	x := newExplainer(w, facts)
+	if x.Stale != nil {
+		x.warn("this node's view of the cluster may be out of date: %v", x.Stale)
 	}
-	port, protocol, err := parsePort(portText, to)
+	e, err := x.explain(q)
+	if err != nil && x.Stale != nil { // the pod that it does not know may be a new one
+		err = fmt.Errorf("%w; %s", err, x.warnings[0])
+	}
+	e.Endpoints, e.Notes, e.Warnings = append([]api.Endpoint{}, e.Endpoints...), bounded(x.notes), bounded(x.warnings)
+	return e, err
+}
+
+func (x *explainer) explain(q Question) (api.Explanation, error) {
+	from, err := x.client(q.from)
 	if err != nil {
 		return api.Explanation{}, err
 	}
-	e := api.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocol}
-	e.Egress, e.Ingress = w.judge(cluster.Egress, from, to, to, port), w.judge(cluster.Ingress, to, from, to, port)
-	e.Egress.Reason, e.Ingress.Reason = w.caveat(from)+e.Egress.Reason, w.caveat(to)+e.Ingress.Reason
-	e.Allowed = e.Egress.Allowed && e.Ingress.Allowed
-	return e, nil
-}
-
-// caveat warns if a pod's node is not applying changes to policy, so that packets may fare otherwise than the verdict says.
-func (w *World) caveat(e end) string {
-	if e.pod == nil || w.Nodes[e.pod.Node] == nil {
-		return ""
-	}
-	switch reason := w.Nodes[e.pod.Node].Published.Condition.Reason; reason {
-	case api.ReasonRangeMismatch, api.ReasonRangeOverlap, api.ReasonPolicyFailed:
-		return fmt.Sprintf("in principle, as %s keeps its old rules while it has %s; ", e.pod.Node, reason)
-	}
-	return ""
-}
-
-func (w *World) findEnd(text string) (end, error) {
-	if addr, err := netip.ParseAddr(text); err == nil {
-		addr = addr.Unmap().WithZone("")
-		e := end{addrs: []netip.Addr{addr}, pod: w.holders[addr], name: w.NameOf(addr)}
-		for _, n := range w.Nodes {
-			if slices.Contains(n.Addrs, addr) || slices.Contains(n.Published.Gateways, addr) {
-				e.node, e.name = n, "node "+n.Name
-			}
-		}
-		return e, nil
-	}
-	i := slices.IndexFunc(w.pods, func(p *cluster.Pod) bool { return p.String() == text })
-	if i < 0 {
-		return end{}, fmt.Errorf("%.300q is neither an address nor the namespace/name of a running pod", text)
-	}
-	pod := w.pods[i]
-	e := end{addrs: pod.Addrs, pod: pod, name: text}
-	if pod.HostNetwork {
-		e.pod, e.node = nil, w.Nodes[pod.Node]
-	}
-	if len(e.addrs) == 0 {
-		return e, fmt.Errorf("the pod %s has no address yet", text)
-	}
-	return e, nil
-}
-
-func parsePort(text string, to end) (port cluster.NamedPort, protocol string, err error) {
-	name, protocol, given := strings.Cut(text, "/")
-	if !given {
-		protocol = "TCP"
-	}
-	protocol = strings.ToUpper(protocol)
-	port.Protocol = cluster.Protocols[protocol]
-	if port.Protocol == 0 {
-		return port, "", fmt.Errorf("the protocol %.64q must be TCP, UDP or SCTP", protocol)
-	}
-	if number, err := strconv.ParseUint(name, 10, 16); err == nil && number > 0 {
-		port.Number = uint16(number)
-		return port, protocol, nil
-	}
-	if to.pod != nil {
-		for _, named := range to.pod.Ports {
-			if named.Name == name && named.Protocol == port.Protocol {
-				return named, protocol, nil
-			}
-		}
-	}
-	return port, "", fmt.Errorf("the port %.64q must be a number from 1 to 65535, or the name of a %s port of %s", name, protocol, to)
-}
-
-// judge gives the verdict of the subject's policies in one direction. The server is whichever end has the port.
-func (w *World) judge(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) api.Verdict {
-	policies := isolating(w.Policies, subject.pod, d)
-	v := api.Verdict{Allowed: true, Policies: []string{}}
+	to, known := x.lookUp(q.to)
 	switch {
-	case subject.pod == nil && subject.name == "" && d == cluster.Ingress:
-		v.Reason = subject.String() + " is no pod's address; for a Service, ask about a pod behind it"
-	case subject.pod == nil:
-		v.Reason = subject.String() + " is not on the pod network"
-	case len(policies) == 0:
-		v.Reason = "no policy isolates " + subject.name
-	case subject.addr() == peer.addr():
-		v.Reason = "a pod always reaches itself"
-	case peer.node != nil && peer.node.Name == subject.pod.Node:
-		v.Reason = "a pod and its own node always reach each other"
-	case isGroup(server.addr()):
-		v.Reason = "multicast always passes"
+	case !known:
+		return x.toServiceNamed(from, q.to, q.port)
+	case q.to.addr.IsValid() && to.pod == nil:
+		return x.toAddress(from, to, q.port)
+	case len(x.To.Services) > 0:
+		x.note("%s is taken as the pod, but a Service has that name too; ask about it as svc/%[1]s", to.name)
 	}
-	if v.Reason != "" {
-		return v
-	}
-	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
-		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool {
-			return w.hasPeer(r, d, p.Namespace, peer) && hasPort(r, server, port)
-		})
-	})
-	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
-	if v.Allowed {
-		policies, v.Reason = allowing, "a rule matches"
-	} else if n := w.Nodes[subject.pod.Node]; n != nil && n.Published.Condition.Reason == api.ReasonPolicyBypassed {
-		v.Allowed, v.Reason = true, "only through a Service, which IPVS takes round policy on "+n.Name+"; no rule matches"
-	}
-	for _, p := range policies {
-		v.Policies = append(v.Policies, p.String())
-	}
-	return v
+	return x.direct(from, to, q.port)
 }
 
-func (w *World) hasPeer(r cluster.Rule, d cluster.Direction, policyNamespace string, e end) bool {
-	addrs := []netip.Addr{e.addr()}
-	if n := w.gateways[e.addr()]; n != nil && d == cluster.Ingress {
-		addrs = append(addrs, slices.DeleteFunc(slices.Clone(n.Addrs), func(a netip.Addr) bool { return a.Is4() != e.addr().Is4() })...)
+// client refuses a Service. Its other addresses than the ClusterIPs may be a real host's too, and so count as that.
+func (x *explainer) client(r reference) (end, error) {
+	from, known := x.lookUp(r)
+	isClient := func(s *cluster.Service) bool { return !known || slices.Contains(s.ClusterIPs, r.addr) }
+	switch {
+	case r.isService || slices.ContainsFunc(x.From.Services, isClient):
+		return from, fmt.Errorf("%.300q is a Service, which opens no connections; for FROM, give one of its pods", r.text)
+	case !known:
+		return from, unknownName(r, "a running pod", x.From.Err)
+	case len(from.addrs) == 0:
+		return from, fmt.Errorf("the pod %s has no address yet", from)
+	case x.From.Err != nil:
+		x.warn("%s is judged as a plain address, but may be a Service's: %v", from, x.From.Err)
 	}
-	return len(r.Peers) == 0 || slices.ContainsFunc(r.Peers, func(peer cluster.Peer) bool {
-		if peer.CIDR.IsValid() {
-			return slices.ContainsFunc(addrs, peer.Covers)
-		}
-		return e.pod != nil && w.selectsNamespace(peer, policyNamespace, e.pod.Namespace) && peer.Pods.Matches(e.pod.Labels)
-	})
+	return from, nil
 }
 
-func hasPort(r cluster.Rule, server end, used cluster.NamedPort) bool {
-	return len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(port cluster.Port) bool {
-		if port.Name != "" {
-			used.Name = port.Name
-			return port.Protocol == used.Protocol && server.pod != nil && slices.Contains(server.pod.Ports, used)
-		}
-		return port.Protocol == used.Protocol && port.First <= used.Number && used.Number <= port.Last
-	})
+func unknownName(r reference, wanted string, searchErr error) error {
+	if searchErr != nil {
+		return fmt.Errorf("%.300q is neither an address nor the namespace/name of a running pod, and may be a Service: %w",
+			r.text, searchErr)
+	}
+	return fmt.Errorf("%.300q is neither an address nor the namespace/name of %s; see weave explain --help for the forms", r.text, wanted)
+}
+
+// direct explains a connection that nothing translates.
+func (x *explainer) direct(from, to end, asked askedPort) (api.Explanation, error) {
+	from, to, err := inFamily(from, to)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	port, err := asked.ofPod(to)
+	if err != nil {
+		return api.Explanation{}, err
+	}
+	from = from.sendingTo(to)
+	e := heading(from, to, port)
+	// The user may mean a Service in front of the pod, so the answer says if that would get round policy.
+	e.Egress, e.Ingress = x.judge(cluster.Egress, from, to, to, port, true), x.judge(cluster.Ingress, to, from, to, port, true)
+	e.Allowed = e.Egress.Allowed && e.Ingress.Allowed
+	x.remarkOn(cluster.Egress, from, e.Egress)
+	x.remarkOn(cluster.Ingress, to, e.Ingress)
+	return e, nil
+}
+
+func heading(from, to end, port cluster.NamedPort) api.Explanation {
+	return api.Explanation{From: from.String(), To: to.String(), Port: int(port.Number), Protocol: protocolName(port.Protocol)}
+}
+
+// unreachable puts the reason in both verdicts too, which is where the tools of earlier releases look.
+func unreachable(e api.Explanation, reason string) api.Explanation {
+	e.Unreachable, e.Egress, e.Ingress = reason, refusal(reason), refusal(reason)
+	return e
 }

@@ -145,3 +145,17 @@ func TestOnlyTheTrustedLinksMayCarryAPodsAddress(t *testing.T) {
 		t.Error("no rule drops what arrives by any other link")
 	}
 }
+
+func TestAnAgentThatIsBehindAdmitsAnUnknownPodOnlyWhereNoPolicyCanSelectIt(t *testing.T) {
+	for pod, want := range map[string]bool{"open/new": true, "guarded/new": false, "unknown/new": false} {
+		for _, behind := range []bool{false, true} {
+			w := &World{
+				Behind: behind, Policies: []*cluster.Policy{{Namespace: "guarded"}},
+				Namespaces: map[string]*cluster.Namespace{"open": {}, "guarded": {}},
+			}
+			if held := w.Admit("here", nil, []Veth{{Leased: true, Pod: pod, Addrs: addrs("10.0.0.9")}}); (held == nil) != (want && behind) {
+				t.Errorf("%s, behind %t: held are %q", pod, behind, held)
+			}
+		}
+	}
+}

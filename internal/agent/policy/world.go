@@ -5,7 +5,6 @@
 package policy
 
 import (
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -23,6 +22,8 @@ type World struct {
 	AllBlocks     []*cluster.Block
 	Reports       []*cluster.Report
 	Blocks        []netip.Prefix // the node's
+	Clean         []netip.Addr   // the addresses in those that have no conntrack entries, and that no host veth was admitted with
+	Behind        bool           // new Pods do not reach the cache
 	BridgeMAC     net.HardwareAddr
 	VethPrefix    string   // starts the name of every host veth
 	Exempt        []string // the host veths on other bridges
@@ -49,8 +50,8 @@ type Veth struct {
 }
 
 // Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
-// it passes no packets, and Admit returns a line about it.
-func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []string) {
+// it passes no packets, and Admit returns it.
+func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []Held) {
 	owners := newOwners(w.Ranges, w.AllBlocks)
 	w.pods, w.veths, w.gateways = withReported(pods, w.Reports), nil, owners.gateways(w.Nodes)
 	w.holders = owners.holders(node, w.pods)
@@ -68,8 +69,11 @@ func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []st
 		if !veth.Leased { // a foreign pod, or one whose lease was lost
 			veth.pod = listedHere[veth.Addrs[0]]
 		}
+		if w.Behind && veth.Leased && veth.lacksItsPod() && w.isOpen(veth.Pod) {
+			veth.Pod, veth.pod = "", nil // no policy can select it, so it need not wait for its Pod
+		}
 		if reason := w.reasonToHold(veth); reason != "" {
-			held = append(held, fmt.Sprintf("%s %v: %s", veth.Name, veth.Addrs, reason))
+			held = append(held, Held{veth.Name, veth.Addrs, reason})
 			continue
 		}
 		w.veths = append(w.veths, veth)
@@ -80,11 +84,22 @@ func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []st
 	return held
 }
 
+func (v Veth) lacksItsPod() bool {
+	return v.Pod != "" && (v.pod == nil || (v.UID != "" && v.UID != v.pod.UID))
+}
+
+func (w *World) isOpen(pod string) bool {
+	namespace, _, _ := strings.Cut(pod, "/")
+	return w.openNamespaces()[namespace]
+}
+
 func (w *World) reasonToHold(veth Veth) string {
 	switch {
 	case veth.pod == nil && !veth.Leased:
 		return "no Pod on this node has its address"
-	case veth.Pod != "" && (veth.pod == nil || (veth.UID != "" && veth.UID != veth.pod.UID)):
+	case veth.lacksItsPod() && w.Behind:
+		return "the agent is behind the API, and does not know its Pod, " + veth.Pod
+	case veth.lacksItsPod():
 		return "its Pod, " + veth.Pod + ", is not in the API, or has ended"
 	}
 	for _, addr := range veth.Addrs {

@@ -16,6 +16,9 @@ import (
 	"weave-cni/internal/api"
 )
 
+// maxNamed bounds the objects that a warning names.
+const maxNamed = 10
+
 // A Verdict is the outcome of holding the node's ranges against the cluster.
 type Verdict struct {
 	Refusal string // the reason for the Node's condition, or "" if the ranges may be used
@@ -46,11 +49,10 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Verdict]) *reconcile.
 		if malformed := in.Malformed.List(); len(malformed) > 0 {
 			verdict.Warnings = append(verdict.Warnings, describeMalformed(malformed))
 		}
-		for _, warning := range verdict.Warnings {
-			if !slices.Contains(out.Value().Warnings, warning) {
-				slog.Warn(warning)
-			}
+		if kept := describeTerminating(c.Node, in.Nodes.ByName(), in.Blocks.List()); kept != "" {
+			verdict.Warnings = append(verdict.Warnings, kept)
 		}
+		logWarnings(out.Value().Warnings, verdict.Warnings)
 		out.PublishIfChanged(&verdict)
 		if err != nil {
 			return reconcile.Error{Reason: verdict.Refusal, Err: err}
@@ -58,6 +60,17 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Verdict]) *reconcile.
 		return nil
 	}
 	return (&reconcile.Loop{Name: "ranges", Reconcile: check}).Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed)
+}
+
+func logWarnings(before, now []string) {
+	for _, warning := range now {
+		if !slices.Contains(before, warning) {
+			slog.Warn(warning)
+		}
+	}
+	if len(before) > 0 && len(now) == 0 {
+		slog.Info("recovered", "task", "ranges")
+	}
 }
 
 // judge refuses any overlap of a range that is not in use yet. Once it is, only a fatal one stops a node:
@@ -102,12 +115,28 @@ func isUnworkable(whole netip.Prefix, self string, nodes map[string]*cluster.Nod
 }
 
 func describeMalformed(malformed []*cluster.MalformedBlock) string {
-	const maxNamed = 10
 	var names []string
 	for _, b := range malformed {
 		names = append(names, b.Name)
 	}
 	slices.Sort(names)
 	return fmt.Sprintf("skipping AddressBlocks whose name, cidr and range do not fit together (%d); run kubectl delete addressblock %s",
+		len(names), strings.Join(names[:min(len(names), maxNamed)], " "))
+}
+
+// describeTerminating names the blocks, of this node or of a deleted one, that a finalizer keeps. It returns "" if there are none.
+func describeTerminating(self string, nodes map[string]*cluster.Node, all []*cluster.Block) string {
+	var names []string
+	for _, b := range all {
+		if b.Terminating && (b.Node == self || nodes[b.Node] == nil) {
+			names = append(names, b.Name)
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	slices.Sort(names)
+	return fmt.Sprintf("a finalizer keeps deleted AddressBlocks (%d), so no other node can claim them; "+
+		`run kubectl patch addressblock %s --type merge -p '{"metadata":{"finalizers":null}}'`,
 		len(names), strings.Join(names[:min(len(names), maxNamed)], " "))
 }

@@ -5,7 +5,6 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"strings"
 	"sync"
 	"time"
@@ -35,7 +34,10 @@ type Loop struct {
 	Reason string
 	// StrictBackoff makes triggers wait for the backoff too, so that a failing API server is not flooded.
 	StrictBackoff bool
+	// Excused, if set, reports whether there is an outage that explains the loop's errors, and is reported elsewhere.
+	Excused func() bool
 
+	log    outageLog
 	mutex  sync.Mutex
 	timer  *time.Timer // nil until Run
 	due    time.Time   // when the timer fires; zero while it is not set
@@ -60,7 +62,7 @@ func (s Status) Stuck() bool {
 type Error struct {
 	Reason string
 	Err    error
-	Quiet  bool // do not log the error: it is normal for a short time
+	Quiet  bool // the error is normal for a short time, so log it only if it lasts
 }
 
 func (e Error) Error() string { return e.Err.Error() }
@@ -151,22 +153,8 @@ func (l *Loop) finish(err error) {
 			next.Reason = override.Reason
 		}
 	}
-	switch before, now := logText(last.Err), logText(err); {
-	case now == before:
-	case now != "":
-		slog.Warn(now, "task", l.Name)
-	default:
-		slog.Info("recovered", "task", l.Name)
-	}
+	l.log.note(l, next)
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.status = next
-}
-
-// logText returns "" if there is nothing to log.
-func logText(err error) string {
-	if override, _ := errors.AsType[Error](err); err == nil || override.Quiet {
-		return ""
-	}
-	return OneLine(err)
 }

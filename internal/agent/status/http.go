@@ -41,11 +41,7 @@ func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 		servers = append(servers, httpServer(listener, s.handler))
 	}
 	// The socket comes last: binding the ports has shown that no other agent is running.
-	listener, err := listenOnSocket(api.Socket)
-	if err != nil {
-		return nil, fmt.Errorf("listen at %s: %w", api.Socket, err)
-	}
-	return append(servers, r.keepSocket(api.Socket, listener)), nil
+	return append(servers, r.keepSocket(api.Socket)), nil
 }
 
 func httpServer(listener net.Listener, handler http.Handler) Server {

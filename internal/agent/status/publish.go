@@ -7,16 +7,24 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
+	"slices"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
 )
 
-// conditionDelay keeps a failure that the next retry repairs from tainting the Node.
-const conditionDelay = 3 * time.Second
+const (
+	// conditionDelay keeps a failure that the next retry repairs from tainting the Node.
+	conditionDelay = 3 * time.Second
+	// comparisonDelay covers the time by which nodes differ in noticing one fault, or its repair.
+	comparisonDelay = 8 * time.Second
+)
 
 // API is what the publisher needs of the API server.
 type API interface {
@@ -25,40 +33,53 @@ type API interface {
 }
 
 type publisher struct {
-	api      API
-	reporter *Reporter
-	recorded map[string]bool // the current warnings whose Event has been recorded, by reason
+	api        API
+	reporter   *Reporter
+	recorded   map[string]bool // the current warnings, by reason, and whether their Event has been recorded
+	logged     map[string]bool
+	rewordings *rate.Limiter // of the condition, whose cause may quote something new each time
+	// singledOutSince is when the node began to fail every ADD while others did not.
+	singledOutSince time.Time
 }
 
 // NewPublisher returns the controller that keeps the Node's annotations and condition, and records Events.
 // It writes to the API server only when something has changed.
 func NewPublisher(api API, r *Reporter) *reconcile.Loop {
-	p := &publisher{api: api, reporter: r}
+	p := &publisher{api: api, reporter: r, logged: map[string]bool{}, rewordings: rate.NewLimiter(rate.Every(10*time.Minute), 3)}
 	loop := &reconcile.Loop{Name: "node", Interval: reconcile.Tick, StrictBackoff: true, Reconcile: p.reconcile}
-	return loop.Watch(0, r.Datapath, r.Up)
+	return loop.Watch(0, r.Datapath, r.Up).Watch(reconcile.Settle, &r.Ledger.Holding)
 }
 
 func (p *publisher) reconcile(ctx context.Context) error {
+	routed, condition := p.reporter.Datapath.Load(), p.condition()
+	messages := warnings(routed, condition)
+	p.log(messages)
+	return errors.Join(p.publish(ctx, routed, condition), p.recordEvents(ctx, messages))
+}
+
+func (p *publisher) publish(ctx context.Context, routed *datapath.Status, condition cluster.Condition) error {
 	r := p.reporter
-	routed, condition := r.Datapath.Load(), r.nodeCondition()
-	err := p.recordEvents(ctx, warnings(routed, condition))
 	self := r.Cache.Nodes.Get(r.Config.Node)
 	if self == nil {
-		return err
+		return nil
 	}
 	want := self.Published
-	want.Condition = cmp.Or(condition, want.Condition)
+	sameState := condition.Reason == want.Condition.Reason && condition.Unavailable == want.Condition.Unavailable
+	if sameState && condition.Message != want.Condition.Message && !p.rewordings.Allow() {
+		condition = want.Condition
+	}
+	want.Condition, want.Holding = cmp.Or(condition, want.Condition), r.Ledger.Holding.Value()
 	if routed.Active() {
-		want.ProbePort = routed.ProbePort
+		want.ProbePort, want.Testimony = routed.ProbePort, paths.Testify(routed.Paths, want.Testimony)
 		want.MTU, want.Gateways = cmp.Or(r.Config.MTU, routed.Underlay.PodMTU), nil
 		for _, gateway := range routed.Gateways {
 			want.Gateways = append(want.Gateways, gateway.Addr())
 		}
 	}
 	if reflect.DeepEqual(want, self.Published) {
-		return err
+		return nil
 	}
-	return errors.Join(err, p.api.Publish(ctx, self, want))
+	return p.api.Publish(ctx, self, want)
 }
 
 // nodeCondition returns the zero condition while the agent starts or briefly fails, and the Node then keeps the one it has.
@@ -74,10 +95,36 @@ func (r *Reporter) nodeCondition() cluster.Condition {
 	return cluster.Condition{}
 }
 
+// condition leaves a node on which every ADD fails available if the others have that fault too: nothing could be scheduled at all.
+// Only a node that takes pods counts as healthy, since one that gets none would never find out that it has the fault.
+func (p *publisher) condition() cluster.Condition {
+	c := p.reporter.nodeCondition()
+	if c.Reason != api.ReasonAddFailing {
+		p.singledOutSince = time.Time{}
+		return c
+	}
+	alike, healthy, already := false, false, false
+	for _, n := range p.reporter.Cache.Nodes.List() {
+		if published := n.Published.Condition; n.Name == p.reporter.Config.Node {
+			already = published.Unavailable
+		} else if !n.Silent {
+			alike = alike || published.Reason == api.ReasonAddFailing
+			healthy = healthy || (published.Reason == api.ReasonUp && !n.Tainted)
+		}
+	}
+	if alike && !healthy {
+		p.singledOutSince, c.Unavailable = time.Time{}, false
+		return c
+	}
+	p.singledOutSince = cmp.Or(p.singledOutSince, time.Now())
+	c.Unavailable = already || time.Since(p.singledOutSince) > comparisonDelay
+	return c
+}
+
 // warnings returns a message for each reason that deserves an Event now.
 func warnings(routed *datapath.Status, condition cluster.Condition) map[string]string {
 	messages := map[string]string{}
-	if condition.Unavailable {
+	if condition.Reason != "" && condition.Reason != api.ReasonUp {
 		messages[condition.Reason] = condition.Message
 	}
 	if !routed.Active() {
@@ -96,13 +143,29 @@ func warnings(routed *datapath.Status, condition cluster.Condition) map[string]s
 	return messages
 }
 
+// log logs the start and the end of each warning that is no loop's error, since those are logged already.
+func (p *publisher) log(messages map[string]string) {
+	for reason, message := range messages {
+		ofLoop := slices.ContainsFunc(p.reporter.Loops, func(l *reconcile.Loop) bool { return l.Status().Reason == reason })
+		if !ofLoop && !p.logged[reason] && (reason == api.ReasonRangeExhausted || reason == api.ReasonBlockLost) {
+			slog.Warn(message, "event", reason)
+			p.logged[reason] = true
+		}
+	}
+	for reason := range p.logged {
+		if messages[reason] == "" {
+			slog.Info("recovered", "event", reason)
+			delete(p.logged, reason)
+		}
+	}
+}
+
 // recordEvents records an Event for each reason that is new since the last run.
 func (p *publisher) recordEvents(ctx context.Context, messages map[string]string) (err error) {
 	recorded := map[string]bool{}
 	for reason, message := range messages {
 		var failure error
 		if !p.recorded[reason] {
-			slog.Warn(message, "event", reason)
 			failure = p.api.Warn(ctx, p.reporter.Config.Node, reason, message)
 		}
 		recorded[reason], err = failure == nil, errors.Join(err, failure)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
@@ -16,29 +17,34 @@ import (
 	"weave-cni/internal/agent/denials"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/ledger"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
-	"weave-cni/internal/agent/policy"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
+	"weave-cni/internal/node/calls"
 	"weave-cni/internal/version"
 )
 
 // A Reporter reads the controllers' state. It is safe for concurrent use once its fields are set.
 type Reporter struct {
-	Config     config.Config
-	Cache      *cluster.Cache
-	CacheState func() (synced bool, problem error)
-	Loops      []*reconcile.Loop
-	Warnings   []string // what the kernel lacks
-	Ranges     reconcile.Input[ranges.Verdict]
-	Plan       reconcile.Input[planner.Plan]
-	Policy     reconcile.Input[enforcer.Status]
-	Denied     *denials.Counts
-	Datapath   reconcile.Input[datapath.Status]
-	Probes     reconcile.Input[paths.Probes]
-	Up         reconcile.Input[installer.Up]
+	Config    config.Config
+	Cache     *cluster.Cache
+	Freshness reconcile.Input[cluster.Freshness]
+	Ledger    *ledger.Outputs
+	Search    SearchFunc
+	ProbeNow  func() (unprobed int)
+	Calls     func() *calls.Counts // nil while they are not known
+	Loops     []*reconcile.Loop
+	Warnings  []string // what the kernel lacks
+	Ranges    reconcile.Input[ranges.Verdict]
+	Plan      reconcile.Input[planner.Plan]
+	Policy    reconcile.Input[enforcer.Status]
+	Denied    *denials.Counts
+	Datapath  reconcile.Input[datapath.Status]
+	Probes    reconcile.Input[paths.Probes]
+	Up        reconcile.Input[installer.Up]
 }
 
 func (r *Reporter) report() api.Report {
@@ -58,7 +64,9 @@ func (r *Reporter) report() api.Report {
 		return report
 	}
 	report.Address, report.MTU, report.StalePods = routed.Underlay.Addr, routed.MTU, append(report.StalePods, routed.Plan.StalePods...)
+	probes := r.Probes.Value()
 	for _, path := range routed.Paths {
+		path = path.Probed(probes) // the datapath may not have seen them yet
 		report.Peers = append(report.Peers, api.Peer{
 			Node: path.Name, MAC: vxlan.MAC(path.Name).String(), Address: netip.AddrPortFrom(path.Addr, paths.VXLANPort),
 			Blocks: append([]netip.Prefix{}, path.Blocks...), State: path.State, Cause: path.Cause,
@@ -78,7 +86,7 @@ func (r *Reporter) describeRange(whole netip.Prefix) api.Range {
 		}
 	}
 	described := api.Range{CIDR: whole, Blocks: []netip.Prefix{}}
-	for _, b := range r.Cache.Blocks.List() {
+	for _, b := range r.Ledger.Blocks.List() {
 		if b.Node == r.Config.Node && b.Range == whole {
 			described.Blocks = append(described.Blocks, b.CIDR)
 		}
@@ -92,11 +100,32 @@ func (r *Reporter) ready() bool {
 	return r.Up.Load() != nil && !slices.ContainsFunc(r.Loops, func(l *reconcile.Loop) bool { return l.Status().Reason != "" })
 }
 
+// cacheState reports whether the cache has synced. If it is incomplete or out of date, problem says why.
+func (r *Reporter) cacheState() (synced bool, problem error) {
+	switch f := r.Freshness.Value(); {
+	case f.Problem == "":
+		return f.Synced, nil
+	case f.Synced && !f.BehindSince.IsZero():
+		return true, fmt.Errorf("the agent has been behind the API for %v: %s", time.Since(f.BehindSince).Round(time.Second), f.Problem)
+	default:
+		return f.Synced, errors.New(f.Problem)
+	}
+}
+
+func (r *Reporter) loop(name string) reconcile.Status {
+	if i := slices.IndexFunc(r.Loops, func(l *reconcile.Loop) bool { return l.Name == name }); i >= 0 {
+		return r.Loops[i].Status()
+	}
+	return reconcile.Status{}
+}
+
 func (r *Reporter) problems(routed *datapath.Status) []string {
-	synced, apiErr := r.CacheState()
+	synced, apiErr := r.cacheState()
 	errs := []error{apiErr}
 	for _, loop := range r.Loops {
-		errs = append(errs, loop.Status().Err)
+		if loop.Excused == nil || !loop.Excused() {
+			errs = append(errs, loop.Status().Err)
+		}
 	}
 	if synced && r.Cache.Nodes.Get(r.Config.Node) == nil {
 		errs = append(errs, errors.New("this node's Node object is gone, so other nodes do not reach it and may take its blocks; "+
@@ -135,29 +164,15 @@ func (r *Reporter) startingStep(routed *datapath.Status) string {
 func (r *Reporter) answer(request api.Request) api.Response {
 	switch request.Ask {
 	case api.AskReport:
-		return api.Response{Result: r.report()}
+		unprobed := 0
+		if request.Probe {
+			unprobed = r.ProbeNow()
+		}
+		report := r.report()
+		report.Unprobed = unprobed
+		return api.Response{Result: report}
 	case api.AskExplain:
 		return r.explain(request)
 	}
 	return api.Response{Error: fmt.Sprintf("the agent does not know the request %.64q", request.Ask), BadRequest: true}
-}
-
-// explain works from the cache, and not from what is enforced, so that it can answer for a cluster with no policy too.
-func (r *Reporter) explain(request api.Request) api.Response {
-	if synced, problem := r.CacheState(); !synced {
-		return api.Response{Error: problem.Error()}
-	}
-	w := &policy.World{
-		Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName(), Ranges: r.Config.Ranges,
-		Nodes: r.Cache.Nodes.ByName(), AllBlocks: r.Cache.Blocks.List(), Reports: r.Cache.Reports.List(),
-	}
-	w.Admit(r.Config.Node, r.Cache.Pods.List(), nil)
-	e, err := w.Explain(request.From, request.To, request.Port)
-	if err != nil {
-		return api.Response{Error: err.Error(), BadRequest: true}
-	}
-	if !r.Config.EnforcePolicy {
-		e.Egress.Reason, e.Ingress.Reason = "EXPECT_NPC=0 turns policy off", "EXPECT_NPC=0 turns policy off"
-	}
-	return api.Response{Result: e}
 }

@@ -44,34 +44,45 @@ func listenOnSocket(path string) (net.Listener, error) {
 	return listener, errors.Join(os.Chmod(path, 0o600), os.Chmod(filepath.Dir(path), 0o700))
 }
 
-// keepSocket serves on the listener, and on a new one whenever something deletes the socket.
-func (r *Reporter) keepSocket(path string, listener net.Listener) Server {
+// keepSocket listens at once, and again whenever something deletes the socket. The agent's work does not depend on it.
+func (r *Reporter) keepSocket(path string) Server {
+	failing := false
+	listen := func() net.Listener {
+		listener, err := listenOnSocket(path)
+		if listener == nil && !failing {
+			slog.Warn("the weave tool cannot query this agent until the directory of its socket can be written", "error", err)
+		} else if listener != nil && failing {
+			slog.Info("recovered", "task", "socket")
+		}
+		failing = listener == nil
+		return listener
+	}
+	listener := listen()
 	return func(ctx context.Context) error {
-		for {
+		for ; ; listener = listen() {
 			serving, stop := context.WithCancel(ctx)
-			go func(listener net.Listener) { _ = r.socketServer(listener)(serving) }(listener) // it never fails
-			listener = awaitNewSocket(ctx, path)
+			if listener != nil {
+				go func(listener net.Listener) { _ = r.socketServer(listener)(serving) }(listener) // it never fails
+			}
+			lost := awaitLoss(ctx, path, listener != nil)
 			stop()
-			if listener == nil {
+			if !lost {
 				return nil
 			}
 		}
 	}
 }
 
-// awaitNewSocket returns nil once ctx is done.
-func awaitNewSocket(ctx context.Context, path string) net.Listener {
+// awaitLoss returns true at the first check that finds no socket of ours, and false once ctx is done.
+func awaitLoss(ctx context.Context, path string, listening bool) bool {
 	for ticks := time.Tick(socketCheckInterval); ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return false
 		case <-ticks:
 		}
-		if _, err := os.Lstat(path); err == nil {
-			continue
-		}
-		if listener, _ := listenOnSocket(path); listener != nil { // the granter reports a directory that cannot be written
-			return listener
+		if _, err := os.Lstat(path); err != nil || !listening {
+			return true
 		}
 	}
 }

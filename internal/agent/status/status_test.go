@@ -23,32 +23,35 @@ import (
 	"weave-cni/internal/agent/denials"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/ledger"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
+	"weave-cni/internal/node/calls"
 )
 
 // A rig is a reporter on a node that has just started. It stands in for the API server too.
 type rig struct {
 	Reporter
-	policy   reconcile.Output[enforcer.Status]
-	routed   reconcile.Output[datapath.Status]
-	up       reconcile.Output[installer.Up]
-	plan     reconcile.Output[planner.Plan]
-	cacheErr error
-	writes   []string
+	policy reconcile.Output[enforcer.Status]
+	routed reconcile.Output[datapath.Status]
+	up     reconcile.Output[installer.Up]
+	plan   reconcile.Output[planner.Plan]
+	fresh  reconcile.Output[cluster.Freshness]
+	writes []string
 }
 
 func newRig() *rig {
 	r := &rig{}
 	r.Reporter = Reporter{
 		Config: config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true},
-		Cache:  &cluster.Cache{}, CacheState: func() (bool, error) { return r.cacheErr == nil, r.cacheErr },
+		Cache:  &cluster.Cache{}, Freshness: &r.fresh, Ledger: &ledger.Outputs{}, Calls: func() *calls.Counts { return nil },
 		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
 		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan,
 	}
+	r.fresh.Publish(&cluster.Freshness{Synced: true})
 	r.Cache.Nodes.Set("here", &cluster.Node{Name: "here"})
 	return r
 }
@@ -103,10 +106,47 @@ func TestTheNodeHearsOfEachLastingFailureOnce(t *testing.T) {
 		wantWrites("after a brief failure, and one that pods do not notice,")
 		r.fail(t, api.ReasonPolicyFailed, 10*time.Second)
 		r.fail(t, api.ReasonTunnelFailed, 10*time.Second)
-		wantWrites("after two lasting failures", "event PolicyFailed", "condition PolicyFailed", "condition WeaveIsUp")
+		wantWrites("after two lasting failures", "condition PolicyFailed", "event PolicyFailed", "condition WeaveIsUp")
 		lost := blocks.Plan{Lost: []netip.Addr{netip.MustParseAddr("10.32.0.2")}}
 		r.routed.Publish(&datapath.Status{Plan: &planner.Plan{Ranges: []blocks.Plan{lost}}})
 		wantWrites("with a lost block", "event BlockLost")
+	})
+}
+
+func TestANodeOnWhichEveryADDFailsRefusesPodsUnlessAllAreAlike(t *testing.T) {
+	for peers, want := range map[string]bool{
+		"": true, "WeaveIsUp AddFailing": true, "AddFailing AddFailing": false,
+		"WeaveIsUp,tainted AddFailing": false,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			for i, reason := range strings.Fields(peers) {
+				n := &cluster.Node{}
+				n.Published.Condition.Reason, n.Tainted = strings.CutSuffix(reason, ",tainted")
+				r.Cache.Nodes.Set(fmt.Sprint(i), n)
+			}
+			r.fail(t, api.ReasonAddFailing, time.Hour)
+			p := &publisher{reporter: &r.Reporter}
+			for _, unavailable := range []bool{false, want} {
+				time.Sleep(10 * time.Second)
+				if got := p.condition(); got.Reason != api.ReasonAddFailing || got.Unavailable != unavailable {
+					t.Errorf("beside %q: %+v", peers, got)
+				}
+			}
+		})
+	}
+}
+
+func TestACauseInEverNewWordsIsNotWrittenEachTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.Loops = []*reconcile.Loop{{Reason: "Any", Reconcile: func(context.Context) error { return errors.New(time.Now().String()) }}}
+		go r.Loops[0].Run(t.Context())
+		for publisher, start := NewPublisher(r, &r.Reporter), time.Now(); time.Since(start) < time.Hour; time.Sleep(time.Second) {
+			if err := publisher.Reconcile(t.Context()); err != nil || len(r.writes) > 12 {
+				t.Fatalf("after %v it has written %q; %v", time.Since(start), r.writes, err)
+			}
+		}
 	})
 }
 
@@ -122,7 +162,7 @@ func TestHTTPFollowsReadinessAndNamesNoPod(t *testing.T) {
 			t.Errorf("%s: got %d, want %d and %q:\n%s", path, w.Code, code, text, body)
 		}
 	}
-	r.cacheErr = errors.New("no API")
+	r.fresh.Publish(&cluster.Freshness{Problem: "no API"})
 	want("/status", 503, "Problem: no API")
 	want("/healthz", 200, "")
 	want("/metrics", 200, "weave_max_ips 1.048576e+06")
@@ -176,11 +216,11 @@ func TestTheSocketOutlivesAFailedAcceptAndAPanic(t *testing.T) {
 	panics := make(chan bool, 1)
 	panics <- true
 	close(panics)
-	r.CacheState = func() (bool, error) {
+	r.ProbeNow = func() int {
 		if <-panics {
 			panic("a bug")
 		}
-		return true, nil
+		return 0
 	}
 	go func() { _, _ = r.socketServer(&shortOfFiles{Listener: listener})(t.Context()), listener.Close() }()
 	for _, wantAnswer := range []bool{false, true} {
@@ -188,7 +228,7 @@ func TestTheSocketOutlivesAFailedAcceptAndAPanic(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		_, _ = fmt.Fprint(conn, `{"ask": "report"}`)
+		_, _ = fmt.Fprint(conn, `{"ask": "report", "probe": true}`)
 		answer, _ := io.ReadAll(conn)
 		_ = conn.Close()
 		if (len(answer) > 0) != wantAnswer {

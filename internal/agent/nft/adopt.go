@@ -1,0 +1,89 @@
+package nft
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// unknownRules equal no rules of ours, so a chain that has them is filled again.
+var unknownRules = []Rule{nil}
+
+// read returns what the kernel has in a table, such as an earlier agent's, if edits can turn that into want.
+// Replacing a table drops packets: those that are in its old rules at the commit find its sets already empty.
+func (k *Keeper) read(want Table) (have Table, editable bool) {
+	table, err := k.conn.ListTableOfFamily(k.name, want.Family)
+	if err != nil || table.Flags != 0 {
+		return have, false
+	}
+	have = NewTable(want.Family)
+	return have, k.readChains(have, want) && k.readSets(table, have, want)
+}
+
+func (k *Keeper) readChains(into, want Table) (editable bool) {
+	chains, err := k.conn.ListChainsOfTableFamily(want.Family)
+	for _, c := range chains {
+		if c.Table.Name != k.name {
+			continue
+		}
+		if wanted, kept := want.Chains[c.Name]; kept && !wanted.Hook.isOf(c) {
+			return false
+		}
+		into.Chains[c.Name] = Chain{Rules: unknownRules}
+	}
+	return err == nil
+}
+
+func (h Hook) isOf(c *nftables.Chain) bool {
+	if h.number == nil || c.Hooknum == nil {
+		return h.number == nil && c.Hooknum == nil
+	}
+	accepts := c.Policy == nil || *c.Policy == nftables.ChainPolicyAccept
+	return accepts && c.Type == nftables.ChainTypeFilter && *c.Hooknum == *h.number && c.Priority != nil && *c.Priority == h.priority
+}
+
+func (k *Keeper) readSets(table *nftables.Table, into, want Table) (editable bool) {
+	sets, err := k.conn.GetSets(table)
+	for _, s := range sets {
+		wanted, kept := want.Sets[s.Name]
+		if s.Anonymous || (kept && (s.IsMap != (wanted.Verdicts != nil) || s.Interval != wanted.Intervals)) {
+			return false
+		}
+		if !kept {
+			into.Sets[s.Name] = Set{}
+			continue
+		}
+		elements, err := k.conn.GetSetElements(s)
+		verdicts := make(map[string]Step, len(elements))
+		for _, element := range elements {
+			verdicts[string(element.Key)] = parseVerdict(element.Val)
+		}
+		into.Sets[s.Name] = Set{Elements: slices.Sorted(maps.Keys(verdicts)), Verdicts: verdicts}
+		if err != nil || (s.Interval && !slices.Equal(into.Sets[s.Name].Elements, wanted.Elements)) {
+			return false
+		}
+	}
+	return err == nil
+}
+
+// parseVerdict reads the value of a map's element, which the library passes on undecoded.
+func parseVerdict(value []byte) (verdict Step) {
+	if len(value) == 0 {
+		return verdict
+	}
+	verdict.op = opVerdict
+	attrs, _ := netlink.UnmarshalAttributes(value) // a verdict that cannot be read equals none of ours, and is replaced
+	for _, a := range attrs {
+		switch {
+		case a.Type == unix.NFTA_VERDICT_CODE && len(a.Data) == 4:
+			verdict.quantity = int(int32(binary.BigEndian.Uint32(a.Data)))
+		case a.Type == unix.NFTA_VERDICT_CHAIN:
+			verdict.a = unix.ByteSliceToString(a.Data)
+		}
+	}
+	return verdict
+}
