@@ -12,7 +12,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 # The packages of integration/ that each target runs. To run fewer: make test-integration AREAS=doctor
 test-integration: AREAS ?= plugin compat doctor install recovery storm harness
-e2e: AREAS ?= cluster policy kubernetes upgrade
+e2e: AREAS ?= cluster policy kubernetes faults upgrade
 e2e-vm: AREAS ?= vm cluster policy
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
@@ -32,7 +32,8 @@ export GOFLAGS := $(filter-out -trimpath,$(shell $(GO) env GOFLAGS)) -trimpath
 export PATH := $(PATH):/usr/sbin:/sbin
 
 .PHONY: build agent install dist image push tools released released-agent lab guest kubeadm-drive demo
-.PHONY: test test-programs test-unit test-integration test-long e2e e2e-vm e2e-kubeadm e2e-arm64 bench bench-cluster soak fuzz lint clean
+.PHONY: test test-programs test-unit test-integration test-long test-races test-failpoints
+.PHONY: e2e e2e-vm e2e-kubeadm e2e-arm64 bench bench-cluster soak fuzz lint clean
 
 build:
 	$(BUILD) -o bin/ $(PROGRAMS)
@@ -118,11 +119,17 @@ test-unit:
 test-integration: test-programs build tools released
 	$(GO) test -vet=off -p 3 -count=1 -timeout 15m $(AREAS:%=./integration/%) $(TESTFLAGS)
 
-# The race detector, every interleaving of the allocator, and a kill and a freeze at every step of the plugin.
-test-long: build tools
-	@scripts/need ip iptables unshare gcc
+test-long: test-races test-failpoints
+
+# The race detector, and every interleaving of the allocator.
+test-races:
+	@scripts/need gcc
 	CGO_ENABLED=1 $(GO) test -vet=off -race $(UNIT_PACKAGES)
 	$(GO) test -vet=off -tags failpoints ./ipam
+
+# A kill and a freeze at every step of the plugin.
+test-failpoints: build tools
+	@scripts/need ip iptables unshare
 	$(GO) test -vet=off -count=1 -timeout 15m ./integration/failpoints $(TESTFLAGS)
 
 lab:
