@@ -17,6 +17,9 @@ import (
 
 const nodes, pods = "nodes", "pods"
 
+// notEnded selects Pods. An ended Pod's address or host port may be another Pod's by now.
+const notEnded = "status.phase!=Succeeded,status.phase!=Failed"
+
 // Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
 type Informers struct {
 	tracker
@@ -26,7 +29,6 @@ type Informers struct {
 // Informers returns the informers that fill the cache, and publish how fresh it is.
 // They watch what only policy needs only if withPolicy is set.
 func (c *Client) Informers(into *cluster.Cache, withPolicy bool, publish func(*cluster.Freshness)) *Informers {
-	const notEnded = "status.phase!=Succeeded,status.phase!=Failed" // an ended Pod's address may be another Pod's by now
 	group := &Informers{tracker: tracker{host: c.host, publish: publish, warned: map[outage]bool{}}}
 	watch(group, c.core, nodes, reduceNode, nodeStore{into}).polls = true
 	watch(group, c.custom, crd.AddressBlocks, parseBlock, blockStore{into}).emptyIfUndefined = true

@@ -63,8 +63,7 @@ func isBefore(a, b string) bool {
 // compare holds the position against the API's version now, and that of the newest change's object, which is "" if there is none.
 // overtaken means that the object has changed since, which the watch should show in a moment.
 func (p position) compare(apiVersion, objectVersion string) (overtaken bool, err error) {
-	switch {
-	case isBefore(apiVersion, p.version), isBefore(objectVersion, p.newest.version):
+	if isBefore(apiVersion, p.version) || isBefore(objectVersion, p.newest.version) {
 		return false, errRestored
 	}
 	return objectVersion != p.newest.version && !p.newest.deleted, nil

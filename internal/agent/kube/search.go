@@ -55,8 +55,8 @@ func (c *Client) searchByAddr(ctx context.Context, q cluster.Search) (found clus
 		}
 	})
 	if q.Node != "" {
-		onNode := metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName=" + q.Node}
-		found.Err = cmp.Or(found.Err, eachItem(ctx, c.core, "", "pods", onNode, func(pod *corev1.Pod) {
+		onNode := metav1.ListOptions{FieldSelector: notEnded + ",spec.nodeName=" + q.Node}
+		found.Err = cmp.Or(found.Err, eachItem(ctx, c.core, "", pods, onNode, func(pod *corev1.Pod) {
 			found.HostPorts = append(found.HostPorts, hostPorts(pod)...)
 		}))
 	} else if q.Endpoints && found.Err == nil {

@@ -26,7 +26,8 @@ func (c *Client) Services(ctx context.Context) (s cluster.Services) {
 	_ = c.core.Get().Namespace(metav1.NamespaceDefault).Resource("services").Name("kubernetes").
 		Timeout(requestTimeout).Do(ctx).Into(&service)
 	s.API = append(appendAddr(nil, service.Spec.ClusterIP), c.Addrs(ctx)...)
-	c.likelyServices.Store(new(likelyRanges(s.Ranges, prefixAddr(service.Spec.ClusterIP+"/0"))))
+	clusterIP, _ := netip.ParseAddr(service.Spec.ClusterIP) // invalid if the Service could not be read
+	c.likelyServices.Store(new(likelyRanges(s.Ranges, clusterIP)))
 	return s
 }
 

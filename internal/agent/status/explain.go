@@ -57,8 +57,6 @@ func (r *Reporter) search(ctx context.Context, q *cluster.Search, apiProblem err
 	switch {
 	case q == nil || (q.Optional && apiProblem != nil):
 		return cluster.Found{}
-	case r.Search == nil:
-		return cluster.Found{Err: errors.New("the agent has no way to read Services")}
 	case q.Optional:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, optionalTimeout)
