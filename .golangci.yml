@@ -85,7 +85,7 @@ linters:
             - {pkg: weave-cni/internal/agent, desc: this package is below the controllers}
         agent-decisions:
           list-mode: lax
-          files: ["**/internal/agent/{blocks,paths,policy}/*.go"]
+          files: ["**/internal/agent/{blocks,paths,policy,keys}/*.go"]
           allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft]
           deny:
             - {pkg: weave-cni/internal/agent, desc: decisions know no controller}

@@ -97,7 +97,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # NetworkUnavailable, and the annotations with the node's gateways and MTU.
+  # NetworkUnavailable, and the annotations with the node's gateways, MTU and public key.
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -174,6 +174,7 @@ spec:
       serviceAccountName: weave-net
       priorityClassName: system-node-critical
       hostNetwork: true
+      enableServiceLinks: false # a Service named weave would set WEAVE_PORT
       dnsPolicy: Default # the cluster's DNS needs the pod network
       nodeSelector:
         kubernetes.io/os: linux
@@ -188,6 +189,13 @@ spec:
             - name: HOSTNAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            # The Secret turns encryption on: see docs/encryption.md.
+            - name: WEAVE_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: weave-passwd, key: weave-passwd, optional: true}
+            - name: WEAVE_PREVIOUS_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: weave-passwd, key: previous, optional: true}
             # With no IPALLOC_RANGE the range is 10.32.0.0/12. The manifest leaves it out,
             # so that applying it again keeps a value from "kubectl set env".
             # - name: IPALLOC_RANGE

@@ -18,6 +18,6 @@ type Change struct {
 // Watch reports changes in the caller's namespace, starting with the zero Change, until it fails.
 func Watch(report func(Change)) error {
 	var watcher netwatch.Watcher
-	watcher.SubscribeAll(func(c netwatch.Change) { report(Change(c)) })
+	watcher.SubscribeAll(func(c netwatch.Change) { report(Change{c.Object, c.Link, c.Protocol, c.Added, c.Replaced}) })
 	return watcher.Run(context.Background())
 }

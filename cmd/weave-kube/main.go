@@ -39,6 +39,9 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	for _, name := range config.PasswordVariables() { // iptables and the plugins would inherit it
+		_ = os.Unsetenv(name)
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(50) // every node pays for the agent's memory, and its CPU is mostly idle
 	}

@@ -10,11 +10,11 @@ import (
 	"weave-cni/integration/harness"
 )
 
-func TestAgentRefusesAPasswordAndBadValues(t *testing.T) {
+func TestAgentRefusesBadValues(t *testing.T) {
 	m := harness.NewCluster(t).PlugIn().Register()
 	for variable, want := range map[string]string{
-		"WEAVE_PASSWORD=hunter2":        "encryption is not offered yet",
-		"EXTRA_ARGS=--password hunter2": "encryption is not offered yet",
+		"WEAVE_PASSWD=hunter2":          "looks like WEAVE_PASSWORD",
+		"EXTRA_ARGS=--password hunter2": "put it in the Secret weave-passwd",
 		"IPALLOC_RANGE=10.32.0.0":       "write it like 10.32.0.0/16",
 	} {
 		cmd := m.AgentCommand(variable)

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/integration/harness"
-	"weave-cni/internal/agent/paths"
 )
 
 func TestPodsShareOneFlatNetwork(t *testing.T) {
@@ -169,11 +168,11 @@ func TestAgentNamesThePeerBehindAFirewall(t *testing.T) {
 	nodes := c.Join(3)
 	nodes[1].Sh("iptables -I INPUT -p udp --dport 6784 -j DROP")
 	nodes[2].Sh("iptables -I INPUT -p udp --dport 6784 -m length --length 1400: -j DROP")
-	awaitConnection(nodes[0], "(node2) mtu=1450 no answer through the tunnel: the node is down, or a firewall drops UDP 6784")
-	awaitConnection(nodes[0], "(node3) mtu=1450 small packets pass, but large ones are dropped")
+	awaitConnection(nodes[0], "(node2) mtu=1450 vxlan: no answer through the tunnel: the node is down, or a firewall drops UDP 6784")
+	awaitConnection(nodes[0], "(node3) mtu=1450 vxlan: small packets pass, but large ones are dropped")
 	nodes[0].Weave("status", "ipam").Exits(0, "(node2)", "128 IPs", "- unreachable!")
 	nodes[0].Weave("doctor").Exits(1, "node2: no answer", "node3: small packets")
-	harness.Mentions(t, nodes[0].Metrics(), `weave_connections{encryption="",state="failed",type="fastdp"} 2`,
+	harness.Mentions(t, nodes[0].Metrics(), `weave_connections{encryption="",path="vxlan",state="failed",type="fastdp"} 2`,
 		"weave_ipam_unreachable_count 2")
 	nodes[1].Sh("iptables -D INPUT 1")
 	awaitConnection(nodes[0], "172.30.0.2:6784       established")
@@ -215,7 +214,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 	nodes[1].Sh("ip address add 172.30.0.102/24 dev eth0")
 	listener := victim.ListenUDP(9)
 	tunnel := func(from *harness.Pod, to any, text string) {
-		from.SendIntoTunnel(to, paths.VXLANPort, "node2", harness.UDPPacket(far.Addrs[0], victim.Addrs[0], text))
+		from.SendIntoTunnel(to, harness.VXLANPort, "node2", harness.UDPPacket(far.Addrs[0], victim.Addrs[0], text))
 	}
 	for _, to := range []any{"172.30.0.2", "172.30.0.102", nodes[1].Report().Ranges[0].Gateway} {
 		tunnel(near, to, fmt.Sprint("a pod there, to ", to))
@@ -224,7 +223,7 @@ func TestTunnelTakesPacketsFromNodesAlone(t *testing.T) {
 	tunnel(c.TheSwitch(), "172.30.0.2", "an outsider")
 	tunnel(nodes[0].Self(), "172.30.0.2", "a node")
 	harness.Equal(t, "what came through", fmt.Sprint(harness.Drain(listener, time.Second)), "[a node]")
-	far.ReachPort(victim, paths.VXLANPort, fmt.Sprintf("%s#%d", victim.Addrs[0], paths.VXLANPort)) // pods may use the port themselves
+	far.ReachPort(victim, harness.VXLANPort, fmt.Sprintf("%s#%d", victim.Addrs[0], harness.VXLANPort)) // pods may use the port themselves
 }
 
 func TestAgentTouchesOnlyTheEntriesOfTheNodeThatChanged(t *testing.T) {

@@ -158,11 +158,16 @@ func (a *APIServer) await(t testing.TB, path string) {
 }
 
 func (a *APIServer) try(method, path, body string) ([]byte, error) {
+	return a.TryAs("admin", method, path, body)
+}
+
+// TryAs sends a request that may fail, with any token.
+func (a *APIServer) TryAs(token, method, path, body string) ([]byte, error) {
 	request, err := http.NewRequest(method, "https://"+Switch4+":6443"+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer admin")
+	request.Header.Set("Authorization", "Bearer "+token)
 	request.Header.Set("Content-Type", "application/json")
 	if method == "PATCH" {
 		request.Header.Set("Content-Type", "application/json-patch+json")

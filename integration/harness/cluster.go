@@ -31,6 +31,7 @@ type Cluster struct {
 	API     *APIServer
 	Env     []string
 	Members []*Member
+	drops   int // the tables that DropOnSwitch has made
 }
 
 // A Member is a node, with its agent.
@@ -41,6 +42,7 @@ type Member struct {
 	Index      int
 	Addr       string
 	APIAddress string
+	Token      string // its agent's; by default one that names no node
 	Agent      *exec.Cmd
 }
 
@@ -99,7 +101,7 @@ func (c *Cluster) Clear(paths ...string) {
 
 // PlugIn makes a machine on the switch, with no Node and no agent. Like many, it has strict rp_filter.
 func (c *Cluster) PlugIn() *Member {
-	m := &Member{Node: NewBlankNode(c.T), Cluster: c, Index: len(c.Members) + 1, APIAddress: Switch4 + ":6443"}
+	m := &Member{Node: NewBlankNode(c.T), Cluster: c, Index: len(c.Members) + 1, APIAddress: Switch4 + ":6443", Token: c.API.agentToken}
 	m.Name, m.Addr = fmt.Sprint("node", m.Index), fmt.Sprint("172.30.0.", m.Index)
 	c.Members = append(c.Members, m)
 	m.Sh(`sysctl -qw net.ipv4.conf.all.rp_filter=1 net.ipv4.conf.default.rp_filter=1
@@ -131,12 +133,22 @@ func (m *Member) Register() *Member {
 	return m
 }
 
+// UsePodToken gives the member's agents the token of a pod on its node, as a DaemonSet's have.
+func (m *Member) UsePodToken() *Member {
+	const create = "create token -n kube-system weave-net --duration 1h --bound-object-kind Pod --bound-object-name "
+	name := "weave-net-" + m.Name
+	m.Cluster.Do("POST", PodsPath("kube-system"), `{"metadata": {"name": %q}, "spec": {"nodeName": %q, "hostNetwork": true,
+		"serviceAccountName": "weave-net", "containers": [{"name": "weave", "image": "weave"}]}}`, name, m.Name)
+	m.Token = m.Cluster.API.Kubectl(m.T, create+name)
+	return m
+}
+
 // Unregister deletes the member's Node object.
 func (m *Member) Unregister() { m.Cluster.Do("DELETE", "/api/v1/nodes/"+m.Name, "") }
 
 // AgentCommand prepares an agent, but does not start it.
 func (m *Member) AgentCommand(env ...string) *exec.Cmd {
-	m.Write("/run/kubeconfig", kubeconfig(m.APIAddress, m.Cluster.API.agentToken))
+	m.Write("/run/kubeconfig", kubeconfig(m.APIAddress, m.Token))
 	cmd := m.Command(filepath.Join(m.Programs, "weave-kube"))
 	cmd.Env = slices.Concat(cmd.Env, []string{"KUBECONFIG=/run/kubeconfig", "HOSTNAME=" + m.Name}, m.Cluster.Env, env)
 	return cmd

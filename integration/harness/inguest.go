@@ -20,30 +20,36 @@ const (
 	guestModules = "br_netfilter dummy ip_set ip_vs ip_vs_rr openvswitch sctp vxlan wireguard"
 )
 
-// InGuest runs the test on Debian's kernel, by starting this program again in a new guest. It must be all that its caller does.
-func InGuest(t *testing.T, test func(*testing.T)) {
+// InGuest runs a test or a benchmark on Debian's kernel, by starting this program again in a new guest.
+// Whatever else its caller does is done in both places.
+func InGuest[T testing.TB](t T, test func(T)) {
 	t.Helper()
 	if !strings.HasSuffix(t.Name(), inGuestSuffix) {
 		t.Fatalf("end the name of %s in %s, so that make e2e-vm runs it", t.Name(), inGuestSuffix)
 	}
-	if os.Getenv(agentTokenVariable) != "" {
+	if IsGuest() {
 		test(t)
 		return
 	}
 	token := NewCluster(t).API.agentToken
 	program := SwitchSh(t, "cp /proc/%d/exe %s/test; echo test", os.Getpid(), Scratch)
-	g := NewGuest(t)
+	cpus, flags, passed := 1, "-test.run '^%s$'", "--- PASS: %s "
+	if _, isBenchmark := any(t).(*testing.B); isBenchmark { // which has the machine to itself
+		cpus, flags, passed = 2, "-test.run '^$' -test.benchtime 1x -test.bench '^%s$'", "^=> "
+	}
+	g := NewGuestWithCPUs(t, cpus)
 	g.Sh(`modprobe -a %s
 		socat UNIX-LISTEN:%s,fork,backlog=128 TCP:%s:6443,nodelay &>/dev/null &`, guestModules, apiRelaySocket, Outside4)
 	g.Timeout *= 4
 	// Its output is streamed, to show where a slow test is.
 	output, err := g.Try(`set -o pipefail; cd %s
-		CI=true %s=%s scripts/isolate %s -test.v -test.run '^%s$' -test.timeout %v 2>&1 | tee /run/test.log >%s`,
-		GuestCheckout, agentTokenVariable, token, filepath.Join(GuestScratch, program), t.Name(), g.Timeout-Timeout, qemu.OutputPort)
+		CI=true %s=%s scripts/isolate %s -test.v %s -test.timeout %v 2>&1 | tee /run/test.log >%s`,
+		GuestCheckout, agentTokenVariable, token, filepath.Join(GuestScratch, program), strings.ReplaceAll(flags, "%s", t.Name()),
+		g.Timeout-Timeout, qemu.OutputPort)
 	if err != nil {
 		t.Fatalf("in the guest: %v %s", err, output)
 	}
-	g.Sh("grep -e '--- PASS: %s ' /run/test.log", t.Name())
+	g.Sh("grep -e '%s' /run/test.log", strings.ReplaceAll(passed, "%s", t.Name()))
 }
 
 // relayToHost gives the API server outside the guest the address that it would have on the switch.

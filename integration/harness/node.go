@@ -29,6 +29,9 @@ const (
 	agentTokenVariable = "WEAVE_GUEST_AGENT_TOKEN"
 )
 
+// IsGuest reports whether the test runs in a guest.
+func IsGuest() bool { return os.Getenv(agentTokenVariable) != "" }
+
 // A Node is an empty host, on which the machine's own files are read-only. Its methods move the calling goroutine
 // into it for good, so files and sockets that the goroutine then opens are the node's.
 type Node struct {
@@ -145,7 +148,7 @@ func Parallel(count, width int, do func(i int)) {
 func (n *Node) Eventually(what string, holds func() bool) {
 	n.T.Helper()
 	timeout, pause := Timeout, 2*time.Millisecond
-	if os.Getenv(agentTokenVariable) != "" { // in a guest, where quick polling would starve the one emulated processor
+	if IsGuest() { // where quick polling would starve the one emulated processor
 		timeout, pause = 5*Timeout, 250*time.Millisecond
 	}
 	for deadline := time.Now().Add(timeout); !holds(); time.Sleep(pause) {

@@ -73,7 +73,19 @@ func (p *Pod) SendIntoTunnel(host any, port int, nodeName string, packet []byte)
 	conn, err := p.Dial("udp", host, port, Timeout)
 	p.Node.Must(err)
 	defer conn.Close()
-	header := []byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}
-	_, err = conn.Write(slices.Concat(header, vxlan.MAC(nodeName), vxlan.MAC("another"), []byte{8, 0}, packet))
+	_, err = conn.Write(inVXLAN(nodeName, packet))
 	p.Node.Must(err)
+}
+
+// VXLANPacket returns the IPv4 packet in which the member would send one to another's tunnel.
+func (m *Member) VXLANPacket(to *Member, packet []byte) []byte {
+	return udpPacket(netip.MustParseAddr(m.Addr), netip.MustParseAddr(to.Addr), VXLANPort, string(inVXLAN(to.Name, packet)))
+}
+
+// VXLANPort is the default one.
+const VXLANPort = 6784
+
+func inVXLAN(nodeName string, packet []byte) []byte {
+	header := []byte{8, 0, 0, 0, 0, 6784 >> 8, 6784 & 0xff, 0}
+	return slices.Concat(header, vxlan.MAC(nodeName), vxlan.MAC("another"), []byte{8, 0}, packet)
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -116,9 +117,16 @@ func (p *Pod) JoinGroup() (conn *net.UDPConn) {
 // SendOnce sends each address its own text.
 func (p *Pod) SendOnce(port int, addrs ...string) {
 	for _, addr := range addrs {
+		p.SendText(port, addr, addr)
+	}
+}
+
+// SendText sends each address a datagram.
+func (p *Pod) SendText(port int, text string, addrs ...string) {
+	for _, addr := range addrs {
 		conn, err := p.Dial("udp", addr, port, Timeout)
 		p.Node.Must(err)
-		_, err = conn.Write([]byte(addr))
+		_, err = conn.Write([]byte(text))
 		p.Node.Must(errors.Join(err, conn.Close()))
 	}
 }
@@ -134,9 +142,16 @@ func (p *Pod) MAC() (mac net.HardwareAddr) {
 }
 
 // Inject sends an Ethernet frame as it is.
-func (p *Pod) Inject(frame []byte) {
+func (p *Pod) Inject(frame []byte) { p.inject("eth0", frame) }
+
+// InjectOnSwitch sends an IPv4 packet to a member, from a MAC that is no node's.
+func (c *Cluster) InjectOnSwitch(to *Member, packet []byte) {
+	c.TheSwitch().inject("switch", slices.Concat([]byte{2, 0, 0, 0, 0, byte(to.Index), 2, 0, 0, 0, 0, 0xfe, 8, 0}, packet))
+}
+
+func (p *Pod) inject(linkName string, frame []byte) {
 	p.Do(func() {
-		link, err := net.InterfaceByName("eth0")
+		link, err := net.InterfaceByName(linkName)
 		p.Node.Must(err)
 		fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
 		p.Node.Must(err)
@@ -145,11 +160,13 @@ func (p *Pod) Inject(frame []byte) {
 }
 
 // UDPPacket is an IPv4 datagram for port 9, with its IP header.
-func UDPPacket(from, to netip.Addr, text string) []byte {
+func UDPPacket(from, to netip.Addr, text string) []byte { return udpPacket(from, to, 9, text) }
+
+func udpPacket(from, to netip.Addr, port uint16, text string) []byte {
 	size := 28 + len(text)
 	packet := append(append([]byte{0x45, 0, 0, byte(size), 0, 0, 0, 0, 64, unix.IPPROTO_UDP, 0, 0}, from.AsSlice()...), to.AsSlice()...)
 	binary.BigEndian.PutUint16(packet[10:], Checksum(packet))
-	return append(append(packet, 0x30, 0x39, 0, 9, 0, byte(size-20), 0, 0), text...)
+	return append(append(packet, 0x30, 0x39, byte(port>>8), byte(port), 0, byte(size-20), 0, 0), text...)
 }
 
 // Statistic reads a link's counter, such as tx_packets.

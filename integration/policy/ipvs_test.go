@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"weave-cni/integration/harness"
-	"weave-cni/internal/agent/paths"
 )
 
 func TestPolicyHoldsUnderIPVSAndAStandInForASmallKernelSaysItCannotInAGuest(t *testing.T) {
@@ -20,7 +19,7 @@ func TestPolicyHoldsUnderIPVSAndAStandInForASmallKernelSaysItCannotInAGuest(t *t
 		home := nodes[0]
 		server, open := home.RunPod(harness.PodWithRole("server", "server")), home.RunPod(harness.PodWithRole("open", "none"))
 		toServer, toOpen := c.CreateService("server", home.Name, server.Addrs, 53), c.CreateService("open", home.Name, open.Addrs, 53)
-		toTunnel := c.CreateService("tunnel", home.Name, []netip.Addr{netip.MustParseAddr(home.Addr)}, paths.VXLANPort)
+		toTunnel := c.CreateService("tunnel", home.Name, []netip.Addr{netip.MustParseAddr(home.Addr)}, harness.VXLANPort)
 		// Kubespray sets a clusterCIDR, and kubeadm need not.
 		home.StartKubeProxy("--proxy-mode=ipvs", "--cluster-cidr=10.32.0.0/12,fd00:32::/64")
 		nodes[1].StartKubeProxy("--proxy-mode=ipvs")

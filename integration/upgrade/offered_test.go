@@ -50,7 +50,11 @@ func agentFacts(m *harness.Member, routes, topics []string) harness.Facts {
 	return f
 }
 
-var sampleValue = regexp.MustCompile(` \S+$`)
+var (
+	sampleValue = regexp.MustCompile(` \S+$`)
+	// addedLabel is one that the release lacks. Its selectors still match, and sum up to the same.
+	addedLabel = regexp.MustCompile(`path="vxlan",`)
+)
 
 func addResponse(f harness.Facts, t testing.TB, source, response string) {
 	head, body, _ := strings.Cut(response, "\r\n\r\n")
@@ -67,7 +71,7 @@ func addResponse(f harness.Facts, t testing.TB, source, response string) {
 			if strings.HasPrefix(line, "# TYPE") {
 				f.Add("%s: %s", source, line)
 			} else if !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "go_info") { // its label is the compiler's version
-				f.Add("%s: %s", source, sampleValue.ReplaceAllString(line, ""))
+				f.Add("%s: %s", source, addedLabel.ReplaceAllString(sampleValue.ReplaceAllString(line, ""), ""))
 			}
 		}
 	case strings.Contains(status, " 200 "):

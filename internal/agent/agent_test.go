@@ -5,11 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/features"
-	"weave-cni/internal/agent/reconcile"
-	"weave-cni/internal/netwatch"
 )
 
 func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
@@ -17,7 +14,7 @@ func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reporter, _, err := wire(c, features.Kernel{}, nil, &cluster.Cache{}, &reconcile.Output[cluster.Freshness]{}, &netwatch.Watcher{})
+	w, err := wire(c, features.Kernel{}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +25,7 @@ func TestEveryControllerIsWiredOnceAndDrawnInTheDocs(t *testing.T) {
 	_, diagram, _ := strings.Cut(string(page), "```mermaid")
 	diagram, _, _ = strings.Cut(diagram, "```")
 	seen := map[string]bool{}
-	for _, loop := range reporter.Loops {
+	for _, loop := range w.reporter.Loops {
 		if seen[loop.Name] || !strings.Contains(diagram, " "+loop.Name+"[") {
 			t.Errorf("the controller %q is wired twice, or is not in the diagram", loop.Name)
 		}

@@ -79,3 +79,19 @@ func TestTheStatusWaitsForABlockOnlyWithoutOne(t *testing.T) {
 		}
 	}
 }
+
+func TestAConnectionKeepsWeaveNetsColumnsAndEndsInItsPath(t *testing.T) {
+	r := Report{MTU: 1440, Encryption: Encryption{Userspace: true}}
+	for want, peer := range map[string]Peer{
+		"fastdp (b) mtu=1440 vxlan":                                {},
+		"fastdp (b) mtu=1440 direct (not encrypted: why)":          {Path: PathDirect, Note: "not encrypted: why"},
+		"sleeve (b) mtu=1440 encrypted wireguard via c: no answer": {Path: PathWireGuard, Via: "c", Cause: "no answer"},
+		"fastdp (b) mtu=1440: wrong password":                      {Path: PathNone, Cause: "wrong password"},
+	} {
+		peer.Node, peer.State = "b", Failed
+		r.Peers = []Peer{peer}
+		if got := strings.Join(strings.Fields(r.connections()[0]), " "); got != "-> - failed "+want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}

@@ -12,6 +12,20 @@ const (
 	ProbeAnnotation      = Domain + "/probe-port"
 	BlocksAnnotation     = Domain + "/blocks"
 	UnansweredAnnotation = Domain + "/unanswered"
+	PortAnnotation       = Domain + "/port"
+	EncryptionAnnotation = Domain + "/encryption"
+	DirectAnnotation     = Domain + "/direct-mac"
+	DetoursAnnotation    = Domain + "/detours"
+)
+
+// RelayLabel lets a Node carry the traffic of nodes that cannot reach each other, if its value is true.
+const RelayLabel = Domain + "/relay"
+
+// The values of WEAVE_ENCRYPTION.
+const (
+	EncryptionRequired = "required"
+	EncryptionOptional = "optional"
+	EncryptionOff      = "off"
 )
 
 // The reasons of a Node's NetworkUnavailable condition, and of Events.
@@ -29,4 +43,6 @@ const (
 	ReasonInstallFailed  = "InstallFailed"
 	ReasonCutOff         = "PeersUnreachable"
 	ReasonAddFailing     = "AddFailing"
+	ReasonNoPassword     = "PasswordMissing"
+	ReasonNoEncryption   = "EncryptionFailed"
 )

@@ -9,6 +9,21 @@ const (
 	Failed      = "failed"
 )
 
+// The kinds of path to a peer.
+const (
+	PathNone      = "none"
+	PathVXLAN     = "vxlan"
+	PathDirect    = "direct"
+	PathWireGuard = "wireguard"
+)
+
+// The words that a peer's Note or Cause starts with, where the doctor knows a remedy.
+const (
+	WrongPassword = "wrong password"
+	NotEncrypted  = "not encrypted"
+	NotDirect     = "not direct"
+)
+
 // A Report is the agent's state at one moment.
 type Report struct {
 	Version   string     `json:"version"`
@@ -24,6 +39,25 @@ type Report struct {
 	Policy    Policy     `json:"policy"`
 	// Unprobed is how many peers a request with [Request.Probe] has left out. Their state is that of an earlier probe.
 	Unprobed int `json:"unprobed,omitempty"`
+
+	Encryption    Encryption `json:"encryption"`
+	DirectRouting bool       `json:"directRouting"`
+	// Advice is there only for a request with [Request.Probe].
+	Advice Advice `json:"advice,omitzero"`
+}
+
+// Encryption is its state on the node.
+type Encryption struct {
+	Mode             string         `json:"mode"`             // required, optional or off
+	Userspace        bool           `json:"userspace"`        // wireguard-go runs in the agent, since the kernel has no WireGuard
+	PreviousPassword bool           `json:"previousPassword"` // whether it has one
+	TrustedSubnets   []netip.Prefix `json:"trustedSubnets"`
+}
+
+// Advice is what would work on this cluster, and is not in use.
+type Advice struct {
+	DirectRouting   []string `json:"directRouting,omitempty"` // some of the peers that it would reach
+	AdmissionPolicy bool     `json:"admissionPolicy,omitempty"`
 }
 
 // A Range is the pod range of one family, and this node's part of it.
@@ -45,6 +79,11 @@ type Peer struct {
 	Blocks  []netip.Prefix `json:"blocks"`
 	State   string         `json:"state"`
 	Cause   string         `json:"cause,omitempty"`
+	Path    string         `json:"path"`
+	Via     string         `json:"via,omitempty"`  // the relay
+	Note    string         `json:"note,omitempty"` // why the path is not the one that the settings ask for
+	// SuggestedRelay is a node that reaches both this one and a peer that has failed.
+	SuggestedRelay string `json:"suggestedRelay,omitempty"`
 }
 
 // A StalePod runs here, and will not reach the whole cluster until it is restarted.

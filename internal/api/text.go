@@ -48,11 +48,14 @@ func (r Report) status() (lines []string) {
 		add("Problem", problem)
 	}
 	service("router")
-	add("Protocol", "vxlan")
+	add("Protocol", r.Encryption.protocol())
 	add("Name", peerName(r.MAC, r.Node))
-	add("Encryption", "disabled")
+	add("Encryption", r.Encryption.summary())
 	add("Connections", r.countConnections())
 	add("Peers", len(r.Peers)+1)
+	if len(r.Encryption.TrustedSubnets) > 0 {
+		add("TrustedSubnets", usertext.Join(r.Encryption.TrustedSubnets, ", "))
+	}
 	add("MTU", r.MTU)
 	service("ipam")
 	add("Status", r.ipamStatus())
@@ -72,6 +75,43 @@ func (r Report) status() (lines []string) {
 		add("Held", held)
 	}
 	return lines
+}
+
+// IsOn is false too in the report of an agent from before encryption.
+func (e Encryption) IsOn() bool { return e.Mode == EncryptionRequired || e.Mode == EncryptionOptional }
+
+func (e Encryption) summary() string {
+	return cmp.Or(map[string]string{EncryptionRequired: "enabled", EncryptionOptional: "optional"}[e.Mode], "disabled")
+}
+
+func (e Encryption) protocol() string {
+	switch {
+	case !e.IsOn():
+		return PathVXLAN
+	case e.Userspace:
+		return "wireguard-go"
+	}
+	return PathWireGuard
+}
+
+// Datapath returns Weave Net's word for where the packets to a peer are handled: fastdp in the kernel, and sleeve in user space.
+func (r Report) Datapath(p Peer) string {
+	if p.Path == PathWireGuard && r.Encryption.Userspace {
+		return "sleeve"
+	}
+	return "fastdp"
+}
+
+// Describe returns the path in words, such as "encrypted wireguard via node3".
+func (p Peer) Describe() string {
+	words := cmp.Or(p.Path, PathVXLAN) // an earlier agent had no other
+	if p.Path == PathWireGuard {
+		words = "encrypted " + words
+	}
+	if p.Via != "" {
+		words += " via " + p.Via
+	}
+	return words
 }
 
 func (r Report) countConnections() string {
@@ -120,8 +160,17 @@ func (r Report) peers() []string {
 
 func (r Report) connections() (lines []string) {
 	for _, p := range r.Peers {
-		line := fmt.Sprintf("-> %-21s %-11s fastdp %s mtu=%d %s", p.address(), p.State, peerName(p.MAC, p.Node), r.MTU, p.Cause)
-		lines = append(lines, strings.TrimSpace(line))
+		line := fmt.Sprintf("-> %-21s %-11s %s %s mtu=%d", p.address(), p.State, r.Datapath(p), peerName(p.MAC, p.Node), r.MTU)
+		if p.Path != PathNone {
+			line += " " + p.Describe()
+		}
+		if p.Note != "" {
+			line += " (" + p.Note + ")"
+		}
+		if p.Cause != "" {
+			line += ": " + p.Cause
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }

@@ -64,6 +64,10 @@ func (t *tool) printDiagnosis(d diagnosis) error {
 			t.printf("         cause:   %s", f.Cause)
 			t.printf("         remedy:  %s", f.Remedy)
 		}
+		for _, advice := range check.Advice {
+			t.printf("         advice:  %s", advice.Text)
+			t.printf("                  %s", advice.Remedy)
+		}
 	}
 	printLines(t.stdout, "", doctor.Verdict(d.Checks))
 	return nil

@@ -52,6 +52,12 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 		}
 	}
 	e.checkPeers(agent)
+	e.checkEncryption(agent)
+	e.checkDirectRouting(agent)
+	if agent.Advice.AdmissionPolicy {
+		e.advise("any node's agent can rewrite every Node and take any block; this cluster can hold each to its own",
+			"kubectl apply -f deploy/admission-policy.yaml")
+	}
 	for _, pod := range agent.StalePods {
 		if pod.Cause == api.StaleMTU {
 			continue // checkMTU lists those
@@ -67,6 +73,9 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 		e.warn(onePod+"passes no packets", "NetworkPolicy holds back "+held, e.command("ps")+"   # if this lasts, restart that pod")
 	}
 	summary := fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
+	if relayed := peersWhere(agent.Peers, func(p api.Peer) bool { return p.Via != "" }); len(relayed.peers) > 0 {
+		summary += ", through a relay to " + relayed.names()
+	}
 	if agent.Unprobed > 0 {
 		summary += fmt.Sprintf("; %d %s", agent.Unprobed, notProbed)
 	}
@@ -94,6 +103,14 @@ func (e *exam) checkPeers(agent api.Report) {
 		if len(peer.Blocks) == 0 {
 			report = e.warn
 		}
-		report(peerUnreachable+peer.Node, peer.Node+": "+peer.Cause, e.command("status connections")+"   # on that node too")
+		cause, remedy := peer.Node+": "+peer.Cause, e.command("status connections")+"   # on that node too"
+		if strings.HasPrefix(peer.Cause, api.WrongPassword) {
+			remedy = rereadSecret
+		}
+		if relay := peer.SuggestedRelay; relay != "" {
+			cause += fmt.Sprintf("; %s reaches both nodes, and could relay between them", relay)
+			remedy = fmt.Sprintf("kubectl label node %s %s=true --overwrite   # it will see their traffic", quote(relay), api.RelayLabel)
+		}
+		report(peerUnreachable+peer.Node, cause, remedy)
 	}
 }

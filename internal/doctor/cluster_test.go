@@ -32,3 +32,20 @@ func TestTheAgentsTroublesAreWarningsWhilePodsCanStart(t *testing.T) {
 	e.checkCluster(api.Report{}, api.ErrOlderAgent)
 	wantFindings(t, e, "warning: the cluster was not checked")
 }
+
+func TestPeersInTheClearShareAFindingAndKeepBackTheAdviceToRequireEncryption(t *testing.T) {
+	e, agent := scratchExam(t), api.Report{Encryption: api.Encryption{Mode: api.EncryptionOptional}}
+	for i := range 7 {
+		agent.Peers = append(agent.Peers, api.Peer{Node: strconv.Itoa(i), State: api.Established, Blocks: make([]netip.Prefix, 1)})
+	}
+	e.checkEncryption(agent)
+	wantFindings(t, e)
+	for i := range agent.Peers {
+		agent.Peers[i].Note = api.NotEncrypted + ": why"
+	}
+	e.checkEncryption(agent)
+	wantFindings(t, e, "warning: 0, 1, 2, 3, 4 and 2 more: not encrypted: why")
+	if len(e.advice) != 1 {
+		t.Errorf("the advice is %v", e.advice)
+	}
+}

@@ -29,6 +29,13 @@ type Check struct {
 	Status   string    `json:"status"`
 	Summary  string    `json:"summary"`
 	Findings []Finding `json:"findings"`
+	Advice   []Advice  `json:"advice,omitempty"`
+}
+
+// Advice is something that would be better, where nothing is wrong.
+type Advice struct {
+	Text   string `json:"text"`
+	Remedy string `json:"remedy"` // a command
 }
 
 // A Finding is one thing that is wrong.
@@ -51,6 +58,7 @@ type exam struct {
 	program  string       // the name that the operator ran this tool by
 	implied  cniconf.Dirs // the directories that this tool uses with no flags
 	findings []Finding
+	advice   []Advice
 	// attachments caches the list for all the checks, since making it enters every pod's namespace.
 	attachments func() ([]inventory.Attachment, error)
 	// bridgeIsShared reports whether the pods' bridge leads to other machines too.
@@ -100,7 +108,13 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 	}
 	agent, err := api.FetchProbed()
 	if e.Settings.Cluster || err == nil {
-		checks = append(checks, e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil }))
+		checks = append(checks, e.run("cluster", func() (string, error) {
+			summary := e.checkCluster(agent, err)
+			if !agent.Ready {
+				e.checkWireGuardGo()
+			}
+			return summary, nil
+		}))
 	}
 	return checks
 }
@@ -145,10 +159,12 @@ func Repair(checks []Check) (done []string, errs []error) {
 	return done, errs
 }
 
-func skip(name, why string) Check { return Check{name, Skipped, why, []Finding{}} }
+func skip(name, why string) Check {
+	return Check{Name: name, Status: Skipped, Summary: why, Findings: []Finding{}}
+}
 
 func (e *exam) run(name string, check func() (string, error)) Check {
-	e.findings = []Finding{}
+	e.findings, e.advice = []Finding{}, nil
 	summary, err := check()
 	if err != nil {
 		e.fail("this check could not run", err.Error(), remedyFor(err, e.runAgain()))
@@ -159,7 +175,7 @@ func (e *exam) run(name string, check func() (string, error)) Check {
 			status = finding.Severity
 		}
 	}
-	return Check{name, status, summary, e.findings}
+	return Check{name, status, summary, e.findings, e.advice}
 }
 
 // report adds a finding to the running check. Of those with the same cause, the check keeps the first failure, or else the first.
@@ -178,6 +194,8 @@ func (e *exam) fail(symptom, cause, remedy string) {
 func (e *exam) warn(symptom, cause, remedy string) {
 	e.report(Finding{Warning, symptom, cause, remedy, nil})
 }
+
+func (e *exam) advise(text, remedy string) { e.advice = append(e.advice, Advice{text, remedy}) }
 
 // command returns a command line for this tool, for the directories under examination.
 func (e *exam) command(words string) string { return commandLine(e.program, words, e.Dirs, e.implied) }

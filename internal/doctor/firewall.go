@@ -38,11 +38,13 @@ func (e *exam) checkFirewall() (string, error) {
 func (e *exam) checkTunnelIsExempt() {
 	wholeName := e.Network.Bridge + strings.Repeat("\x00", unix.IFNAMSIZ-len(e.Network.Bridge)) // not a pattern such as weave*
 	for _, c := range foreignForwardChains() {
-		if (c.DropsByDefault || c.Table == "firewalld") && c.TableMentions(wholeName) && !c.TableMentions(node.UnicastTunnel) {
-			const cause = "the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s"
-			suspect := culprit{Drop: nftrace.Drop{Family: c.Family, Table: c.Table, BaseChain: c.Name, Hook: "forward"}}
-			e.warn(unreachable+" from other nodes", fmt.Sprintf(cause, c.Family, c.Table, node.UnicastTunnel),
-				suspect.remedy([]podLink{{name: node.UnicastTunnel}}))
+		for _, tunnel := range e.tunnelLinks() {
+			if (c.DropsByDefault || c.Table == "firewalld") && c.TableMentions(wholeName) && !c.TableMentions(tunnel.name) {
+				const cause = "the nftables table %s %s refuses forwarded packets by default, and none of its rules names %s"
+				suspect := culprit{Drop: nftrace.Drop{Family: c.Family, Table: c.Table, BaseChain: c.Name, Hook: "forward"}}
+				e.warn(unreachable+" from other nodes", fmt.Sprintf(cause, c.Family, c.Table, tunnel.name),
+					suspect.remedy([]podLink{tunnel}))
+			}
 		}
 	}
 }

@@ -118,11 +118,15 @@ func (e *exam) checkMTU() (string, error) {
 	for _, a := range attachments {
 		pods[a.HostLink] = a.Pod
 	}
+	podSymptom := symptom
+	if e.Settings.Cluster { // where the node routes, and so tells the pod of the lower MTU
+		podSymptom = "TCP works, but a large datagram may be lost"
+	}
 	veths, err := e.Node.HostVeths()
 	for _, v := range veths {
 		if v.Master == bridge.Index && bridge.Index != 0 && v.MTU != bridge.MTU {
 			cause := fmt.Sprintf("%s has MTU %d, but the bridge %s has %d", v.Name, v.MTU, bridge.Name, bridge.MTU)
-			e.warn(symptom, cause, restartCommand(pods[v.Name], "the container "+quote(v.Label.ContainerID)))
+			e.warn(podSymptom, cause, restartCommand(pods[v.Name], "the container "+quote(v.Label.ContainerID)))
 		}
 	}
 	return strconv.Itoa(mtu), err

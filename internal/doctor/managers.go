@@ -59,7 +59,7 @@ func (e *exam) checkManagers() (string, error) {
 			e.checkNetworkd(v.Link, file, ourLinks)
 		}
 		for _, link := range links {
-			if e.Node.IsOwnBridge(link) || link.Name == node.UnicastTunnel || link.Name == node.FloodTunnel {
+			if e.Node.IsOwnBridge(link) || slices.Contains(node.Tunnels(), link.Name) {
 				file, _ := networkdFile(link)
 				e.checkNetworkd(link, file, ourLinks)
 			}

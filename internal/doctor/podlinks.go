@@ -34,7 +34,7 @@ func (l podLink) sources(ipv6 bool) (sources []string) {
 
 func (e *exam) podLinks() []podLink {
 	if e.Settings.Cluster {
-		return []podLink{{name: e.Network.Bridge}, {name: node.UnicastTunnel}}
+		return append([]podLink{{name: e.Network.Bridge}}, e.tunnelLinks()...)
 	}
 	link := podLink{name: e.Network.Bridge, shared: e.bridgeIsShared()}
 	if link.shared {
@@ -42,6 +42,14 @@ func (e *exam) podLinks() []podLink {
 		link.pods = podPrefixes(slices.Concat(e.Network.Pools...), e.Network.IsGateway, routes)
 	}
 	return []podLink{link}
+}
+
+// tunnelLinks returns those by which other nodes' pods reach a cluster's node.
+func (e *exam) tunnelLinks() []podLink {
+	if _, err := e.Node.Link(node.EncryptedTunnel); err == nil {
+		return []podLink{{name: node.UnicastTunnel}, {name: node.EncryptedTunnel}}
+	}
+	return []podLink{{name: node.UnicastTunnel}}
 }
 
 // podPrefixes covers the ranges exactly. It returns none if one of them is the whole of a subnet that has another machine's router.

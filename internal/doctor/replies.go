@@ -46,7 +46,7 @@ func (e *exam) checkReplies(pod *scratchPod, own podAddress, uplink string) {
 // foreignForwardChains lists the forward chains that are neither ours nor iptables'.
 func foreignForwardChains() []netutil.ForwardChain {
 	return slices.DeleteFunc(netutil.ForwardChains(), func(c netutil.ForwardChain) bool {
-		return c.Table == node.PolicyTable || c.Table == node.TunnelTable || (c.Name == "FORWARD" && c.Family != "inet")
+		return slices.Contains(node.Tables(), c.Table) || (c.Name == "FORWARD" && c.Family != "inet")
 	})
 }
 

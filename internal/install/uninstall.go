@@ -112,8 +112,8 @@ func (r removal) removeHostPorts() error {
 // removeOverlay deletes the tunnels before the nftables table that filters their UDP port.
 func (r removal) removeOverlay() error {
 	host := r.inventory.Node
-	for _, name := range []string{node.UnicastTunnel, node.FloodTunnel} {
-		if link, err := host.Link(name); err == nil && link.Kind == "vxlan" {
+	for _, name := range node.Tunnels() {
+		if link, err := host.Link(name); err == nil && slices.Contains([]string{"vxlan", "wireguard", "tuntap"}, link.Kind) {
 			if err := host.DeleteLink(link); err != nil {
 				return err
 			}
@@ -123,15 +123,18 @@ func (r removal) removeOverlay() error {
 	routes, err := host.Routes(func(route netutil.Route) bool { return route.Protocol == node.RouteProtocol })
 	for _, route := range routes {
 		err = errors.Join(err, host.DeleteRoute(route))
+		if route.Gateway.IsValid() { // with the tunnels gone, it is a direct route, and its next hop is an entry of ours
+			err = errors.Join(err, host.DeleteNeighbour(netutil.Neighbour{Link: route.Link, Addr: route.Gateway}))
+		}
 	}
-	for _, name := range []string{node.TunnelTable, node.PolicyTable} {
+	for _, name := range node.Tables() {
 		found, deleteErr := netutil.DeleteNFTables(name)
 		err = errors.Join(err, deleteErr)
 		if found && deleteErr == nil {
 			r.record("removed the nftables table " + name)
 		}
 	}
-	return errors.Join(err, r.remove(grant.Path, api.Socket, admission.Path, calls.Path))
+	return errors.Join(err, r.remove(grant.Path, api.Socket, admission.Path, calls.Path, node.EncryptionFile))
 }
 
 func (r removal) removeLinks() error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -21,10 +22,11 @@ const (
 // A Change is one netlink notification. The zero Change means that notifications were lost, so anything may have changed.
 type Change struct {
 	Object   string
-	Link     int  // the link's index, for all but a route
-	Protocol int  // of a route
-	Added    bool // added or modified, not deleted; false for a replaced route
-	Replaced bool // a route took another route's place
+	Link     int        // the link's index, for all but a route
+	Protocol int        // of a route
+	Addr     netip.Addr // of a neighbour
+	Added    bool       // added or modified, not deleted; false for a replaced route
+	Replaced bool       // a route took another route's place
 }
 
 // A Watcher passes changes on to its subscribers, which must not block. Subscribe before Run.
@@ -65,7 +67,8 @@ func (w *Watcher) runUntilOverflow(ctx context.Context) error {
 			return Change{Object: Address, Link: u.LinkIndex, Added: u.NewAddr}
 		}),
 		forward(ctx, stop, changes, netlink.NeighSubscribe, func(u netlink.NeighUpdate) Change {
-			return Change{Object: Neighbour, Link: u.LinkIndex, Added: u.Type == unix.RTM_NEWNEIGH}
+			addr, _ := netip.AddrFromSlice(u.IP)
+			return Change{Object: Neighbour, Link: u.LinkIndex, Addr: addr.Unmap(), Added: u.Type == unix.RTM_NEWNEIGH}
 		}),
 		forward(ctx, stop, changes, netlink.RouteSubscribe, routeChange),
 	)

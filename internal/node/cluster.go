@@ -18,9 +18,23 @@ const (
 	FloodTunnel   = "weave-flood" // a bridge port, for multicast and broadcast
 	TunnelTable   = "weave-tunnel"
 	PolicyTable   = "weave-policy"
+
+	// A node has these only if it encrypts, or routes directly.
+	EncryptedTunnel = "weave-wg"
+	EncryptedFlood  = "weave-wgflood" // like FloodTunnel, for the peers behind EncryptedTunnel
+	PathsTable      = "weave-paths"
+	EncryptionTable = "weave-encryption"
+	EncryptionFile  = "/var/lib/weave/encryption.json"
+
 	// RouteProtocol marks our routes: ip route show proto 87.
 	RouteProtocol = 87
 )
+
+// Tunnels returns the names of all the tunnels that a node may have.
+func Tunnels() []string { return []string{UnicastTunnel, FloodTunnel, EncryptedTunnel, EncryptedFlood} }
+
+// Tables returns the names of all the nftables tables that a node may have.
+func Tables() []string { return []string{TunnelTable, PolicyTable, PathsTable, EncryptionTable} }
 
 // SetPools fills in the gateways that the pools need, and the node's blocks for the pools in a cluster's range.
 func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
@@ -54,6 +68,25 @@ func (n *Node) routeBlocks(bridge netutil.Link, blocks []netip.Prefix) error {
 		}
 	}
 	return nil
+}
+
+// EnsureSourceAddresses adds the gateway addresses to a tunnel, so that the node sends to remote pods from its gateway.
+func (n *Node) EnsureSourceAddresses(link netutil.Link, gateways []netip.Prefix) error {
+	var wanted []netip.Prefix
+	for _, gateway := range gateways {
+		wanted = append(wanted, netip.PrefixFrom(gateway.Addr(), gateway.Addr().BitLen()))
+	}
+	present, err := n.DeleteAddresses(link, func(address netip.Prefix) bool { return !slices.Contains(wanted, address) })
+	for _, address := range wanted {
+		if slices.Contains(present, address) {
+			continue
+		}
+		if address.Addr().Is6() {
+			err = errors.Join(err, n.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "0"))
+		}
+		err = errors.Join(err, n.AddAddress(link, address, false))
+	}
+	return err
 }
 
 // OwnAddrs returns the host's own addresses in the ranges.

@@ -16,6 +16,7 @@ const (
 	masqueradeChainPrefix = "WEAVE-NAT-"
 	invalidChainPrefix    = "WEAVE-INV-"
 	inboundChainPrefix    = "WEAVE-IN-"
+	directChainPrefix     = "WEAVE-DIR-"
 )
 
 // families has an element for each IP family that the segment uses: true for IPv6, false for IPv4.
@@ -33,17 +34,32 @@ func (s Segment) forwardChains(link string) (chains []netutil.Chain) {
 	for _, ipv6 := range s.families() {
 		chains = append(chains, netutil.Chain{
 			IPv6: ipv6, Table: "filter", Parent: "FORWARD", Name: chainName(forwardChainPrefix, link), BackEnd: s.BackEnd,
-			Rules: []netutil.Rule{
-				{Comment: "from pods", Args: []string{"-i", link, "-j", "ACCEPT"}},
-				// Two rules, since nft saves a match on both as one on DNAT alone.
-				{Comment: "replies to pods", Args: []string{
-					"-o", link, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED", "-j", "ACCEPT",
-				}},
-				{Comment: "mapped ports", Args: []string{"-o", link, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"}},
-			},
+			Rules: forwardRules("-i", "-o", link),
 		})
 	}
 	return chains
+}
+
+// DirectChains are forwardChains for direct routing. They match addresses, since other machines use that link too.
+func (s Segment) DirectChains() (chains []netutil.Chain) {
+	for _, gateway := range s.Gateways {
+		subnet := gateway.Masked().String()
+		chains = append(chains, netutil.Chain{
+			IPv6: gateway.Addr().Is6(), Table: "filter", Parent: "FORWARD", Name: chainName(directChainPrefix, subnet), BackEnd: s.BackEnd,
+			Rules: forwardRules("-s", "-d", subnet),
+		})
+	}
+	return chains
+}
+
+// forwardRules takes the iptables flags that match what comes from the pods, and what goes to them.
+func forwardRules(from, to, pods string) []netutil.Rule {
+	return []netutil.Rule{
+		{Comment: "from pods", Args: []string{from, pods, "-j", "ACCEPT"}},
+		// Two rules, since nft saves a match on both as one on DNAT alone.
+		{Comment: "replies to pods", Args: []string{to, pods, "-m", "conntrack", "--ctstate", "RELATED,ESTABLISHED", "-j", "ACCEPT"}},
+		{Comment: "mapped ports", Args: []string{to, pods, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"}},
+	}
 }
 
 // masqueradeChains match only traffic that leaves the bridge, so pods see the real
@@ -120,10 +136,11 @@ func (s Segment) PeerChains(peerLinks []string, toBridge bool) (chains []netutil
 	return chains
 }
 
-// Outdated reports whether c, from ChainsIn, is an inbound chain that an agent with other settings left behind.
+// Outdated reports whether c, from ChainsIn, is one that an agent with other settings left behind.
 func Outdated(c netutil.Chain, wanted []netutil.Chain) bool {
 	isWanted := slices.ContainsFunc(wanted, func(w netutil.Chain) bool { return w.Name == c.Name })
-	return strings.HasPrefix(c.Name, inboundChainPrefix) && !isWanted
+	return !isWanted && (strings.HasPrefix(c.Name, inboundChainPrefix) || strings.HasPrefix(c.Name, directChainPrefix) ||
+		c.Name == chainName(forwardChainPrefix, EncryptedTunnel))
 }
 
 func chainName(prefix string, contents ...string) string {
@@ -162,7 +179,8 @@ func (s Segment) stopMasquerading() error {
 func ChainsIn(table netutil.Table) (chains []netutil.Chain) {
 	for _, name := range table.Chains() {
 		switch {
-		case strings.HasPrefix(name, forwardChainPrefix), strings.HasPrefix(name, invalidChainPrefix):
+		case strings.HasPrefix(name, forwardChainPrefix), strings.HasPrefix(name, invalidChainPrefix),
+			strings.HasPrefix(name, directChainPrefix):
 			chains = append(chains, table.Chain("FORWARD", name))
 		case strings.HasPrefix(name, masqueradeChainPrefix), strings.HasPrefix(name, inboundChainPrefix):
 			chains = append(chains, table.Chain("POSTROUTING", name))

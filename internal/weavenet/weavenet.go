@@ -29,6 +29,11 @@ type Leftovers struct {
 // Found reports whether Weave Net has run on the host.
 func (l Leftovers) Found() bool { return len(l.Tables)+len(l.Veth)+len(l.Files) > 0 }
 
+// HasIPsecRules reports whether it has made the chains that it needs only with a password.
+func (l Leftovers) HasIPsecRules() bool {
+	return slices.ContainsFunc(l.Tables, func(t Table) bool { return slices.Contains(t.Chains, "WEAVE-IPSEC-IN") })
+}
+
 // Databases returns those of Weave Net's files that the host has.
 func Databases() []string {
 	return slices.DeleteFunc([]string{"/var/lib/weave/weave-netdata.db", "/var/lib/weave/weavedata.db"}, func(path string) bool {

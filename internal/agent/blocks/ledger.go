@@ -184,6 +184,11 @@ func (l *Ledger) updateMembers(e Evidence) {
 			n = new(*n)
 			n.Addrs = m.node.Addrs
 		}
+		if last := m.node.Published; n.Published.MTU == 0 && last.Encryption != nil {
+			// The Node has been created again. Only its agent can withdraw its key, and has yet to write to it.
+			n, last.Condition = new(*n), n.Published.Condition
+			n.Published = last
+		}
 		m.node, m.unlistedFrom = n, time.Time{}
 		if n.Published.Holding.Serial > m.holding.Serial {
 			m.holding, m.disproved = n.Published.Holding, nil

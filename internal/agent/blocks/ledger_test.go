@@ -189,3 +189,26 @@ func TestAVanishedBlockIsReclaimedByItsNodeAndLeftAloneByOthers(t *testing.T) {
 		t.Errorf("another plans %+v", p)
 	}
 }
+
+func TestANodeThatIsCreatedAgainKeepsItsKeyUntilItsAgentSpeaks(t *testing.T) {
+	h := newHistory(t)
+	var kept []bool
+	for _, published := range []cluster.Published{{MTU: 1440, Encryption: &cluster.Encryption{}}, {}, {MTU: 1450}} {
+		h.Nodes["there"] = &cluster.Node{Name: "there", Published: published}
+		nodes, _, _ := h.Update(h.Evidence)
+		kept = append(kept, nodes["there"].Published.Encryption != nil)
+	}
+	if !slices.Equal(kept, []bool{true, true, false}) {
+		t.Errorf("got %v", kept)
+	}
+}
+
+func TestANodeDeletesItsOwnObsoleteClaim(t *testing.T) {
+	obsolete := &cluster.Block{Node: "here"}
+	facts := Facts{Blocks: []*cluster.Block{
+		{Node: "there", Obsolete: obsolete}, {Node: "there", Obsolete: &cluster.Block{Node: "third"}}, {Node: "there"},
+	}}
+	if got := (&Sweeper{Node: "here"}).Sweep(facts); !slices.Equal(got, []*cluster.Block{obsolete}) {
+		t.Errorf("got %v", got)
+	}
+}

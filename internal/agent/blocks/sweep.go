@@ -21,7 +21,18 @@ type Sweeper struct {
 
 // Sweep returns the blocks to delete.
 func (s *Sweeper) Sweep(f Facts) []*cluster.Block {
-	return append(s.orphans(f), s.ownUnwanted(f)...)
+	return slices.Concat(s.orphans(f), s.ownUnwanted(f), s.ownObsolete(f))
+}
+
+// ownObsolete returns the node's earlier claims that a restore of etcd has brought back, on blocks that are another's now.
+// Under the admission policy that node cannot delete them, to claim its blocks again.
+func (s *Sweeper) ownObsolete(f Facts) (obsolete []*cluster.Block) {
+	for _, b := range f.Blocks {
+		if b.Obsolete != nil && b.Obsolete.Node == s.Node {
+			obsolete = append(obsolete, b.Obsolete)
+		}
+	}
+	return obsolete
 }
 
 // orphans returns deleted Nodes' blocks whose grace has ended. Each node waits a little longer than the one before it

@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// DefaultPort is WEAVE_PORT's default. It must be the same in all releases.
+const DefaultPort = 6783
+
 // A Node is a member of the cluster.
 type Node struct {
 	Name, UID string
@@ -16,6 +19,7 @@ type Node struct {
 	Silent    bool         // its kubelet has stopped reporting
 	Tainted   bool         // ordinary pods are not scheduled to it
 	Unlisted  bool         // the API no longer has it, but did not say that it was deleted
+	Relay     bool         // it is labelled to carry the traffic of others
 	Published Published
 }
 
@@ -27,7 +31,15 @@ type Published struct {
 	Holding   Holding
 	Testimony Testimony
 	Condition Condition
+
+	Port       uint16      // WEAVE_PORT, or 0 for the default
+	Encryption *Encryption // nil if it has no key
+	DirectMAC  MAC         // of the link on which it takes pods' packets with no tunnel; zero if it does not
+	Detours    []string    // the peers that it does not reach the short way, in order
 }
+
+// A MAC is an Ethernet address.
+type MAC [6]byte
 
 // A Holding is a node's own word on which blocks it has. It is still there when their objects are lost.
 type Holding struct {

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/api"
 	"weave-cni/internal/node/settings"
 	"weave-cni/internal/usertext"
 	"weave-cni/ipam"
@@ -28,6 +30,9 @@ type Config struct {
 	EnforcePolicy     bool
 	IPTables          string // "nft", "legacy", or "" for the host's own
 	BlockGrace        time.Duration
+	Port              uint16 // WireGuard's UDP port; VXLAN has the next
+	DirectRouting     bool
+	Encryption        Encryption
 
 	HTTPAddr, StatusAddr, MetricsAddr string // "" for none
 
@@ -37,26 +42,32 @@ type Config struct {
 
 // Load reads variables in the form of [os.Environ]. Its error names every one that is wrong.
 func Load(environ []string) (Config, error) {
-	e := environment{values: map[string]string{}, read: map[string]bool{passwordVariable: true}}
+	e := environment{values: map[string]string{}, read: map[string]bool{}}
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
 		e.values[name] = value
 	}
-	e.refuseEncryption()
 	hostname, _ := os.Hostname() // as the kubelet does; a wrong name shows as a missing Node
 	c := Config{
 		Node:              strings.ToLower(cmp.Or(e.get("HOSTNAME"), hostname)),
 		Ranges:            e.ranges(),
-		Hairpin:           e.boolean("HAIRPIN_MODE"),
+		Hairpin:           e.boolean("HAIRPIN_MODE", true),
 		MasqueradeToLocal: !e.onUnlessZero("NO_MASQ_LOCAL"),
 		EnforcePolicy:     e.onUnlessZero("EXPECT_NPC"),
 		IPTables:          e.backEnd(),
 		BlockGrace:        e.duration("WEAVE_BLOCK_GRACE", time.Hour),
+		Port:              e.port(),
+		DirectRouting:     e.boolean("WEAVE_DIRECT_ROUTING", false),
+		Encryption:        e.encryption(),
 		HTTPAddr:          e.address("WEAVE_HTTP_ADDR", "127.0.0.1:6784"),
 		StatusAddr:        e.address("WEAVE_STATUS_ADDR", ""),
 		MetricsAddr:       e.address("WEAVE_METRICS_ADDR", "0.0.0.0:6782"),
 	}
 	c.MTU = e.mtu(c.MinMTU())
+	if c.DirectRouting && c.Encryption.Mode == api.EncryptionRequired && len(c.Encryption.Trusted) == 0 {
+		c.DirectRouting = false
+		e.notes = append(e.notes, "WEAVE_DIRECT_ROUTING has no effect: every peer needs encryption, with no WEAVE_TRUSTED_SUBNETS")
+	}
 	e.noteUnused()
 	c.Notes = e.notes
 	return c, errors.Join(e.errs...)
@@ -94,21 +105,6 @@ func (e *environment) invalid(name, problem string) {
 	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
 }
 
-const (
-	passwordVariable = "WEAVE_PASSWORD"
-	noEncryption     = "%s, but encryption is not offered yet, and pods' traffic would cross the network in the clear; " +
-		"remove the password if that is acceptable, or keep your present network"
-)
-
-// refuseEncryption fails for any password, even one of spaces, and never prints it.
-func (e *environment) refuseEncryption() {
-	if e.values[passwordVariable] != "" {
-		e.errs = append(e.errs, fmt.Errorf(noEncryption, passwordVariable+" is set"))
-	} else if hasPasswordFlag(e.values["EXTRA_ARGS"]) {
-		e.errs = append(e.errs, fmt.Errorf(noEncryption, "EXTRA_ARGS has a password"))
-	}
-}
-
 func (e *environment) ranges() (ranges []netip.Prefix) {
 	const name = "IPALLOC_RANGE"
 	pools, err := ipam.ParsePools(cmp.Or(e.get(name), settings.DefaultRange))
@@ -139,11 +135,23 @@ func (e *environment) mtu(least int) int {
 	return mtu
 }
 
-// boolean defaults to true.
-func (e *environment) boolean(name string) bool {
-	on, err := strconv.ParseBool(cmp.Or(strings.ToLower(e.get(name)), "true"))
+func (e *environment) port() uint16 {
+	const name, most = "WEAVE_PORT", 1<<16 - 2
+	if strings.Contains(e.values[name], "://") { // the kubelet sets this for a Service named weave
+		delete(e.values, name)
+	}
+	source, text := e.variableOrFlag(name, "port")
+	port, err := strconv.Atoi(cmp.Or(text, strconv.Itoa(cluster.DefaultPort)))
+	if err != nil || port < 1 || port > most {
+		e.errs = append(e.errs, fmt.Errorf("%s=%.100q must be a UDP port from 1 to %d; VXLAN takes the next one", source, text, most))
+	}
+	return uint16(port)
+}
+
+func (e *environment) boolean(name string, fallback bool) bool {
+	on, err := strconv.ParseBool(cmp.Or(strings.ToLower(e.get(name)), strconv.FormatBool(fallback)))
 	if err != nil {
-		e.invalid(name, "must be true or false")
+		e.invalid(name, "must be true or false, or 1 or 0")
 	}
 	return on
 }

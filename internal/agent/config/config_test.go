@@ -2,12 +2,14 @@ package config
 
 import (
 	"fmt"
+	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 )
 
 func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
-	const want = "{node1 [10.32.0.0/12 fd00::/64] 1376 false true false legacy 30m0s :7000  0.0.0.0:6782 []}"
+	const want = "{node1 [10.32.0.0/12 fd00::/64] 1376 false true false legacy 30m0s 6783 false { [] []} :7000  0.0.0.0:6782 []}"
 	for _, environ := range []string{
 		"HOSTNAME=node1|IPALLOC_RANGE=10.32.0.0/12,fd00::/64|WEAVE_MTU=1376|HAIRPIN_MODE=false|NO_MASQ_LOCAL=0|" +
 			"EXPECT_NPC=0|IPTABLES_BACKEND=legacy|WEAVE_BLOCK_GRACE=30m|WEAVE_HTTP_ADDR=:7000",
@@ -25,6 +27,8 @@ func TestABadValueIsRefusedByName(t *testing.T) {
 		"IPALLOC_RANGE=10.0.0.0/8,11.0.0.0/8", "IPALLOC_RANGE=pods",
 		"WEAVE_MTU=1400 bytes", "WEAVE_MTU=100", "WEAVE_MTU=65535", "HAIRPIN_MODE=maybe",
 		"IPTABLES_BACKEND=nftables", "WEAVE_BLOCK_GRACE=60", "WEAVE_METRICS_ADDR=6782", "WEAVE_STATUS_ADDR=:99999", "WEAVE_PASSWORD= ",
+		"WEAVE_PORT=65535", "WEAVE_PORT=0", "WEAVE_PORT=udp", "WEAVE_DIRECT_ROUTING=maybe",
+		"WEAVE_ENCRYPTION=on", "WEAVE_TRUSTED_SUBNETS=10.0.0.1", "EXTRA_ARGS=--trusted-subnets=lan", "EXTRA_ARGS=--port x",
 	} {
 		name, _, _ := strings.Cut(variable, "=")
 		if _, err := Load([]string{variable}); err == nil || !strings.Contains(err.Error(), name) {
@@ -92,5 +96,40 @@ func TestAPasswordAmongMisspeltArgumentsIsRefused(t *testing.T) {
 		if _, err := Load([]string{variable}); (err != nil) != refused {
 			t.Errorf("%s gives %v", variable, err)
 		}
+	}
+}
+
+func TestEncryptionIsReadAsPeopleTypeIt(t *testing.T) {
+	want := Encryption{
+		Mode: "optional", Passwords: []Secret{`"new" one`, "old"},
+		Trusted: []netip.Prefix{netip.MustParsePrefix("10.0.2.0/24"), netip.MustParsePrefix("fd00::/64")},
+	}
+	const passwords = "WEAVE_PASSWORD=\"new\" one|WEAVE_PREVIOUS_PASSWORD=old|WEAVE_ENCRYPTION=optional|"
+	for _, environ := range []string{
+		passwords + "WEAVE_TRUSTED_SUBNETS=10.0.2.0/24,fd00::/64|WEAVE_PORT=7000",
+		"WEAVE_PASSWORD=\ufeff\"new\" one\r\n|WEAVE_PREVIOUS_PASSWORD=old\n|WEAVE_ENCRYPTION='Optional' |" +
+			"WEAVE_TRUSTED_SUBNETS=FD00::/64, 10.0.2.7/24,|WEAVE_PORT= 7000\n",
+		passwords + `EXTRA_ARGS=--trusted-subnets="10.0.2.0/24,fd00::/64" --port=7000|WEAVE_PORT=tcp://10.96.0.9:80`,
+		passwords + "EXTRA_ARGS=-port 7000 --trusted-subnets 10.0.2.0/24, fd00::/64|WEAVE_TRUSTED_SUBNETS=fd00::/64 10.0.2.0/24",
+	} {
+		c, err := Load(strings.Split(environ, "|"))
+		if !reflect.DeepEqual(c.Encryption, want) || c.Port != 7000 || len(c.Notes) > 0 || err != nil {
+			t.Errorf("%q gives %v, %v", environ, c, err)
+		}
+	}
+}
+
+func TestAPasswordRequiresEncryptionAndIsNeverPrinted(t *testing.T) {
+	c, err := Load([]string{"WEAVE_PASSWORD=hunter2", "WEAVE_DIRECT_ROUTING=1", "EXTRA_ARGS=--log-level=debug"})
+	printed := fmt.Sprintf("%v %+v %#v %s", c, c, c, c.Encryption.Passwords)
+	if err != nil || c.Encryption.Mode != "required" || c.DirectRouting || len(c.Notes) != 2 || strings.Contains(printed, "hunter2") {
+		t.Errorf("got %s, %v", printed, err)
+	}
+}
+
+func TestAVariableAndAFlagThatDifferAreRefused(t *testing.T) {
+	_, err := Load([]string{"WEAVE_TRUSTED_SUBNETS=10.0.0.0/8", "EXTRA_ARGS=--trusted-subnets=10.0.0.0/24"})
+	if err == nil || !strings.Contains(err.Error(), "differs from --trusted-subnets") {
+		t.Errorf("got %v", err)
 	}
 }

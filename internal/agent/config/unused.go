@@ -16,14 +16,13 @@ var unused = [...][2]string{
 	{"CHECKPOINT_DISABLE", "is not needed: there is no version check and no telemetry"},
 	{"CONN_LIMIT", "is not needed: nodes hold no connections to each other, so their number has no limit"},
 	{"DB_PREFIX", "is not needed: the Kubernetes API records who has which addresses"},
-	{"EXTRA_ARGS", "is not supported: there is no router or policy controller to take flags"},
 	{"INIT_CONTAINER", "is not needed: the agent installs the plugin itself"},
 	{"IPALLOC_INIT", "is not needed: the Kubernetes API settles who has which addresses, with no quorum"},
 	{"KUBE_PEERS", "is not needed: the peers are always the cluster's Nodes"},
 	{"WEAVE_CNI_PLUGIN_DIR", "is not supported: change the hostPath of the volume cni-bin"},
 	{"WEAVE_DEBUG", "is not needed: there are no start-up scripts to trace; run weave doctor"},
 	{"WEAVE_EXPOSE_IP", "is not supported: the bridge's address comes from the node's first block"},
-	{"WEAVE_NO_FASTDP", "is not supported: packets always take the kernel's VXLAN"},
+	{"WEAVE_NO_FASTDP", "is not supported: packets take the kernel's tunnels wherever it has them"},
 	{"WEAVE_VERSION", "is not needed: the plugin is installed under its own version"},
 }
 
@@ -35,6 +34,7 @@ func (e *environment) noteUnused() {
 		}
 		e.read[variable[0]] = true
 	}
+	e.noteUnusedFlags()
 	known := slices.Sorted(maps.Keys(e.read))
 	for _, name := range slices.Sorted(maps.Keys(e.values)) {
 		if e.read[name] || serviceVariable.MatchString(name) {
@@ -42,9 +42,10 @@ func (e *environment) noteUnused() {
 		}
 		switch meant, letters := meantName(name, known), lettersOf(name); {
 		case meant == passwordVariable && e.values[name] != "":
-			e.errs = append(e.errs, fmt.Errorf(noEncryption, fmt.Sprintf("%.100q looks like %s", name, meant)))
-		case meant == "EXTRA_ARGS" && hasPasswordFlag(e.values[name]):
-			e.errs = append(e.errs, fmt.Errorf(noEncryption, fmt.Sprintf("%.100q has a password", name)))
+			e.errs = append(e.errs, fmt.Errorf("%.100q looks like %s or %s, misspelt, and would have no effect; correct it, or remove it",
+				name, passwordVariable, previousVariable))
+		case meant == argsVariable && hasPasswordFlag(e.values[name]):
+			e.errs = append(e.errs, fmt.Errorf(passwordInArgs, name))
 		case meant != "":
 			e.notes = append(e.notes, fmt.Sprintf("%.100q is unknown, and has no effect; is it %s, misspelt?", name, meant))
 		case strings.HasPrefix(letters, "WEAVE") || strings.HasPrefix(letters, "IPALLOC"):
@@ -59,14 +60,6 @@ var (
 	// passwordWord matches the letters of the word, its abbreviations, and most slips in typing them.
 	passwordWord = regexp.MustCompile(`PASS|PA?SW|PSA|APSS|PWD|SECRET`)
 )
-
-// hasPasswordFlag reports whether the arguments for Weave Net's router have something like --password.
-func hasPasswordFlag(args string) bool {
-	return slices.ContainsFunc(strings.Fields(args), func(arg string) bool {
-		flag, _, _ := strings.Cut(arg, "=")
-		return strings.Contains(flag, "-") && passwordWord.MatchString(lettersOf(flag))
-	})
-}
 
 // meantName returns the known name that name is a misspelling of, or "".
 func meantName(name string, known []string) string {

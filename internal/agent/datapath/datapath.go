@@ -1,14 +1,17 @@
 // Package datapath joins the node to its peers. It owns the bridge, the routes and the iptables chains; a driver for
-// each kind of path, in a package below this one, makes that kind's devices and says which routes it needs.
+// each kind of path, in a package below this one, makes that kind's devices and says which entries it needs.
 package datapath
 
 import (
 	"cmp"
 	"context"
-	"net/netip"
+	"log/slog"
 	"slices"
+	"time"
 
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
@@ -18,36 +21,20 @@ import (
 	"weave-cni/internal/api"
 	"weave-cni/internal/netwatch"
 	"weave-cni/internal/node"
-	"weave-cni/ipam"
 )
 
-// PeerLinks returns the links by which other nodes' pods are reached.
-func PeerLinks() []string { return []string{node.UnicastTunnel} }
-
-// TrustedLinks returns the links by which a packet from a pod may arrive. Firewall rules treat one from any other link as spoofed.
-func TrustedLinks() []string { return append([]string{node.ClusterBridge}, PeerLinks()...) }
-
-// State is what a node's network should be.
-type State struct {
-	Node     string
-	Underlay underlay.Endpoint
-	MTU      int // the pods'
-	Ranges   []netip.Prefix
-	Gateways []netip.Prefix // with the prefix length of their range
-	Local    []netip.Prefix // the node's blocks
-	Paths    []paths.Path
-	// Segment is what ADD would ask of the node.
-	Segment           node.Segment
-	MasqueradeToLocal bool
-}
+// drainTimeout is how long WireGuard still accepts packets after the node's key has left its Node.
+const drainTimeout = 10 * time.Second
 
 // Status is published after each attempt to put a state into the kernel.
 type Status struct {
-	State                   // zero if the plan has no ranges
-	Plan      *planner.Plan // the plan that State was made from
-	ProbePort uint16        // as in [cluster.Published]
-	InSync    bool          // the attempt succeeded
-	WasInSync bool          // this attempt or an earlier one succeeded
+	State                    // zero if the plan has no ranges
+	Plan       *planner.Plan // the plan that State was made from
+	ProbePort  uint16        // as in [cluster.Published]
+	Encryption *cluster.Encryption
+	Userspace  bool // wireguard-go carries the encrypted packets
+	InSync     bool // the attempt succeeded
+	WasInSync  bool // this attempt or an earlier one succeeded
 }
 
 // Active reports whether the datapath manages the node yet, so that State is filled in. It can be called on nil.
@@ -55,11 +42,13 @@ func (s *Status) Active() bool { return s != nil && len(s.Plan.Ranges) > 0 }
 
 // Inputs are what the controller reads besides the kernel.
 type Inputs struct {
-	Plan      reconcile.Input[planner.Plan]
-	Underlay  reconcile.Input[underlay.Endpoint]
-	Installed reconcile.Input[installer.Installed]
-	Probes    reconcile.Input[paths.Probes]
-	Netlink   *netwatch.Watcher
+	Plan       reconcile.Input[planner.Plan]
+	Underlay   reconcile.Input[underlay.Endpoint]
+	Installed  reconcile.Input[installer.Installed]
+	Keys       reconcile.Input[encryption.Keys]
+	Probes     reconcile.Input[paths.Probes]
+	LinkProbes reconcile.Input[paths.LinkProbes]
+	Netlink    *netwatch.Watcher
 }
 
 // facts are the inputs other than probes. A change to any of them means a new State.
@@ -67,17 +56,36 @@ type facts struct {
 	plan      *planner.Plan
 	underlay  *underlay.Endpoint
 	installed *installer.Installed
+	keys      *encryption.Keys
+}
+
+// self returns the zero Node while the named one is missing.
+func (f facts) self(name string) *cluster.Node { return cmp.Or(f.plan.Nodes[name], &cluster.Node{}) }
+
+// A network is the kernel, as the controller sees it.
+type network interface {
+	// recall returns the kind of path that an earlier agent has left to each node, and whether it has left a WireGuard device.
+	recall(nodes map[string]*cluster.Node) (kinds map[string]paths.Kind, hasWireGuard bool)
+	// readSessions returns nil if it is too soon to read them again.
+	readSessions() map[cluster.Key]paths.Session
+	apply(*State) error
+	isUserspace() bool
 }
 
 type controller struct {
 	config    config.Config
 	in        Inputs
 	out       *reconcile.Output[Status]
-	apply     func(*State) error
+	network   network
 	probePort uint16
+
+	chooser     *paths.Chooser
+	usage       Usage
+	withdrawnAt time.Time // when the key was seen to have left the Node
 
 	facts  facts
 	probes *paths.Probes
+	self   paths.Self
 	peers  []paths.Peer
 	paths  []paths.Path
 	state  *State // replaced only when the kernel must change, so its Paths may have older probe results
@@ -85,8 +93,8 @@ type controller struct {
 
 // New returns the controller.
 func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out *reconcile.Output[Status]) *reconcile.Loop {
-	kernel := newKernel(host, features)
-	d := &controller{config: c, in: in, out: out, apply: kernel.apply, probePort: kernel.vxlan.ProbePort()}
+	kernel := newKernel(host, features, c.Ranges)
+	d := &controller{config: c, in: in, out: out, network: kernel, probePort: kernel.vxlan.ProbePort()}
 	loop := &reconcile.Loop{Name: "datapath", Reason: api.ReasonTunnelFailed, Interval: reconcile.Tick, Reconcile: d.reconcile}
 	in.Netlink.SubscribeAll(func(change netwatch.Change) {
 		// Routes and neighbours wait for the next tick, since most of their changes are our own.
@@ -94,12 +102,12 @@ func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out
 			loop.Trigger(reconcile.Settle)
 		}
 	})
-	return loop.Watch(0, in.Plan, in.Underlay, in.Installed).Watch(reconcile.Settle, in.Probes)
+	return loop.Watch(0, in.Plan, in.Underlay, in.Installed, in.Keys).Watch(reconcile.Settle, in.Probes, in.LinkProbes)
 }
 
 func (d *controller) reconcile(context.Context) error {
-	now := facts{d.in.Plan.Load(), d.in.Underlay.Load(), d.in.Installed.Load()}
-	if now.plan == nil || now.underlay == nil || now.installed == nil {
+	now := facts{d.in.Plan.Load(), d.in.Underlay.Load(), d.in.Installed.Load(), d.in.Keys.Load()}
+	if now.plan == nil || now.underlay == nil || now.installed == nil || now.keys == nil {
 		return nil
 	}
 	last := d.out.Value()
@@ -111,52 +119,92 @@ func (d *controller) reconcile(context.Context) error {
 		return nil
 	}
 	changed := d.decide(now, d.in.Probes.Load())
-	err := d.apply(d.state)
+	err := d.network.apply(d.state)
 	if changed || last.InSync != (err == nil) {
 		status.State, status.InSync, status.WasInSync = *d.state, err == nil, last.WasInSync || err == nil
-		status.Paths = d.paths
+		status.Paths, status.Encryption, status.Userspace = d.paths, d.self.Encryption, d.network.isUserspace()
 		d.out.Publish(status)
 	}
 	return err
 }
 
-// decide brings the paths and the state up to date, and reports whether any input had changed.
+// decide brings the paths and the state up to date, and reports whether they may have changed.
 func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
-	if now == d.facts && probes == d.probes {
+	if d.chooser == nil {
+		kinds, hasWireGuard := d.network.recall(now.plan.Nodes)
+		if d.chooser = paths.NewChooser(kinds); hasWireGuard {
+			d.usage = Draining
+		}
+	}
+	changed = now != d.facts || probes != d.probes
+	if now != d.facts {
+		d.follow(now)
+	}
+	if d.usage == Draining && d.hasDrained() {
+		d.usage, d.state, changed = Unused, nil, true
+	}
+	found := paths.Findings{Probes: *cmp.Or(probes, &paths.Probes{}), Link: d.in.LinkProbes.Value()}
+	if d.usage == InUse {
+		found.Sessions = d.network.readSessions()
+	}
+	if !changed && found.Sessions == nil && !d.config.DirectRouting {
 		return false
 	}
-	if now != d.facts {
-		d.peers, d.state = paths.Peers(d.config.Node, now.underlay.Addr, d.config.Ranges, now.plan.Nodes, now.plan.Blocks), nil
+	chosen := d.chooser.Choose(time.Now(), d.self, d.peers, found)
+	if d.state == nil || !slices.EqualFunc(d.state.Paths, chosen, func(a, b paths.Path) bool { return a.Way == b.Way }) {
+		d.state = newState(d.config, now, d.self.MTU, d.usage, chosen)
 	}
-	mtu := cmp.Or(d.config.MTU, paths.ClusterMTU(now.underlay.PodMTU, d.config.MinMTU(), d.peers))
-	d.facts, d.probes, d.paths = now, probes, paths.Choose(d.peers, mtu, *cmp.Or(probes, &paths.Probes{}))
-	if d.state == nil || !slices.EqualFunc(d.state.Paths, d.paths, func(a, b paths.Path) bool { return a.Kind == b.Kind }) {
-		d.state = newState(d.config, now, mtu, d.paths)
-	}
-	return true
+	logSwitches(d.paths, chosen)
+	changed = changed || !slices.EqualFunc(d.paths, chosen, paths.SameChoice)
+	d.probes, d.paths = probes, chosen
+	return changed
 }
 
-func newState(c config.Config, f facts, mtu int, all []paths.Path) *State {
-	s := &State{Node: c.Node, Underlay: *f.underlay, MTU: mtu, Ranges: c.Ranges, Paths: all, MasqueradeToLocal: c.MasqueradeToLocal}
-	for _, p := range f.plan.Ranges {
-		if p.Share.Gateway.IsValid() {
-			s.Gateways = append(s.Gateways, p.Share.Gateway)
+// logSwitches takes paths in order of name. A peer that joins or leaves gets no line.
+func logSwitches(before, after []paths.Path) {
+	const maxLines = 16
+	lines := 0
+	for _, path := range after {
+		for len(before) > 0 && before[0].Name < path.Name {
+			before = before[1:]
 		}
-		s.Local = append(s.Local, p.Share.Blocks...)
-		if p.Spare != nil { // keep routing it: an ADD may be taking an address from it
-			s.Local = append(s.Local, p.Spare.CIDR)
+		if len(before) == 0 || before[0].Name != path.Name || len(before[0].Blocks) == 0 {
+			continue
+		}
+		if old := before[0]; (old.Kind != path.Kind || old.Via != path.Via) && lines < maxLines {
+			slog.Info("path changed", "peer", path.Name, "from", old.Describe(), "to", path.Describe())
+			lines++
 		}
 	}
-	s.Segment = node.Segment{
-		Network: f.installed.NetworkName, Masquerade: f.installed.Masquerade,
-		Bridge: node.ClusterBridge, IsGateway: true, BackEnd: c.IPTables,
+}
+
+// follow takes in new facts.
+func (d *controller) follow(now facts) {
+	c, keys := d.config, now.keys
+	d.facts, d.state = now, nil
+	d.peers = paths.Peers(c.Node, now.underlay.Addr, c.Ranges, now.plan.Nodes, now.plan.Blocks)
+	d.self = paths.Self{
+		Name: c.Node, Addr: now.underlay.Addr, Port: c.Port, Preshared: keys.Identity.Preshared,
+		Detours: now.self(c.Node).Published.Detours,
+		MTU:     cmp.Or(c.MTU, paths.ClusterMTU(now.underlay.PodMTU, c.MinMTU(), d.peers)),
 	}
-	var pools []ipam.Pool
-	shares := f.plan.Grant()
-	for _, share := range shares {
-		whole, _ := ipam.NewRange(share.Gateway) // the configuration has been checked
-		pools = append(pools, share.Within(whole))
+	if c.DirectRouting {
+		d.self.Subnets = now.underlay.Link.Subnets
 	}
-	s.Segment.SetPools(pools, shares)
-	return s
+	if keys.PrivateKey.IsZero() || (keys.Mode == api.EncryptionOff && !paths.AnyRequires(d.self.Addr, d.peers)) {
+		d.usage = min(d.usage, Draining)
+		return
+	}
+	d.usage, d.withdrawnAt = InUse, time.Time{}
+	d.self.Encryption = &cluster.Encryption{
+		Mode: keys.Mode, PublicKey: keys.Identity.Public, Proofs: keys.Identity.Proofs(), Trusted: c.Encryption.Trusted,
+	}
+}
+
+func (d *controller) hasDrained() bool {
+	if d.facts.self(d.config.Node).Published.Encryption != nil {
+		return false
+	}
+	d.withdrawnAt = cmp.Or(d.withdrawnAt, time.Now())
+	return time.Since(d.withdrawnAt) > drainTimeout
 }

@@ -7,11 +7,14 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"weave-cni/internal/agent/blocks"
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
@@ -33,17 +36,27 @@ var (
 // A rig is a controller on a node with one block, one spare block and one peer. It records what reaches the kernel.
 type rig struct {
 	controller
-	plan    reconcile.Output[planner.Plan]
-	probed  reconcile.Output[paths.Probes]
-	applied *State
-	err     error
+	plan         reconcile.Output[planner.Plan]
+	probed       reconcile.Output[paths.Probes]
+	keys         reconcile.Output[encryption.Keys]
+	applied      *State
+	err          error
+	hasWireGuard bool
 }
+
+func (r *rig) recall(map[string]*cluster.Node) (map[string]paths.Kind, bool) {
+	return nil, r.hasWireGuard
+}
+func (r *rig) readSessions() map[cluster.Key]paths.Session { return nil }
+func (r *rig) apply(s *State) error                        { r.applied = s; return r.err }
+func (r *rig) isUserspace() bool                           { return false }
 
 func newRig() *rig {
 	r, endpoint, installed := &rig{}, &reconcile.Output[underlay.Endpoint]{}, &reconcile.Output[installer.Installed]{}
-	r.config, r.out = config.Config{Node: "here", Ranges: []netip.Prefix{whole}}, &reconcile.Output[Status]{}
-	r.in = Inputs{Plan: &r.plan, Underlay: endpoint, Installed: installed, Probes: &r.probed}
-	r.apply = func(s *State) error { r.applied = s; return r.err }
+	r.config, r.out = config.Config{Node: "here", Port: cluster.DefaultPort, Ranges: []netip.Prefix{whole}}, &reconcile.Output[Status]{}
+	r.in = Inputs{Plan: &r.plan, Underlay: endpoint, Installed: installed, Keys: &r.keys, Probes: &r.probed}
+	r.in.LinkProbes, r.network = &reconcile.Output[paths.LinkProbes]{}, r
+	r.keys.Publish(&encryption.Keys{})
 	endpoint.Publish(&underlay.Endpoint{Addr: addr("192.0.2.1"), PodMTU: 1450})
 	installed.Publish(&installer.Installed{NetworkName: "weave"})
 	published := cluster.Published{MTU: 1400, Gateways: []netip.Addr{addr("10.33.0.1")}}
@@ -88,6 +101,35 @@ func TestAProbeThatChangesNoPathChangesNothingInTheKernel(t *testing.T) {
 	}
 }
 
+func TestAPathWhoseLinkIsMissingGetsNoRoute(t *testing.T) {
+	path := newRig().run(t).Paths[0]
+	for _, path.Kind = range []paths.Kind{paths.None, paths.Direct, paths.WireGuard} {
+		if routes, _ := entriesFor(path, devices); len(routes) > 0 {
+			t.Errorf("%v: got %v", path.Kind, routes)
+		}
+	}
+}
+
+func TestWireGuardStaysUntilThePeersHaveHadTimeToSeeTheKeyGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.hasWireGuard = true
+		self := &cluster.Node{Name: "here", Published: cluster.Published{Encryption: &cluster.Encryption{}}}
+		r.plan.Load().Nodes["here"] = self
+		var seen []Usage
+		for step := range 4 {
+			if step == 2 {
+				self.Published.Encryption = nil
+			}
+			seen = append(seen, r.run(t).WireGuard)
+			time.Sleep(drainTimeout + time.Second)
+		}
+		if !slices.Equal(seen, []Usage{Draining, Draining, Draining, Unused}) {
+			t.Errorf("got %v", seen)
+		}
+	})
+}
+
 func TestTheStatusRemembersThatTheNodeWasInSync(t *testing.T) {
 	r, failure := newRig(), errors.New("no")
 	var seen []string
@@ -111,22 +153,27 @@ func TestAPlanWithNoRangesLeavesTheKernelAlone(t *testing.T) {
 }
 
 func TestOnlyChangesThatCouldDamageOurRoutesCount(t *testing.T) {
-	const ours, theirs = node.RouteProtocol, 4
+	const ourRoute, theirs = node.RouteProtocol, 4
+	ours := devices
+	ours.wireGuard, ours.direct = 5, 6
 	for change, want := range map[netwatch.Change]bool{
-		{}:                                       true,
-		{Object: netwatch.Route, Protocol: ours}: true,
-		{Object: netwatch.Route, Protocol: ours, Added: true}:      false,
-		{Object: netwatch.Route, Protocol: ours, Replaced: true}:   false,
-		{Object: netwatch.Route, Protocol: theirs}:                 false,
-		{Object: netwatch.Route, Protocol: theirs, Replaced: true}: true,
-		{Object: netwatch.Neighbour, Link: 3}:                      true,
-		{Object: netwatch.Neighbour, Link: 3, Added: true}:         true,
-		{Object: netwatch.Neighbour, Link: 1}:                      false,
-		{Object: netwatch.Address, Link: 1}:                        true,
-		{Object: netwatch.Link, Link: 2, Added: true}:              true,
-		{Object: netwatch.Link, Link: 9}:                           false,
+		{}: true,
+		{Object: netwatch.Route, Protocol: ourRoute}:                     true,
+		{Object: netwatch.Route, Protocol: ourRoute, Added: true}:        false,
+		{Object: netwatch.Route, Protocol: ourRoute, Replaced: true}:     false,
+		{Object: netwatch.Route, Protocol: theirs}:                       false,
+		{Object: netwatch.Route, Protocol: theirs, Replaced: true}:       true,
+		{Object: netwatch.Neighbour, Link: 3}:                            true,
+		{Object: netwatch.Neighbour, Link: 3, Added: true}:               true,
+		{Object: netwatch.Neighbour, Link: 1}:                            false,
+		{Object: netwatch.Address, Link: 1}:                              true,
+		{Object: netwatch.Link, Link: 2, Added: true}:                    true,
+		{Object: netwatch.Link, Link: 5}:                                 true,
+		{Object: netwatch.Neighbour, Link: 6, Addr: addr("10.33.0.1")}:   true,
+		{Object: netwatch.Neighbour, Link: 6, Addr: addr("192.0.2.254")}: false,
+		{Object: netwatch.Link, Link: 9}:                                 false,
 	} {
-		if got := couldDamage(change, devices); got != want {
+		if got := couldDamage(change, ours, []netip.Prefix{whole}); got != want {
 			t.Errorf("%+v: got %t", change, got)
 		}
 	}

@@ -2,10 +2,14 @@ package datapath
 
 import (
 	"cmp"
+	"net/netip"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"weave-cni/internal/agent/datapath/direct"
 	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/datapath/wireguard"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/reconcile"
@@ -19,27 +23,41 @@ const auditPauseFactor = 100
 
 // links are the indexes of our devices.
 type links struct {
-	bridge int
-	vxlan  vxlan.Links
+	bridge    int
+	vxlan     vxlan.Links
+	wireGuard int // 0 unless packets are sent through it
+	direct    int // the node's own link, if it routes directly
 }
 
 // A kernel keeps the node's network equal to a State. Only noteChange is safe for concurrent use.
 type kernel struct {
-	host          *node.Node
-	vxlan         *vxlan.Driver
-	applied       *State // nil if the last apply failed
-	throttle      reconcile.Throttle
-	installed     entries
-	installedOn   links
-	removedChains bool // the iptables chains of an earlier agent with other settings are gone
+	host       *node.Node
+	ranges     []netip.Prefix
+	vxlan      *vxlan.Driver
+	wireGuard  *wireguard.Driver
+	pathsTable *nft.Keeper
+
+	applied     *State // nil if the last apply failed
+	throttle    reconcile.Throttle
+	installed   entries
+	installedOn links
+	prunedTo    int // how many iptables chains were wanted when those of other settings were last removed
+
+	pinned          bool // no masqueraded connection leads to a remote pod
+	wireGuardPeers  wireguard.Peers
+	wireGuardGone   bool
+	sessionThrottle reconcile.Throttle
 
 	// mustReread is set when the kernel's routes and neighbours may differ from installed.
 	mustReread atomic.Bool
 	watched    atomic.Pointer[links]
 }
 
-func newKernel(host *node.Node, features nft.Features) *kernel {
-	k := &kernel{host: host, vxlan: vxlan.NewDriver(host, features)}
+func newKernel(host *node.Node, features nft.Features, ranges []netip.Prefix) *kernel {
+	k := &kernel{
+		host: host, ranges: ranges, vxlan: vxlan.NewDriver(host, features), wireGuard: wireguard.NewDriver(host),
+		pathsTable: nft.NewKeeper(node.PathsTable, nft.Features{}),
+	}
 	k.watched.Store(&links{})
 	k.mustReread.Store(true)
 	return k
@@ -47,15 +65,15 @@ func newKernel(host *node.Node, features nft.Features) *kernel {
 
 // noteChange makes the next apply read the routes and neighbours again, if the change could have damaged them.
 func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
-	damaging = couldDamage(c, *k.watched.Load())
+	damaging = couldDamage(c, *k.watched.Load(), k.ranges)
 	if damaging {
 		k.mustReread.Store(true)
 	}
 	return damaging
 }
 
-func couldDamage(c netwatch.Change, ours links) bool {
-	onTunnel := c.Link == ours.vxlan.Unicast || c.Link == ours.vxlan.Flood
+func couldDamage(c netwatch.Change, ours links, ranges []netip.Prefix) bool {
+	onTunnel := slices.Contains([]int{ours.vxlan.Unicast, ours.vxlan.Flood, ours.vxlan.EncryptedFlood}, c.Link)
 	switch c.Object {
 	case netwatch.Route:
 		ourRoute := c.Protocol == node.RouteProtocol
@@ -64,9 +82,10 @@ func couldDamage(c netwatch.Change, ours links) bool {
 		}
 		return ourRoute && !c.Added
 	case netwatch.Neighbour:
-		return onTunnel // an addition may be another program's, in the place of ours or beside it
+		// An addition may be another program's, in the place of ours or beside it.
+		return onTunnel || (c.Link == ours.direct && direct.IsHop(c.Addr, ranges))
 	case netwatch.Link, netwatch.Address: // the kernel drops IPv4 routes with these, and sends no notification for the routes
-		return onTunnel || c.Link == ours.bridge
+		return onTunnel || slices.Contains([]int{ours.bridge, ours.wireGuard, ours.direct}, c.Link)
 	}
 	return true
 }
@@ -81,7 +100,10 @@ func (k *kernel) apply(s *State) error {
 	k.applied, k.throttle = nil, reconcile.Throttle{}
 	devices, devicesErr := k.ensureDevices(s, changed)
 	if devicesErr != nil {
-		devices = k.findDevices()
+		devices = k.findDevices(s)
+	}
+	if s.DirectRouting {
+		devices.direct = s.Underlay.Link.Index
 	}
 	if devices.bridge == 0 || devices.vxlan.Unicast == 0 || devices.vxlan.Flood == 0 {
 		return devicesErr
@@ -91,8 +113,8 @@ func (k *kernel) apply(s *State) error {
 	if entriesErr != nil {
 		k.mustReread.Store(true)
 	}
-	chainsErr := k.ensureChains(s)
-	if err := cmp.Or(devicesErr, entriesErr, chainsErr); err != nil {
+	peersErr, chainsErr := k.removeWireGuardPeers(s), k.ensureChains(s)
+	if err := cmp.Or(devicesErr, entriesErr, peersErr, chainsErr); err != nil {
 		return err
 	}
 	k.applied = s
@@ -103,9 +125,15 @@ func (k *kernel) apply(s *State) error {
 }
 
 func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error) {
-	tunnels := vxlan.Config{Node: s.Node, Underlay: s.Underlay.Addr, MTU: s.MTU, Ranges: s.Ranges, Gateways: s.Segment.Gateways}
-	// The filter comes first, so that no tunnel ever listens without it.
-	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, TrustedLinks(), changed); err != nil {
+	tunnels := vxlan.Config{
+		Node: s.Node, Underlay: s.Underlay.Addr, Port: paths.VXLAN.Port(s.Port), MTU: s.MTU,
+		Ranges: s.Ranges, Gateways: s.Segment.Gateways, Encrypted: s.WireGuard != Unused,
+	}
+	// The filters come first, so that no tunnel ever listens without them.
+	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, append(s.tunnelLinks(), node.ClusterBridge), changed); err != nil {
+		return devices, err
+	}
+	if err := k.ensurePathsTable(s, changed); err != nil {
 		return devices, err
 	}
 	bridge, bridgeErr := k.ensureBridge(s)
@@ -115,40 +143,41 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 		}
 	}
 	devices.bridge = bridge.Index
-	devices.vxlan, err = k.vxlan.EnsureDevices(tunnels, bridge)
-	return devices, cmp.Or(bridgeErr, err)
+	var vxlanErr, wireGuardErr error
+	devices.vxlan, vxlanErr = k.vxlan.EnsureDevices(tunnels, bridge)
+	devices.wireGuard, wireGuardErr = k.ensureWireGuard(s, changed)
+	filterErr := k.loosenReversePaths(s)
+	return devices, cmp.Or(bridgeErr, vxlanErr, wireGuardErr, filterErr)
 }
 
 // findDevices returns the devices as they are, so that routes are kept up while something about the devices cannot be repaired.
-func (k *kernel) findDevices() links {
-	index := func(name, kind string) int {
-		if link, _ := k.host.Link(name); link.Kind == kind {
+func (k *kernel) findDevices(s *State) links {
+	index := func(name string, kinds ...string) int {
+		if link, _ := k.host.Link(name); slices.Contains(kinds, link.Kind) {
 			return link.Index
 		}
 		return 0
 	}
-	return links{
-		index(node.ClusterBridge, "bridge"),
-		vxlan.Links{Unicast: index(node.UnicastTunnel, "vxlan"), Flood: index(node.FloodTunnel, "vxlan")},
+	found := links{bridge: index(node.ClusterBridge, "bridge")}
+	found.vxlan = vxlan.Links{Unicast: index(node.UnicastTunnel, "vxlan"), Flood: index(node.FloodTunnel, "vxlan")}
+	if s.WireGuard == InUse {
+		found.vxlan.EncryptedFlood = index(node.EncryptedFlood, "vxlan")
+		found.wireGuard = index(node.EncryptedTunnel, wireguard.KernelKind, wireguard.UserspaceKind)
 	}
-}
-
-// entriesFor asks the driver of the path's kind for its routes and neighbours.
-func entriesFor(path paths.Path, devices links) ([]netutil.Route, []netutil.Neighbour) {
-	if path.Kind == paths.VXLAN {
-		return devices.vxlan.Entries(path.Peer)
-	}
-	return nil, nil
+	return found
 }
 
 func (k *kernel) ensureChains(s *State) error {
-	chains := s.Segment.PeerChains(PeerLinks(), s.MasqueradeToLocal)
+	chains := s.Segment.PeerChains(s.tunnelLinks(), s.MasqueradeToLocal)
+	if s.DirectRouting {
+		chains = append(chains, s.Segment.DirectChains()...)
+	}
 	if len(netutil.MissingChains(chains)) > 0 {
 		if err := netutil.RepairChains(chains); err != nil {
 			return err
 		}
 	}
-	if k.removedChains || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
+	if k.prunedTo == len(chains) || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
 		return nil
 	}
 	tables, err := netutil.Tables()
@@ -160,6 +189,8 @@ func (k *kernel) ensureChains(s *State) error {
 			}
 		}
 	}
-	k.removedChains = err == nil
+	if err == nil {
+		k.prunedTo = len(chains)
+	}
 	return err
 }

@@ -6,6 +6,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"weave-cni/internal/agent/datapath/direct"
+	"weave-cni/internal/agent/datapath/vxlan"
+	"weave-cni/internal/agent/paths"
+	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
@@ -38,7 +42,12 @@ func wantedEntries(s *State, devices links) entries {
 		addRoute(netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
 	}
 	for _, block := range s.Local {
-		addRoute(node.BlockRoute(block, netutil.Link{Index: devices.bridge}))
+		bridge := netutil.Link{Index: devices.bridge}
+		addRoute(node.BlockRoute(block, bridge))
+		// Linux takes the first address of an IPv6 route for anycast, and would send the pod that has it no "packet too big".
+		if first := block.Addr(); first.Is6() {
+			addRoute(node.BlockRoute(netip.PrefixFrom(first, first.BitLen()), bridge))
+		}
 	}
 	for _, path := range s.Paths {
 		routes, neighbours := entriesFor(path, devices)
@@ -52,9 +61,27 @@ func wantedEntries(s *State, devices links) entries {
 	return e
 }
 
+// entriesFor returns the routes and neighbours that lead to a peer's blocks. A path whose link is missing gets no route.
+func entriesFor(path paths.Path, devices links) (routes []netutil.Route, neighbours []netutil.Neighbour) {
+	neighbours = devices.vxlan.Neighbours(path)
+	link := [...]int{paths.VXLAN: devices.vxlan.Unicast, paths.Direct: devices.direct, paths.WireGuard: devices.wireGuard}[path.Kind]
+	if link == 0 {
+		return nil, neighbours
+	}
+	for _, block := range path.Blocks {
+		hop := vxlan.NextHop(path.Peer, block.Addr().Is6())
+		if path.Kind == paths.Direct {
+			neighbour := direct.Neighbour(link, path.Peer, hop)
+			hop, neighbours = neighbour.Addr, append(neighbours, neighbour)
+		}
+		routes = append(routes, netutil.Route{Dst: block, Gateway: hop, OnLink: hop.Is4(), Link: link})
+	}
+	return routes, neighbours
+}
+
 func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error) {
 	if k.mustReread.Swap(false) || devices != k.installedOn {
-		if k.installed, err = k.readEntries(devices); err != nil {
+		if k.installed, err = k.readEntries(devices, s.Underlay.Link); err != nil {
 			return err
 		}
 	} else if !changed {
@@ -94,30 +121,33 @@ func forEach[T any](items []T, do func(T) error) (first error) {
 // obsoleteNeighbours returns the entries to delete. It skips a next hop whose address has passed to another node:
 // the kernel deletes neighbours by address alone, so it would delete the new entry.
 func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
-	nextHops := map[netip.Addr]bool{}
+	nextHops, withoutMAC := map[netutil.Neighbour]bool{}, func(n netutil.Neighbour) netutil.Neighbour {
+		return netutil.Neighbour{Link: n.Link, Addr: n.Addr}
+	}
 	for n := range want.neighbours {
 		if !n.Forwarding && !have.neighbours[n] {
-			nextHops[n.Addr] = true
+			nextHops[withoutMAC(n)] = true
 		}
 	}
 	for _, n := range missingFrom(want.neighbours, have.neighbours) {
-		if n.Forwarding || !nextHops[n.Addr] {
+		if n.Forwarding || !nextHops[withoutMAC(n)] {
 			obsolete = append(obsolete, n)
 		}
 	}
 	return obsolete
 }
 
-func (k *kernel) readEntries(devices links) (entries, error) {
+func (k *kernel) readEntries(devices links, own underlay.Link) (entries, error) {
 	e := newEntries()
 	routes, err := k.host.Routes(func(r netutil.Route) bool { return r.Protocol == node.RouteProtocol && r.Table == unix.RT_TABLE_MAIN })
 	for _, r := range routes {
 		r.Table = 0
 		e.routes[r] = true
 	}
-	neighbours, neighboursErr := k.vxlan.Neighbours(devices.vxlan)
-	for _, n := range neighbours {
+	neighbours, neighboursErr := k.vxlan.ReadNeighbours(devices.vxlan)
+	hops, hopsErr := direct.ReadNeighbours(k.host, netutil.Link{Index: own.Index, Name: own.Name}, k.ranges) // an earlier agent's too
+	for _, n := range append(neighbours, hops...) {
 		e.neighbours[n] = true
 	}
-	return e, cmp.Or(err, neighboursErr)
+	return e, cmp.Or(err, neighboursErr, hopsErr)
 }

@@ -220,7 +220,8 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot, beh
 	w := &policy.World{
 		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.blocks,
 		Clean: e.handover.clean(e.blocks), Behind: behind,
-		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, TrustedLinks: e.in.TrustedLinks, Exempt: onOtherBridges,
+		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, Exempt: onOtherBridges,
+		TrustedLinks: e.in.TrustedLinks, DirectRouting: e.config.DirectRouting,
 		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
 		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge,
 	}

@@ -23,7 +23,7 @@ func Detect(host *node.Node) Kernel {
 }
 
 // Warnings say what is lost with each missing feature.
-func (k Kernel) Warnings(enforcePolicy bool) (warnings []string) {
+func (k Kernel) Warnings(enforcePolicy, directRouting bool) (warnings []string) {
 	lacks := func(missing bool, text string) {
 		if missing {
 			warnings = append(warnings, "the kernel lacks "+text)
@@ -36,5 +36,6 @@ func (k Kernel) Warnings(enforcePolicy bool) (warnings []string) {
 		"NetworkPolicy, and broadcast reaches isolated pods")
 	lacks(!k.NoTrack, "nftables' notrack (CONFIG_NFT_CT), so the tunnel's own packets take conntrack entries")
 	lacks(!k.Reset, "nftables' reject (CONFIG_NFT_REJECT_INET), so other nodes probe this one only with pings")
+	lacks(!k.Origin && directRouting, "nftables' fib or conntrack labels, so WEAVE_DIRECT_ROUTING has no effect")
 	return warnings
 }

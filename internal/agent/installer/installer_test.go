@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
@@ -13,14 +14,18 @@ import (
 )
 
 func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
-	for _, missing := range []string{"", "policy", "underlay", "range"} {
+	for _, missing := range []string{"", "policy", "underlay", "decision", "range"} {
 		var policy reconcile.Output[enforcer.Status]
 		var endpoint reconcile.Output[underlay.Endpoint]
 		var verdict reconcile.Output[ranges.Verdict]
 		verdict.Publish(&ranges.Verdict{})
 		policy.Publish(&enforcer.Status{})
 		endpoint.Publish(&underlay.Endpoint{})
+		var decision reconcile.Output[encryption.Decision]
+		decision.Publish(&encryption.Decision{})
 		switch missing {
+		case "decision":
+			decision.Publish(nil)
 		case "policy":
 			policy.Publish(nil)
 		case "underlay":
@@ -28,7 +33,7 @@ func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
 		case "range":
 			verdict.Publish(&ranges.Verdict{Refusal: "RangeMismatch"})
 		}
-		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict}}
+		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict, &decision}}
 		if got := p.mayPrepare(); got != (missing == "") {
 			t.Errorf("without %q: got %t", missing, got)
 		}

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 
 	"weave-cni/internal/agent/config"
+	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/migrate"
 	"weave-cni/internal/agent/ranges"
@@ -29,11 +30,13 @@ type Installed struct {
 	warnings []string // already logged
 }
 
-// PluginInputs show whether the node may be changed: it must have an address and a usable range, and enforce policy.
+// PluginInputs show whether the node may be changed: it must have an address, a usable range and a decision on encryption,
+// and enforce policy.
 type PluginInputs struct {
-	Policy   reconcile.Input[enforcer.Status]
-	Underlay reconcile.Input[underlay.Endpoint]
-	Ranges   reconcile.Input[ranges.Verdict]
+	Policy     reconcile.Input[enforcer.Status]
+	Underlay   reconcile.Input[underlay.Endpoint]
+	Ranges     reconcile.Input[ranges.Verdict]
+	Encryption reconcile.Input[encryption.Decision]
 }
 
 type pluginInstaller struct {
@@ -52,7 +55,7 @@ type pluginInstaller struct {
 func NewPlugin(c config.Config, host *node.Node, in PluginInputs, out *reconcile.Output[Installed]) *reconcile.Loop {
 	p := &pluginInstaller{config: c, host: host, in: in, out: out}
 	loop := &reconcile.Loop{Name: "plugin", Reason: api.ReasonInstallFailed, Interval: checkInterval, Reconcile: p.reconcile}
-	return loop.Watch(0, in.Policy, in.Underlay, in.Ranges)
+	return loop.Watch(0, in.Policy, in.Underlay, in.Ranges, in.Encryption)
 }
 
 func (p *pluginInstaller) reconcile(context.Context) error {
@@ -89,7 +92,7 @@ func (p *pluginInstaller) describe() error {
 func (p *pluginInstaller) mayPrepare() bool { return p.isMember() && p.in.Policy.Load() != nil }
 
 func (p *pluginInstaller) isMember() bool {
-	return p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted()
+	return p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted() && p.in.Encryption.Load() != nil
 }
 
 func (p *pluginInstaller) hasJoined() bool {

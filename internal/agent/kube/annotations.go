@@ -2,63 +2,102 @@ package kube
 
 import (
 	"encoding/json"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
 
 	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/api"
+	"weave-cni/internal/usertext"
 )
 
 const (
 	annotationVersion = 1
-	// maxAnnotationSize is more than an agent writes with all the blocks that it may have.
+	// maxAnnotationSize is more than an agent writes with all the blocks or detours that it may have.
 	maxAnnotationSize = 64 << 10
 )
 
-type storedHolding struct {
+// A header starts each annotation that is JSON.
+type header struct {
 	Version int `json:"version"`
+}
+
+func (h header) isKnown() bool { return h.Version == annotationVersion }
+
+type storedHolding struct {
+	header
 	cluster.Holding
 }
 
-type storedTestimony struct {
-	Version int               `json:"version"`
-	Peers   cluster.Testimony `json:"peers"`
+type storedEncryption struct {
+	header
+	*cluster.Encryption
 }
 
-// parseHolding returns the zero holding for text that it does not understand.
-func parseHolding(text string) cluster.Holding {
-	var stored storedHolding
-	if !parseAnnotation(text, &stored) || stored.Version != annotationVersion {
-		return cluster.Holding{}
+type storedPeers[T any] struct {
+	header
+	Peers T `json:"peers"`
+}
+
+// parseAnnotations leaves zero what is missing, or is not understood.
+func parseAnnotations(annotations map[string]string) (p cluster.Published) {
+	for text := range strings.SplitSeq(annotations[api.GatewaysAnnotation], ",") {
+		p.Gateways = appendAddr(p.Gateways, text)
 	}
-	return stored.Holding
+	p.MTU, _ = strconv.Atoi(annotations[api.MTUAnnotation])
+	p.ProbePort, p.Port = parsePort(annotations[api.ProbeAnnotation]), parsePort(annotations[api.PortAnnotation])
+	if mac, _ := net.ParseMAC(annotations[api.DirectAnnotation]); len(mac) == len(p.DirectMAC) {
+		p.DirectMAC = cluster.MAC(mac)
+	}
+	p.Holding = parseJSON[storedHolding](annotations[api.BlocksAnnotation]).Holding
+	p.Encryption = parseJSON[storedEncryption](annotations[api.EncryptionAnnotation]).Encryption
+	p.Testimony = parseJSON[storedPeers[cluster.Testimony]](annotations[api.UnansweredAnnotation]).Peers
+	p.Detours = parseJSON[storedPeers[[]string]](annotations[api.DetoursAnnotation]).Peers
+	slices.Sort(p.Detours)
+	return p
 }
 
-func parseTestimony(text string) cluster.Testimony {
-	var stored storedTestimony
-	if !parseAnnotation(text, &stored) || stored.Version != annotationVersion {
+func parsePort(text string) uint16 {
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return 0
+	}
+	return uint16(port)
+}
+
+func parseJSON[T interface{ isKnown() bool }](text string) (zero T) {
+	var stored T
+	if text == "" || len(text) > maxAnnotationSize || json.Unmarshal([]byte(text), &stored) != nil || !stored.isKnown() {
+		return zero
+	}
+	return stored
+}
+
+// annotationsOf returns them for a patch, in which nil removes one.
+func annotationsOf(p cluster.Published) map[string]*string {
+	version := header{annotationVersion}
+	return map[string]*string{
+		api.GatewaysAnnotation:   new(usertext.Join(p.Gateways, ",")),
+		api.MTUAnnotation:        new(strconv.Itoa(p.MTU)),
+		api.ProbeAnnotation:      new(strconv.Itoa(int(p.ProbePort))),
+		api.PortAnnotation:       onlyIf(p.Port != 0, strconv.Itoa(int(p.Port))),
+		api.DirectAnnotation:     onlyIf(p.DirectMAC != cluster.MAC{}, net.HardwareAddr(p.DirectMAC[:]).String()),
+		api.BlocksAnnotation:     onlyIf(p.Holding.Serial != 0, toJSON(storedHolding{version, p.Holding})),
+		api.EncryptionAnnotation: onlyIf(p.Encryption != nil, toJSON(storedEncryption{version, p.Encryption})),
+		api.UnansweredAnnotation: onlyIf(len(p.Testimony) > 0, toJSON(storedPeers[cluster.Testimony]{version, p.Testimony})),
+		api.DetoursAnnotation:    onlyIf(len(p.Detours) > 0, toJSON(storedPeers[[]string]{version, p.Detours})),
+	}
+}
+
+func onlyIf(wanted bool, text string) *string {
+	if !wanted {
 		return nil
 	}
-	return stored.Peers
+	return &text
 }
 
-func parseAnnotation(text string, into any) bool {
-	return text != "" && len(text) <= maxAnnotationSize && json.Unmarshal([]byte(text), into) == nil
-}
-
-// holdingAnnotation returns nil, which in a patch removes the annotation, if there is no holding.
-func holdingAnnotation(h cluster.Holding) *string {
-	if h.Serial == 0 {
-		return nil
-	}
-	return annotation(storedHolding{annotationVersion, h})
-}
-
-func testimonyAnnotation(t cluster.Testimony) *string {
-	if len(t) == 0 {
-		return nil
-	}
-	return annotation(storedTestimony{annotationVersion, t})
-}
-
-func annotation(value any) *string {
-	text, _ := json.Marshal(value) // strings, numbers and prefixes always encode
-	return new(string(text))
+func toJSON(value any) string {
+	text, _ := json.Marshal(value) // strings, numbers, keys and prefixes always encode
+	return string(text)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -46,13 +47,17 @@ func TestANodeReadsBackAsItWasPublished(t *testing.T) {
 		Condition: cluster.Condition{Unavailable: true, Reason: "TunnelFailed", Message: "why"},
 		Holding:   cluster.Holding{Serial: 7, Blocks: map[netip.Prefix][]netip.Prefix{prefix("10.32.0.0/12"): {prefix("10.32.0.0/26")}}},
 		Testimony: cluster.Testimony{{Node: "b", Heard: true, OthersAnswer: true}},
+		Port:      7000, DirectMAC: cluster.MAC{2, 5: 1}, Detours: []string{"b", "c"},
+		Encryption: &cluster.Encryption{
+			Mode: "optional", PublicKey: cluster.Key{1}, Proofs: []cluster.Key{{2}}, Trusted: []netip.Prefix{prefix("192.0.2.0/24")},
+		},
 	}
 	patch := func(old cluster.Published) string {
 		text, _ := json.Marshal(nodePatch(old, published, metav1.NewTime(time.Unix(1, 0))))
 		return string(text)
 	}
 	first := patch(cluster.Published{})
-	if got := reduceNode(decode[corev1.Node](t, first)).Published; fmt.Sprint(got) != fmt.Sprint(published) {
+	if got := reduceNode(decode[corev1.Node](t, first)).Published; !reflect.DeepEqual(got, published) {
 		t.Errorf("got %v", got)
 	}
 	if !strings.Contains(first, `"weave-cni.internal/gateways":"10.32.0.1,fd00::1"`) || !strings.Contains(first, "lastTransitionTime") {
@@ -66,11 +71,27 @@ func TestANodeReadsBackAsItWasPublished(t *testing.T) {
 
 // Agents of other releases read these, so the formats may never change.
 func TestTheAnnotationsAreReadOnlyInTheirOwnVersion(t *testing.T) {
-	for version, want := range map[int]string{1: "{7 map[10.32.0.0/12:[10.32.0.0/26]]} [{b true true}]", 2: "{0 map[]} []"} {
-		holding := parseHolding(fmt.Sprintf(`{"version":%d,"serial":7,"blocks":{"10.32.0.0/12":["10.32.0.0/26"]}}`, version))
-		testimony := parseTestimony(fmt.Sprintf(`{"version":%d,"peers":[{"node":"b","heard":true,"othersAnswer":true}]}`, version))
-		if got := fmt.Sprint(holding, testimony); got != want {
-			t.Errorf("version %d: got %s", version, got)
+	const key = "AQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA="
+	stored := map[string]string{
+		"blocks":     `"serial":7,"blocks":{"10.32.0.0/12":["10.32.0.0/26"]}`,
+		"unanswered": `"peers":[{"node":"b","heard":true,"othersAnswer":true}]`,
+		"detours":    `"peers":["c","b"]`,
+		"encryption": `"mode":"required","publicKey":"` + key + `","proofs":["` + key + `"],"trustedSubnets":["192.0.2.0/24"]`,
+	}
+	known := cluster.Published{
+		Holding:   cluster.Holding{Serial: 7, Blocks: map[netip.Prefix][]netip.Prefix{prefix("10.32.0.0/12"): {prefix("10.32.0.0/26")}}},
+		Testimony: cluster.Testimony{{Node: "b", Heard: true, OthersAnswer: true}}, Detours: []string{"b", "c"},
+		Encryption: &cluster.Encryption{
+			Mode: "required", PublicKey: cluster.Key{1}, Proofs: []cluster.Key{{1}}, Trusted: []netip.Prefix{prefix("192.0.2.0/24")},
+		},
+	}
+	for version, want := range map[int]cluster.Published{1: known, 2: {}} {
+		annotations := map[string]string{}
+		for name, fields := range stored {
+			annotations["weave-cni.internal/"+name] = fmt.Sprintf(`{"version":%d,%s}`, version, fields)
+		}
+		if got := parseAnnotations(annotations); !reflect.DeepEqual(got, want) {
+			t.Errorf("version %d: got %+v", version, got)
 		}
 	}
 }

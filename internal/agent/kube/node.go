@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +15,6 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/api"
-	"weave-cni/internal/usertext"
 )
 
 // appendAddr skips text that is not an address.
@@ -32,6 +30,7 @@ func keepsPodsAway(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectP
 func reduceNode(n *corev1.Node) *cluster.Node {
 	reduced := &cluster.Node{Name: n.Name, UID: string(n.UID)}
 	reduced.Tainted = slices.ContainsFunc(n.Spec.Taints, keepsPodsAway)
+	reduced.Relay = strings.EqualFold(n.Labels[api.RelayLabel], "true")
 	for _, address := range n.Status.Addresses {
 		switch address.Type {
 		case corev1.NodeInternalIP:
@@ -43,14 +42,7 @@ func reduceNode(n *corev1.Node) *cluster.Node {
 	if len(reduced.Addrs) == 0 {
 		reduced.Addrs = reduced.External
 	}
-	for text := range strings.SplitSeq(n.Annotations[api.GatewaysAnnotation], ",") {
-		reduced.Published.Gateways = appendAddr(reduced.Published.Gateways, text)
-	}
-	reduced.Published.MTU, _ = strconv.Atoi(n.Annotations[api.MTUAnnotation]) // 0 until its agent has started
-	port, _ := strconv.ParseUint(n.Annotations[api.ProbeAnnotation], 10, 16)  // an earlier release's agent has none
-	reduced.Published.ProbePort = uint16(port)
-	reduced.Published.Holding = parseHolding(n.Annotations[api.BlocksAnnotation])
-	reduced.Published.Testimony = parseTestimony(n.Annotations[api.UnansweredAnnotation])
+	reduced.Published = parseAnnotations(n.Annotations)
 	for _, c := range n.Status.Conditions {
 		reduced.Silent = reduced.Silent || (c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown)
 		if c.Type == corev1.NodeNetworkUnavailable {
@@ -64,13 +56,7 @@ func reduceNode(n *corev1.Node) *cluster.Node {
 // nodePatch sets the annotations and, if it has changed, the condition.
 func nodePatch(old, p cluster.Published, now metav1.Time) map[string]any {
 	type object = map[string]any
-	patch := object{"metadata": object{"annotations": object{
-		api.GatewaysAnnotation:   usertext.Join(p.Gateways, ","),
-		api.MTUAnnotation:        strconv.Itoa(p.MTU),
-		api.ProbeAnnotation:      strconv.Itoa(int(p.ProbePort)),
-		api.BlocksAnnotation:     holdingAnnotation(p.Holding),
-		api.UnansweredAnnotation: testimonyAnnotation(p.Testimony),
-	}}}
+	patch := object{"metadata": object{"annotations": annotationsOf(p)}}
 	if p.Condition == old.Condition {
 		return patch
 	}

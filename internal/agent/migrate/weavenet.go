@@ -18,16 +18,30 @@ import (
 	"weave-cni/netutil"
 )
 
-// RemoveWeaveNet is idempotent. It fails if a link stays, or a rule that may block us; other failures are only logged.
-func RemoveWeaveNet(host *node.Node) error {
+func findWeaveNet(host *node.Node) (weavenet.Leftovers, error) {
 	links, linksErr := host.Links()
 	tables, tablesErr := netutil.Tables()
 	if err := errors.Join(linksErr, tablesErr); err != nil {
-		return fmt.Errorf("look for what Weave Net left: %w", err)
+		return weavenet.Leftovers{}, fmt.Errorf("look for what Weave Net left: %w", err)
 	}
-	left := weavenet.Find(links, tables, weavenet.Databases())
+	return weavenet.Find(links, tables, weavenet.Databases()), nil
+}
+
+// WeaveNetEncrypted reports whether Weave Net has left its IPsec on the node, as it does if it had a password and the fast datapath.
+func WeaveNetEncrypted(host *node.Node) (bool, error) {
+	if _, err := host.Link(node.UnicastTunnel); err == nil { // an agent of ours has removed it all, so spare the slow search
+		return false, nil
+	}
+	left, err := findWeaveNet(host)
+	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_V4) // a kernel without IPsec has none
+	return left.HasIPsecRules() || slices.ContainsFunc(policies, left.OwnsPolicy), err
+}
+
+// RemoveWeaveNet is idempotent. It fails if a link stays, or a rule that may block us; other failures are only logged.
+func RemoveWeaveNet(host *node.Node) error {
+	left, err := findWeaveNet(host)
 	if !left.Found() {
-		return nil
+		return err
 	}
 	if i := slices.IndexFunc(left.Tables, weavenet.Table.Blocks); i >= 0 {
 		return fmt.Errorf("cannot remove Weave Net's rules in %s: install iptables-legacy on the host, or reboot it", left.Tables[i])

@@ -43,7 +43,7 @@ func (h Hook) isOf(c *nftables.Chain) bool {
 		return h.number == nil && c.Hooknum == nil
 	}
 	accepts := c.Policy == nil || *c.Policy == nftables.ChainPolicyAccept
-	return accepts && c.Type == nftables.ChainTypeFilter && *c.Hooknum == *h.number && c.Priority != nil && *c.Priority == h.priority
+	return accepts && c.Type == h.kind && *c.Hooknum == *h.number && c.Priority != nil && *c.Priority == h.priority
 }
 
 func (k *Keeper) readSets(table *nftables.Table, into, want Table) (editable bool) {

@@ -109,7 +109,7 @@ func (b *batch) addError(err error) { b.err = errors.Join(b.err, err) }
 func (b *batch) chain(name string, hook Hook) *nftables.Chain {
 	chain := &nftables.Chain{Table: b.table, Name: name}
 	if hook.number != nil {
-		chain.Type, chain.Hooknum, chain.Priority = nftables.ChainTypeFilter, hook.number, &hook.priority
+		chain.Type, chain.Hooknum, chain.Priority = hook.kind, hook.number, &hook.priority
 	}
 	return chain
 }

@@ -20,11 +20,10 @@ type Features struct {
 
 // DetectFeatures tries each feature, and leaves the ruleset as it was.
 func DetectFeatures() Features {
-	tcp := Is(Protocol, Byte(uint8(unix.IPPROTO_TCP)))
 	return Features{
 		Bridge:  kernelTakes(Bridge, Chain{Hook: Prerouting(0)}),
 		NoTrack: kernelTakes(Inet, Chain{Rules: []Rule{{NoTrack}}}),
-		Reset:   kernelTakes(Inet, Chain{Rules: []Rule{{tcp, Reset}}}),
+		Reset:   kernelTakes(Inet, Chain{Rules: []Rule{{IsTCP, Reset}}}),
 		Origin:  kernelTakes(Inet, Chain{Rules: []Rule{{FromHost, HasLabel, SetLabel}}}),
 	}
 }

@@ -13,6 +13,7 @@ type Field struct {
 	kind   *nftables.SetDatatype
 	meta   bool
 	key    expr.MetaKey
+	route  expr.RtKey // 0 unless it is read from the packet's route
 	base   expr.PayloadBase
 	offset uint32
 }
@@ -32,12 +33,16 @@ var (
 	OutName  = meta(expr.MetaKeyOIFNAME, &nftables.TypeIFName)
 	Protocol = meta(expr.MetaKeyL4PROTO, &nftables.TypeInetProto)
 	network  = meta(expr.MetaKeyNFPROTO, &nftables.TypeNFProto)
+	inType   = meta(expr.MetaKeyIIFTYPE, &nftables.TypeARPHRD)
+	mark     = meta(expr.MetaKeyMARK, &nftables.TypeMark)
 
 	SourceMAC = payload(expr.PayloadBaseLLHeader, 6, &nftables.TypeEtherAddr)
 	// EtherType is as on the wire: for a tagged frame it is the tag's, even for VLAN 0.
 	EtherType       = payload(expr.PayloadBaseLLHeader, 12, &nftables.TypeEtherType)
 	ARPSender       = payload(expr.PayloadBaseNetworkHeader, 14, &nftables.TypeIPAddr)
 	DestinationPort = payload(expr.PayloadBaseTransportHeader, 2, &nftables.TypeInetService)
+	VNI             = payload(expr.PayloadBaseTransportHeader, 12, &nftables.TypeMark) // with the zero byte that follows it
+	tcpFlags        = payload(expr.PayloadBaseTransportHeader, 13, &nftables.TypeTCPFlag)
 	ICMPv6Type      = payload(expr.PayloadBaseTransportHeader, 0, &nftables.TypeICMP6Type)
 	HopLimit        = payload(expr.PayloadBaseNetworkHeader, 7, &nftables.TypeInetProto)
 	NeighbourTarget = payload(expr.PayloadBaseTransportHeader, 8, &nftables.TypeIP6Addr)
@@ -48,6 +53,7 @@ type IP struct {
 	Suffix              string // for the names of its sets
 	Packet, Frame       Step   // match this version: Packet in an inet table, Frame in a bridge table
 	Source, Destination Field
+	NextHop             Field
 	Multicast           netip.Prefix
 }
 
@@ -57,12 +63,14 @@ var (
 		"4", Is(network, Byte(uint8(unix.NFPROTO_IPV4))), Is(EtherType, Port(unix.ETH_P_IP)),
 		payload(expr.PayloadBaseNetworkHeader, 12, &nftables.TypeIPAddr),
 		payload(expr.PayloadBaseNetworkHeader, 16, &nftables.TypeIPAddr),
+		Field{kind: &nftables.TypeIPAddr, route: expr.RtNexthop4},
 		netip.MustParsePrefix("224.0.0.0/4"),
 	}
 	IPv6 = IP{
 		"6", Is(network, Byte(uint8(unix.NFPROTO_IPV6))), Is(EtherType, Port(unix.ETH_P_IPV6)),
 		payload(expr.PayloadBaseNetworkHeader, 8, &nftables.TypeIP6Addr),
 		payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIP6Addr),
+		Field{kind: &nftables.TypeIP6Addr, route: expr.RtNexthop6},
 		netip.MustParsePrefix("ff00::/8"),
 	}
 )
@@ -81,6 +89,9 @@ func (ip IP) Has(addr netip.Addr) bool { return addr.BitLen() == ip.Multicast.Ad
 func (f Field) load(register uint32) expr.Any {
 	if f.meta {
 		return &expr.Meta{Key: f.key, Register: register}
+	}
+	if f.route != 0 {
+		return &expr.Rt{Key: f.route, Register: register}
 	}
 	return &expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: f.kind.Bytes}
 }

@@ -129,6 +129,21 @@ func (k *Keeper) connect() (err error) {
 	return nil
 }
 
+// Exists reports whether the kernel has the inet table, which may be an earlier agent's.
+func (k *Keeper) Exists() bool {
+	if k.connect() != nil {
+		return false
+	}
+	_, err := k.conn.ListTableOfFamily(k.name, Inet)
+	return err == nil
+}
+
+// Remove deletes the tables, even if it is another program that has loaded them.
+func (k *Keeper) Remove() error {
+	k.inSync = false
+	return k.Apply()
+}
+
 // Elements returns the keys that the kernel has in a set, which may be an earlier agent's.
 func (k *Keeper) Elements(family Family, name string) (keys []string, found bool, err error) {
 	if err := k.connect(); err != nil {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
@@ -30,7 +31,9 @@ const (
 	opPrefix
 	opLookup
 	opDispatch
-	opEstablished
+	opState
+	opUnmark
+	opSNAT
 	opFromHost
 	opSetLabel
 	opHasLabel
@@ -49,7 +52,15 @@ var (
 	Return = Step{op: opVerdict, quantity: int(expr.VerdictReturn)}
 	Count  = Step{op: opCount}
 	// Established is "ct state established,related".
-	Established = Step{op: opEstablished}
+	Established = Step{op: opState, quantity: int(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)}
+	// NoConnection is "ct state new,invalid".
+	NoConnection = Step{op: opState, quantity: int(expr.CtStateBitNEW | expr.CtStateBitINVALID)}
+	IsTCP        = Is(Protocol, Byte(uint8(unix.IPPROTO_TCP)))
+	IsUDP        = Is(Protocol, Byte(uint8(unix.IPPROTO_UDP)))
+	// HasSYN must follow IsTCP.
+	HasSYN = hasBits(tcpFlags, "\x02")
+	// FromEthernet must come before SourceMAC in an inet table.
+	FromEthernet = Is(inType, string(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)))
 	// FromHost is "fib saddr type local".
 	FromHost = Step{op: opFromHost}
 	// SetLabel and HasLabel are "ct label set 86" and "ct label 86".
@@ -73,6 +84,37 @@ func Within(f Field, p netip.Prefix) Step {
 	return Step{op: opPrefix, field: f, a: Addr(p.Addr()), b: string(net.CIDRMask(p.Bits(), p.Addr().BitLen()))}
 }
 
+// Source matches a packet from the prefix.
+func Source(p netip.Prefix) Rule {
+	return Rule{IPOf(p.Addr()).Packet, Within(IPOf(p.Addr()).Source, p)}
+}
+
+// Destination matches a packet to the prefix.
+func Destination(p netip.Prefix) Rule {
+	return Rule{IPOf(p.Addr()).Packet, Within(IPOf(p.Addr()).Destination, p)}
+}
+
+// ToUDPPort matches a datagram for the port.
+func ToUDPPort(port uint16) Rule { return Rule{IsUDP, Is(DestinationPort, Port(port))} }
+
+// With returns a new rule that has more steps.
+func (r Rule) With(steps ...Step) Rule { return slices.Concat(r, steps) }
+
+func hasBits(f Field, bits string) Step { return Step{op: opPrefix, field: f, a: bits, b: bits} }
+
+// Marked matches a packet whose mark has the bits.
+func Marked(bits uint32) Step {
+	return hasBits(mark, string(binary.NativeEndian.AppendUint32(nil, bits)))
+}
+
+// Unmark clears bits of a packet's mark.
+func Unmark(bits uint32) Step {
+	return Step{op: opUnmark, a: string(binary.NativeEndian.AppendUint32(nil, ^bits))}
+}
+
+// SNAT is "snat to addr fully-random": with a random port, two new connections seldom race for one.
+func SNAT(addr netip.Addr) Step { return Step{op: opSNAT, a: Addr(addr)} }
+
 // In matches a field that is in the set.
 func In(f Field, set string) Step { return Step{op: opLookup, field: f, a: set} }
 
@@ -88,9 +130,14 @@ func Not(s Step) Step {
 }
 
 // NotFromLinks matches a packet that arrived by none of the named links.
-func NotFromLinks(names []string) (steps Rule) {
+func NotFromLinks(names []string) Rule { return noneOf(InName, names) }
+
+// NotToLinks matches a packet that leaves by none of the named links.
+func NotToLinks(names []string) Rule { return noneOf(OutName, names) }
+
+func noneOf(link Field, names []string) (steps Rule) {
 	for _, name := range names {
-		steps = append(steps, Not(Is(InName, Name(name))))
+		steps = append(steps, Not(Is(link, Name(name))))
 	}
 	return steps
 }
@@ -106,88 +153,3 @@ func Limit(perSecond int) Step { return Step{op: opLimit, quantity: perSecond} }
 
 // Log sends a packet's headers to whoever has called [Listen].
 func Log(prefix string) Step { return Step{op: opLog, a: prefix} }
-
-func (r Rule) expressions() (all []expr.Any) {
-	for _, s := range r {
-		all = append(all, s.expressions()...)
-	}
-	return all
-}
-
-func (s Step) expressions() []expr.Any {
-	const register = unix.NFT_REG32_00
-	compare := &expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: []byte(s.a)}
-	if s.not {
-		compare.Op = expr.CmpOpNeq
-	}
-	mask := func(bits []byte) expr.Any {
-		size := uint32(len(bits))
-		return &expr.Bitwise{SourceRegister: register, DestRegister: register, Len: size, Mask: bits, Xor: make([]byte, size)}
-	}
-	switch s.op {
-	case opCompare:
-		return append(s.load(), compare)
-	case opBetween:
-		return append(s.load(), &expr.Range{Op: expr.CmpOpEq, Register: register, FromData: []byte(s.a), ToData: []byte(s.b)})
-	case opPrefix:
-		return append(s.load(), mask([]byte(s.b)), compare)
-	case opLookup:
-		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, Invert: s.not})
-	case opDispatch:
-		const verdict = unix.NFT_REG_VERDICT
-		return append(s.load(), &expr.Lookup{SourceRegister: register, SetName: s.a, IsDestRegSet: true, DestRegister: verdict})
-	case opEstablished:
-		return []expr.Any{
-			&expr.Ct{Register: register, Key: expr.CtKeySTATE},
-			mask(binary.NativeEndian.AppendUint32(nil, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED)),
-			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, 4)},
-		}
-	case opFromHost:
-		return []expr.Any{
-			&expr.Fib{Register: register, FlagSADDR: true, ResultADDRTYPE: true},
-			&expr.Cmp{Op: expr.CmpOpEq, Register: register, Data: binary.NativeEndian.AppendUint32(nil, unix.RTN_LOCAL)},
-		}
-	case opSetLabel:
-		return []expr.Any{
-			&expr.Immediate{Register: register, Data: label()},
-			&expr.Ct{Register: register, Key: expr.CtKeyLABELS, SourceRegister: true},
-		}
-	case opHasLabel:
-		return []expr.Any{
-			&expr.Ct{Register: register, Key: expr.CtKeyLABELS},
-			mask(label()),
-			&expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: make([]byte, len(label()))},
-		}
-	case opNoTrack:
-		return []expr.Any{&expr.Notrack{}}
-	case opReset:
-		return []expr.Any{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}
-	case opLimit:
-		rate := uint64(s.quantity)
-		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: uint32(5 * rate)}}
-	case opLog:
-		return []expr.Any{&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX, Group: logGroup, Data: []byte(s.a)}}
-	case opCount:
-		return []expr.Any{&expr.Counter{}}
-	}
-	return []expr.Any{s.verdict()}
-}
-
-// label returns conntrack's 128 label bits, with only ours set.
-func label() []byte {
-	const bit = 86
-	return binary.NativeEndian.AppendUint64(make([]byte, 8), 1<<(bit-64))
-}
-
-// load puts the step's fields in consecutive registers of 32 bits.
-func (s Step) load() []expr.Any {
-	loads := []expr.Any{s.field.load(unix.NFT_REG32_00)}
-	if s.second.kind != nil {
-		loads = append(loads, s.second.load(unix.NFT_REG32_00+(s.field.kind.Bytes+3)/4))
-	}
-	return loads
-}
-
-func (s Step) verdict() *expr.Verdict {
-	return &expr.Verdict{Kind: expr.VerdictKind(s.quantity), Chain: s.a}
-}

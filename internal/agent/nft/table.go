@@ -54,25 +54,36 @@ type Priority = nftables.ChainPriority
 type Hook struct {
 	number   *nftables.ChainHook
 	priority Priority
+	kind     nftables.ChainType
+}
+
+func filter(number *nftables.ChainHook, priority Priority) Hook {
+	return Hook{number, priority, nftables.ChainTypeFilter}
 }
 
 // Input is the hook for packets to the host itself.
-func Input(priority Priority) Hook { return Hook{nftables.ChainHookInput, priority} }
+func Input(priority Priority) Hook { return filter(nftables.ChainHookInput, priority) }
 
 // Output is the hook for packets from the host itself, and for those that IPVS passes on.
-func Output(priority Priority) Hook { return Hook{nftables.ChainHookOutput, priority} }
+func Output(priority Priority) Hook { return filter(nftables.ChainHookOutput, priority) }
 
 // Forward is the hook for packets that pass through.
-func Forward(priority Priority) Hook { return Hook{nftables.ChainHookForward, priority} }
+func Forward(priority Priority) Hook { return filter(nftables.ChainHookForward, priority) }
 
 // Prerouting is the first hook for all that arrives.
-func Prerouting(priority Priority) Hook {
-	return Hook{nftables.ChainHookPrerouting, priority}
-}
+func Prerouting(priority Priority) Hook { return filter(nftables.ChainHookPrerouting, priority) }
 
 // Postrouting is the last hook for all that leaves.
-func Postrouting(priority Priority) Hook {
-	return Hook{nftables.ChainHookPostrouting, priority}
+func Postrouting(priority Priority) Hook { return filter(nftables.ChainHookPostrouting, priority) }
+
+// NewConnection is Prerouting for the first packet of each connection. It costs the others nothing.
+func NewConnection(priority Priority) Hook {
+	return Hook{nftables.ChainHookPrerouting, priority, nftables.ChainTypeNAT}
+}
+
+// SourceNAT is the hook for the first packet of each connection that leaves. The first chain to translate it decides.
+func SourceNAT(priority Priority) Hook {
+	return Hook{nftables.ChainHookPostrouting, priority, nftables.ChainTypeNAT}
 }
 
 // Key joins the values of a set's fields into an element, padding each to a multiple of 4 bytes.

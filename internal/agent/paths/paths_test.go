@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"testing"
+	"time"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/api"
@@ -43,7 +44,7 @@ func TestAPathFollowsWhatIsPublishedAndProbed(t *testing.T) {
 	published := cluster.Published{Gateways: []netip.Addr{addr("10.99.0.1"), addr("10.32.0.1")}}
 	peer := Peer{Node: &cluster.Node{Name: "b", Published: published}, Addr: addr("192.0.2.2")}
 	peer.Blocks = []netip.Prefix{prefix("10.32.0.0/26")}
-	target := Target{"b", peer.Addr, addr("10.32.0.1"), 1450, 0}
+	target := Target{Peer: "b", Underlay: peer.Addr, Gateway: addr("10.32.0.1"), MTU: 1450, Kind: VXLAN, Port: 6784, switches: 1}
 	probes := Probes{Results: map[Target]Result{target: {State: api.Failed, Cause: "silence"}}}
 	for name, c := range map[string]struct {
 		peer   Peer
@@ -57,7 +58,8 @@ func TestAPathFollowsWhatIsPublishedAndProbed(t *testing.T) {
 		"that fails its probe":  {peer, 1450, VXLAN, api.Failed, true},
 		"since the MTU changed": {peer, 1400, VXLAN, api.Pending, true},
 	} {
-		path := Choose([]Peer{c.peer}, c.mtu, probes)[0]
+		self := Self{MTU: c.mtu, Port: cluster.DefaultPort}
+		path := NewChooser(nil).Choose(time.Time{}, self, []Peer{c.peer}, Findings{Probes: probes})[0]
 		if path.Kind != c.kind || path.State != c.state || path.Cause == "" || (path.Target.Gateway == target.Gateway) != c.probed {
 			t.Errorf("a peer %s: %+v", name, path)
 		}

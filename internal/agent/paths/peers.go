@@ -1,6 +1,7 @@
 package paths
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -47,12 +48,30 @@ func ClusterMTU(own, floor int, peers []Peer) int {
 	return own
 }
 
-// gateway returns the first of the peer's gateways that is in one of its blocks, and so is routed to it.
+// Port returns the peer's WEAVE_PORT.
+func (p Peer) Port() uint16 { return cmp.Or(p.Published.Port, cluster.DefaultPort) }
+
+// IsIn reports whether the peer's address is in one of the subnets.
+func (p Peer) IsIn(subnets []netip.Prefix) bool {
+	return slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(p.Addr) })
+}
+
+// hasPublished reports whether an agent of any release has written to the peer's Node.
+func (p Peer) hasPublished() bool { return p.Published.MTU != 0 }
+
+// Gateways returns those of the peer's gateways that are in its blocks, and so are routed to it.
+func (p Peer) Gateways() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(p.Published.Gateways), func(gateway netip.Addr) bool { return !p.has(gateway) })
+}
+
+func (p Peer) has(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.Blocks, func(b netip.Prefix) bool { return b.Contains(addr) })
+}
+
+// gateway returns the first of those.
 func (p Peer) gateway() netip.Addr {
-	for _, gateway := range p.Published.Gateways {
-		if slices.ContainsFunc(p.Blocks, func(b netip.Prefix) bool { return b.Contains(gateway) }) {
-			return gateway
-		}
+	if i := slices.IndexFunc(p.Published.Gateways, p.has); i >= 0 {
+		return p.Published.Gateways[i]
 	}
 	return netip.Addr{}
 }

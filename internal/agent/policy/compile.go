@@ -185,13 +185,22 @@ var (
 
 // dropForged drops packets with a pod's source address that arrive by an untrusted link.
 func (c *compiler) dropForged(ip nft.IP) (rules []nft.Rule) {
+	drop := nft.Rule{nft.Count, nft.Drop}
+	if c.DirectRouting {
+		drop = nft.Rule{c.dropUnlabelled()}
+	}
 	for _, whole := range c.Ranges {
 		if ip.Has(whole.Addr()) {
-			fromPod := nft.Rule{ip.Packet, nft.Within(ip.Source, whole)}
-			rules = append(rules, slices.Concat(fromPod, nft.NotFromLinks(c.TrustedLinks), nft.Rule{nft.Count, nft.Drop}))
+			rules = append(rules, slices.Concat(nft.Source(whole), nft.NotFromLinks(c.TrustedLinks), drop))
 		}
 	}
 	return rules
+}
+
+// dropUnlabelled drops a packet unless its connection has come by a trusted way.
+func (c *compiler) dropUnlabelled() nft.Step {
+	c.Chains["from-range"] = nft.Chain{Rules: []nft.Rule{{nft.HasLabel, nft.Return}, {nft.Count, nft.Drop}}}
+	return nft.Jump("from-range")
 }
 
 // dropUnadmitted drops packets whose pod field has a local address that no host veth has been admitted with. The bridge

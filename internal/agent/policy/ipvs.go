@@ -23,10 +23,9 @@ func (c *compiler) dropForgedAfterIPVS(ip nft.IP) (rules []nft.Rule) {
 		labelling = append(labelling, nft.Rule{nft.Is(nft.InName, nft.Name(link)), nft.SetLabel})
 	}
 	c.Chains["ipvs-input"] = nft.Chain{Hook: nft.Input(0), Rules: labelling}
-	c.Chains["ipvs-from-range"] = nft.Chain{Rules: []nft.Rule{{nft.HasLabel, nft.Return}, {nft.Count, nft.Drop}}}
 	for _, whole := range c.Ranges {
 		if ip.Has(whole.Addr()) {
-			rules = append(rules, nft.Rule{ip.Packet, nft.Within(ip.Source, whole), nft.Jump("ipvs-from-range")})
+			rules = append(rules, nft.Source(whole).With(c.dropUnlabelled()))
 		}
 	}
 	return rules

@@ -31,6 +31,8 @@ type World struct {
 	NoBridgeTable bool     // the kernel lacks the bridge family, so the inet table must hold new pods back
 	// TrustedLinks are the only links by which packets from the ranges may arrive.
 	TrustedLinks []string
+	// DirectRouting means that they may also arrive by the node's own link, in connections that the datapath has labelled.
+	DirectRouting bool
 
 	pods     []*cluster.Pod
 	holders  map[netip.Addr]*cluster.Pod // nil for an address that two Pods list

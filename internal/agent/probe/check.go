@@ -46,7 +46,7 @@ func (n Network) check(to paths.Target, last paths.Result) paths.Result {
 	case err != nil && to.ProbePort != 0 && errors.Is(n.knock(to), syscall.ECONNREFUSED):
 		// The tunnel works: either the peer has just come up, or a host's firewall drops pings to that host alone.
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		result := failed("%s: the node is down, or a firewall drops UDP %d", paths.NoAnswer, paths.VXLANPort)
+		result := failed("%s", to.Silence())
 		result.Unanswered = true
 		return result
 	case err != nil:
@@ -58,12 +58,15 @@ func (n Network) check(to paths.Target, last paths.Result) paths.Result {
 		if mtu == 0 {
 			return failed("some pings are lost: the path is failing, or overloaded")
 		}
-		overhead := paths.VXLANOverhead(to.Underlay)
+		overhead := to.Kind.Overhead(to.Underlay)
 		result := failed("small packets pass, but large ones are dropped: the path carries %d bytes, and must carry %d; "+
 			"raise its MTU, or set WEAVE_MTU=%d", mtu+overhead, to.MTU+overhead, mtu)
 		result.MTU = mtu
 		return result
-	case to.ProbePort != 0 && os.IsTimeout(n.knock(to)):
+	case to.ProbePort == 0 || !os.IsTimeout(n.knock(to)):
+	case to.Kind != paths.VXLAN:
+		return failed("pings pass, but TCP does not: a firewall drops it, on one of the two nodes or between them")
+	default:
 		return failed("pings pass, but TCP does not, as when a NIC such as vmxnet3 gets the tunnel's checksums wrong; "+
 			"on this node, run: ethtool -K %s tx-checksum-ip-generic off; ethtool -K %s tx-checksum-ip-generic off",
 			node.UnicastTunnel, node.FloodTunnel)

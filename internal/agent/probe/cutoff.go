@@ -35,12 +35,12 @@ func NewCutOff(node string, in CutOffInputs) *reconcile.Loop {
 		if !verdict.Is {
 			return nil
 		}
-		proof := ""
+		proof, routed := "", in.Datapath.Value()
 		if len(verdict.Witnesses) > 0 {
 			proof = ", though " + strings.Join(verdict.Witnesses, " and ") + " reach others"
 		}
 		return fmt.Errorf("this node is cut off: it reaches no other through the tunnel%s; "+
-			"open UDP %d to and from it, and see weave status connections", proof, paths.VXLANPort)
+			"open UDP %d to and from it, and see weave status connections", proof, routed.Tunnel().Port(routed.Port))
 	}
 	return &reconcile.Loop{Name: CutOffName, Reason: api.ReasonCutOff, Interval: reconcile.Tick, Reconcile: check}
 }

@@ -19,6 +19,8 @@ const (
 	// perRound bounds the probes that start each tick, however large the cluster.
 	perRound = 10
 	interval = 10 * time.Second
+	// urgentInterval is for a path that has an alternative. With two failed probes, traffic then moves within 10 s.
+	urgentInterval = 3*time.Second - reconcile.Tick/2
 	// retryAfter is the shorter interval after a failure, since the peer may just be starting.
 	retryAfter = 2 * timeout
 	// lastingAfter is how long a path must fail before that is an outage.
@@ -112,7 +114,11 @@ func (p *Prober) publish() {
 // takeDue returns the next targets to probe, and marks them as running. Half of a round is for those that have only just
 // failed, or whose kubelet is silent, so that a large cluster need not go round to confirm a failure. The rest go round-robin.
 func (p *Prober) takeDue(all []paths.Path, now time.Time) (due []paths.Target) {
-	take := func(target paths.Target) {
+	take := func(path *paths.Path) {
+		target, interval := path.Target, interval
+		if path.Urgent {
+			interval = urgentInterval
+		}
 		if target == (paths.Target{}) {
 			return
 		}
@@ -126,15 +132,20 @@ func (p *Prober) takeDue(all []paths.Path, now time.Time) (due []paths.Target) {
 			r.started, r.running, due = now, true, append(due, target)
 		}
 	}
-	for _, path := range all {
+	for i, path := range all {
 		r := cmp.Or(p.records[path.Target], &record{})
 		if suspect := path.Silent || r.result.State == api.Failed; suspect && !r.result.Lasting && len(due) < perRound/2 {
-			take(path.Target)
+			take(&all[i])
+		}
+	}
+	for i := range all {
+		if all[i].BehindNAT && len(due) < perRound/2 { // its replies hold open a NAT that keepalives from the outside do not
+			take(&all[i])
 		}
 	}
 	for looked := 0; looked < len(all) && len(due) < perRound; looked++ {
 		p.next = (p.next + 1) % len(all)
-		take(all[p.next].Target)
+		take(&all[p.next])
 	}
 	return due
 }
@@ -185,6 +196,7 @@ func (p *Prober) record(target paths.Target, r *record, result paths.Result) {
 		p.terminations, p.recheck = p.terminations+1, now // the others will show whose fault it is
 	}
 	if result.Unanswered {
+		result.Repeated = last.Unanswered
 		result.OthersAnswer = p.lastAnswer.After(r.failingSince) && now.Sub(p.lastAnswer) < recently
 	} else {
 		p.lastAnswer, r.heardAt = now, time.Time{}

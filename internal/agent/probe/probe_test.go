@@ -25,7 +25,10 @@ import (
 
 func target(i int) paths.Target {
 	addr, gateway := netip.MustParseAddr, netip.AddrFrom4([4]byte{10, 32, byte(i >> 8), byte(i)})
-	return paths.Target{Peer: fmt.Sprint(i), Underlay: addr("192.0.2.2"), Gateway: gateway, MTU: 1450, ProbePort: 6785}
+	return paths.Target{
+		Peer: fmt.Sprint(i), Underlay: addr("192.0.2.2"), Gateway: gateway, MTU: 1450, ProbePort: 6785,
+		Kind: paths.VXLAN, Port: 6784,
+	}
 }
 
 func TestAProbeNamesWhatFailed(t *testing.T) {

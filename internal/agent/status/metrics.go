@@ -62,10 +62,7 @@ func (r *Reporter) collectHealth(s sink, report api.Report) {
 
 func (r *Reporter) collectPeers(s sink, report api.Report) {
 	const maxNamed = 20
-	for _, state := range []string{api.Established, api.Pending, api.Failed} {
-		s.gauge("weave_connections", "Connections to other nodes, by what probes say.", float64(report.Count(state)),
-			prometheus.Labels{"state": state, "type": "fastdp", "encryption": ""})
-	}
+	s.connections(report)
 	if cutOff := r.loop(probe.CutOffName).Err != nil; cutOff || len(report.Peers) == 0 || report.Count(api.Pending) < len(report.Peers) {
 		s.gauge("weave_node_cut_off", "1 if this node reaches none of several peers that reach each other.", oneIf(cutOff), nil)
 	}
@@ -115,6 +112,29 @@ func (s sink) gauge(name, help string, value float64, labels prometheus.Labels) 
 
 func (s sink) counter(name, help string, value float64, labels prometheus.Labels) {
 	s <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, labels), prometheus.CounterValue, value)
+}
+
+// connections has all three states for VXLAN, and for each other path that a peer has.
+func (s sink) connections(report api.Report) {
+	type way struct{ path, via string }
+	counts := map[way]map[string]float64{{path: api.PathVXLAN}: {}}
+	for _, peer := range report.Peers {
+		w := way{peer.Path, peer.Via}
+		if counts[w] == nil {
+			counts[w] = map[string]float64{}
+		}
+		counts[w][peer.State]++
+	}
+	for w, byState := range counts {
+		peer, encryption := api.Peer{Path: w.path, Via: w.via}, ""
+		if w.path == api.PathWireGuard {
+			encryption = "yes"
+		}
+		for _, state := range []string{api.Established, api.Pending, api.Failed} {
+			s.gauge("weave_connections", "Connections to other nodes, by their path and by what probes say.", byState[state],
+				prometheus.Labels{"state": state, "type": report.Datapath(peer), "encryption": encryption, "path": peer.Describe()})
+		}
+	}
 }
 
 // addresses leaves out what depends on the other nodes, unless the cache is current.

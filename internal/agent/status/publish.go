@@ -75,11 +75,27 @@ func (p *publisher) publish(ctx context.Context, routed *datapath.Status, condit
 		for _, gateway := range routed.Gateways {
 			want.Gateways = append(want.Gateways, gateway.Addr())
 		}
+		publishPaths(&want, self, routed)
 	}
 	if reflect.DeepEqual(want, self.Published) {
 		return nil
 	}
 	return p.api.Publish(ctx, self, want)
+}
+
+// publishPaths tells the peers which ways are open. They act on it at once, so a key or a MAC waits until the kernel is ready for it.
+func publishPaths(want *cluster.Published, self *cluster.Node, routed *datapath.Status) {
+	want.Detours, want.Port = paths.Detours(self, routed.Paths), 0
+	if routed.Port != cluster.DefaultPort {
+		want.Port = routed.Port
+	}
+	if !routed.InSync {
+		return
+	}
+	want.Encryption, want.DirectMAC = routed.Encryption, cluster.MAC{}
+	if routed.DirectRouting {
+		want.DirectMAC = routed.Underlay.Link.MAC
+	}
 }
 
 // nodeCondition returns the zero condition while the agent starts or briefly fails, and the Node then keeps the one it has.

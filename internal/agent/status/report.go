@@ -15,6 +15,7 @@ import (
 	"weave-cni/internal/agent/datapath"
 	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/denials"
+	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/ledger"
@@ -35,6 +36,7 @@ type Reporter struct {
 	Ledger    *ledger.Outputs
 	Search    SearchFunc
 	ProbeNow  func() (unprobed int)
+	Advise    func() api.Advice
 	Calls     func() *calls.Counts // nil while they are not known
 	Loops     []*reconcile.Loop
 	Warnings  []string // what the kernel lacks
@@ -53,6 +55,7 @@ func (r *Reporter) report() api.Report {
 		Version: version.String(), Ready: r.ready(), Problems: r.problems(routed),
 		Node: r.Config.Node, MAC: vxlan.MAC(r.Config.Node).String(),
 		Peers: []api.Peer{}, StalePods: []api.StalePod{}, Policy: api.Policy{Enabled: r.Config.EnforcePolicy, Held: []string{}},
+		DirectRouting: r.Config.DirectRouting, Encryption: r.describeEncryption(),
 	}
 	if enforced := r.Policy.Load(); enforced != nil {
 		report.Policy = enforced.Summary
@@ -64,15 +67,27 @@ func (r *Reporter) report() api.Report {
 		return report
 	}
 	report.Address, report.MTU, report.StalePods = routed.Underlay.Addr, routed.MTU, append(report.StalePods, routed.Plan.StalePods...)
+	report.Encryption.Userspace = routed.Userspace
 	probes := r.Probes.Value()
 	for _, path := range routed.Paths {
 		path = path.Probed(probes) // the datapath may not have seen them yet
 		report.Peers = append(report.Peers, api.Peer{
-			Node: path.Name, MAC: vxlan.MAC(path.Name).String(), Address: netip.AddrPortFrom(path.Addr, paths.VXLANPort),
+			Node: path.Name, MAC: vxlan.MAC(path.Name).String(), Address: path.Address,
 			Blocks: append([]netip.Prefix{}, path.Blocks...), State: path.State, Cause: path.Cause,
+			Path: path.Kind.String(), Via: path.Via, Note: path.Note, SuggestedRelay: paths.SuggestRelay(path, routed.Paths),
 		})
 	}
 	return report
+}
+
+func (r *Reporter) describeEncryption() api.Encryption {
+	c, unset := r.Config.Encryption, api.EncryptionOff
+	if r.loop(encryption.Name).Reason == api.ReasonNoPassword { // the node has not fallen back
+		unset = api.EncryptionRequired
+	}
+	return api.Encryption{
+		Mode: cmp.Or(c.Mode, unset), PreviousPassword: len(c.Passwords) > 1, TrustedSubnets: append([]netip.Prefix{}, c.Trusted...),
+	}
 }
 
 // describeRange reads the latest plan, or before the first the cache: on a slow machine the datapath is minutes behind both.
@@ -164,12 +179,12 @@ func (r *Reporter) startingStep(routed *datapath.Status) string {
 func (r *Reporter) answer(request api.Request) api.Response {
 	switch request.Ask {
 	case api.AskReport:
-		unprobed := 0
-		if request.Probe {
-			unprobed = r.ProbeNow()
+		if !request.Probe {
+			return api.Response{Result: r.report()}
 		}
+		unprobed, advice := r.ProbeNow(), r.Advise()
 		report := r.report()
-		report.Unprobed = unprobed
+		report.Unprobed, report.Advice = unprobed, advice
 		return api.Response{Result: report}
 	case api.AskExplain:
 		return r.explain(request)

@@ -23,6 +23,15 @@ const ethernetMTU = 1500
 type Endpoint struct {
 	Addr   netip.Addr
 	PodMTU int // the largest packet that a tunnel from Addr can carry
+	Link   Link
+}
+
+// A Link is the Ethernet link that has the node's address. It is zero if the address is on another kind.
+type Link struct {
+	Index   int
+	Name    string
+	MAC     cluster.MAC
+	Subnets []netip.Prefix // its addresses, with their prefix lengths
 }
 
 // Inputs are what the controller reads besides the kernel.
@@ -40,7 +49,7 @@ func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Endp
 			return fmt.Errorf("there is no Node %q with an InternalIP or ExternalIP; HOSTNAME must be the node's name, "+
 				"and the kubelet must report an address", c.Node)
 		}
-		mtu, err := linkMTU(host, addr)
+		link, mtu, err := findLink(host, addr)
 		if err != nil {
 			return err
 		}
@@ -48,6 +57,7 @@ func New(c config.Config, host *node.Node, in Inputs, out *reconcile.Output[Endp
 		if err != nil {
 			return err
 		}
+		endpoint.Link = link
 		out.PublishIfChanged(endpoint)
 		return checkUnique(c.Node, addr, in.Nodes.List())
 	}
@@ -81,23 +91,32 @@ func checkUnique(self string, addr netip.Addr, nodes []*cluster.Node) error {
 }
 
 func newEndpoint(c config.Config, addr netip.Addr, linkMTU int) (*Endpoint, error) {
-	podMTU := min(linkMTU, settings.MaxMTU) - paths.VXLANOverhead(addr)
+	tunnel := paths.VXLAN
+	if c.Encryption.IsOn() {
+		tunnel = paths.WireGuard
+	}
+	podMTU := min(linkMTU, settings.MaxMTU) - tunnel.Overhead(addr)
 	if c.MTU == 0 && podMTU < c.MinMTU() {
 		return nil, fmt.Errorf("the link of %s leaves pods an MTU of %d, and they need %d; raise the link's MTU, or set WEAVE_MTU",
 			addr, podMTU, c.MinMTU())
 	}
-	return &Endpoint{addr, podMTU}, nil
+	return &Endpoint{Addr: addr, PodMTU: podMTU}, nil
 }
 
-func linkMTU(host *node.Node, addr netip.Addr) (int, error) {
+func findLink(host *node.Node, addr netip.Addr) (ethernet Link, mtu int, err error) {
 	index := host.Holder(addr)
 	if index == 0 {
-		return 0, fmt.Errorf("no link here has the Node's address, %s; correct the kubelet's --node-ip", addr)
+		return ethernet, 0, fmt.Errorf("no link here has the Node's address, %s; correct the kubelet's --node-ip", addr)
 	}
 	link, err := host.LinkAt(index)
-	if err == nil && (link.Name == "lo" || link.Kind == "dummy") {
+	switch {
+	case err != nil:
+	case link.Name == "lo" || link.Kind == "dummy":
 		// Use the default route's link instead: a routing daemon announces this address, and packets leave that way.
 		link, err = host.Uplink()
+	case len(link.MAC) == len(ethernet.MAC):
+		ethernet = Link{Index: link.Index, Name: link.Name, MAC: cluster.MAC(link.MAC)}
+		ethernet.Subnets, err = host.Addresses(link)
 	}
-	return cmp.Or(link.MTU, ethernetMTU), err
+	return ethernet, cmp.Or(link.MTU, ethernetMTU), err
 }

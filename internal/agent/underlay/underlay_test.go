@@ -30,11 +30,13 @@ func TestThePodMTULeavesRoomForTheTunnel(t *testing.T) {
 		linkMTU int
 		want    string
 	}{
-		{config.Config{}, v4, 1500, " 1450}"},
-		{config.Config{}, v6, 1500, " 1430}"},
-		{config.Config{}, v4, 1300, " 1250}"},
+		{config.Config{}, v4, 1500, " 1450 {"},
+		{config.Config{}, v6, 1500, " 1430 {"},
+		{config.Config{Encryption: config.Encryption{Mode: "optional"}}, v4, 1500, " 1440 {"},
+		{config.Config{Encryption: config.Encryption{Mode: "required"}}, v6, 1500, " 1420 {"},
+		{config.Config{}, v4, 1300, " 1250 {"},
 		{config.Config{Ranges: ipv6Pods}, v4, 1300, "an MTU of 1250, and they need 1280"},
-		{config.Config{Ranges: ipv6Pods, MTU: 1280}, v4, 1300, " 1250}"},
+		{config.Config{Ranges: ipv6Pods, MTU: 1280}, v4, 1300, " 1250 {"},
 	} {
 		if got := fmt.Sprint(newEndpoint(c.config, c.addr, c.linkMTU)); !strings.Contains(got, c.want) {
 			t.Errorf("%s at %d: got %s, want %s", c.addr, c.linkMTU, got, c.want)

@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
-	"net/netip"
-	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/paths"
@@ -16,51 +15,42 @@ import (
 	"weave-cni/netutil"
 )
 
-// EnsureDevices creates or repairs both devices. The flood device becomes a port of the bridge.
+// EnsureDevices creates or repairs the devices. The flood devices become ports of the bridge.
 func (d *Driver) EnsureDevices(c Config, bridge netutil.Link) (Links, error) {
 	unicast, err := d.ensureUnicast(c)
 	if err != nil {
 		return Links{}, err
 	}
-	flood, err := d.ensureFlood(c, bridge)
-	return Links{unicast.Index, flood.Index}, err
+	flood, err := d.ensureFlood(c, bridge, node.FloodTunnel, netutil.VXLAN{VNI: floodVNI, Local: c.Underlay})
+	if err != nil || !c.floodGateway().IsValid() {
+		return Links{Unicast: unicast.Index, Flood: flood.Index}, err
+	}
+	// Pods from before encryption have a larger MTU, and multicast cannot learn of a smaller one. Its packets are fragmented instead.
+	c.MTU += paths.WireGuard.Overhead(c.Underlay) - paths.VXLAN.Overhead(c.Underlay)
+	encrypted, err := d.ensureFlood(c, bridge, node.EncryptedFlood, netutil.VXLAN{VNI: encryptedFloodVNI, Local: c.floodGateway()})
+	if err == nil {
+		err = errors.Join(d.isolate(flood), d.isolate(encrypted))
+	}
+	return Links{unicast.Index, flood.Index, encrypted.Index}, err
 }
 
 func (d *Driver) ensureUnicast(c Config) (netutil.Link, error) {
-	link, err := d.ensureTunnel(c, node.UnicastTunnel, netutil.VXLAN{VNI: unicastVNI})
+	link, err := d.ensureTunnel(c, node.UnicastTunnel, netutil.VXLAN{VNI: unicastVNI, Local: c.Underlay})
 	if err == nil && !link.Up {
 		err = errors.Join(d.host.SuppressLinkLocal(link), d.host.SetUp(link))
 	}
 	if errors.Is(err, unix.EADDRINUSE) {
 		return link, fmt.Errorf("%w; something else holds UDP %d: find it with ss -ulpn or ip -d link show type vxlan, and remove it",
-			err, paths.VXLANPort)
+			err, c.Port)
 	} else if err != nil {
 		return link, err
 	}
-	return link, errors.Join(d.host.EnsureSysctl(node.LinkForwarding(link.Name), "1"), d.ensureSourceAddresses(link, c.Gateways))
+	return link, errors.Join(d.host.EnsureSysctl(node.LinkForwarding(link.Name), "1"), d.host.EnsureSourceAddresses(link, c.Gateways))
 }
 
-// ensureSourceAddresses adds the gateway addresses to the device, so that the node sends to remote pods from its gateway.
-func (d *Driver) ensureSourceAddresses(link netutil.Link, gateways []netip.Prefix) error {
-	var wanted []netip.Prefix
-	for _, gateway := range gateways {
-		wanted = append(wanted, netip.PrefixFrom(gateway.Addr(), gateway.Addr().BitLen()))
-	}
-	present, err := d.host.DeleteAddresses(link, func(address netip.Prefix) bool { return !slices.Contains(wanted, address) })
-	for _, address := range wanted {
-		if slices.Contains(present, address) {
-			continue
-		}
-		if address.Addr().Is6() {
-			err = errors.Join(err, d.host.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "0"))
-		}
-		err = errors.Join(err, d.host.AddAddress(link, address, false))
-	}
-	return err
-}
-
-func (d *Driver) ensureFlood(c Config, bridge netutil.Link) (netutil.Link, error) {
-	link, err := d.ensureTunnel(c, node.FloodTunnel, netutil.VXLAN{VNI: floodVNI, Proxy: true})
+func (d *Driver) ensureFlood(c Config, bridge netutil.Link, name string, want netutil.VXLAN) (netutil.Link, error) {
+	want.Proxy = true
+	link, err := d.ensureTunnel(c, name, want)
 	if err != nil {
 		return link, err
 	}
@@ -74,9 +64,22 @@ func (d *Driver) ensureFlood(c Config, bridge netutil.Link) (netutil.Link, error
 	return link, d.host.KeepUnicastOff(link)
 }
 
+// isolate keeps the bridge from passing frames between the two flood devices, even while the firewall is flushed.
+// They would loop, and what came encrypted would leave in the clear.
+func (d *Driver) isolate(port netutil.Link) error {
+	link := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: port.Index}}
+	if settings, err := netlink.LinkGetProtinfo(link); err == nil && settings.Isolated {
+		return nil
+	}
+	if err := netlink.LinkSetIsolated(link, true); err != nil {
+		return fmt.Errorf("isolate the bridge port %q: %w", port.Name, err)
+	}
+	return nil
+}
+
 // ensureTunnel reuses an existing device if it can, so that a restart loses no packet.
 func (d *Driver) ensureTunnel(c Config, name string, want netutil.VXLAN) (netutil.Link, error) {
-	want.Port, want.Local = paths.VXLANPort, c.Underlay
+	want.Port = int(c.Port)
 	mac := deviceMAC(c.Node, name)
 	link, err := d.host.Link(name)
 	switch {

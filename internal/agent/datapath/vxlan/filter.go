@@ -1,15 +1,15 @@
 package vxlan
 
 import (
+	"cmp"
+	"encoding/binary"
 	"net/netip"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/node"
-	"weave-cni/internal/node/grant"
 )
 
 // The priorities of our chains, among those of other programs.
@@ -19,8 +19,6 @@ const (
 	afterIPVS       nft.Priority = 110 // and so after all firewalls
 )
 
-var toTunnelPort = nft.Rule{nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_UDP))), nft.Is(nft.DestinationPort, nft.Port(paths.VXLANPort))}
-
 // EnsureFilter writes the tables that guard the tunnels, if the other arguments have changed or the tables are damaged.
 // No packet that arrives by one of the podLinks may reach the tunnels' UDP port.
 func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, changed bool) error {
@@ -28,18 +26,21 @@ func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, c
 	if switched := d.tracking.update(d.filter, damaged); !damaged && !changed && !switched {
 		return nil
 	}
-	t := portGuard(c.Underlay, peers, podLinks)
-	d.tracking.addChains(t, c.Underlay, podLinks)
+	t := portGuard(c, peers, podLinks)
+	if c.Encrypted {
+		admitGateways(t, c, peers)
+	}
+	d.tracking.addChains(t, c, podLinks)
 	if d.ProbePort() != 0 {
 		t.Chains["probes"] = probeAnswers()
 	}
-	return d.filter.Apply(t, floodGuard(c.Ranges))
+	return d.filter.Apply(t, floodGuard(c))
 }
 
 // ProbePort returns the port at which this node answers TCP probes, or 0 if its kernel cannot.
 func (d *Driver) ProbePort() uint16 {
 	if d.features.Reset {
-		return probePort
+		return ProbePort
 	}
 	return 0
 }
@@ -47,19 +48,20 @@ func (d *Driver) ProbePort() uint16 {
 // probeAnswers resets other nodes' TCP probes ahead of the host's firewall, which may drop what nobody listens for.
 func probeAnswers() nft.Chain {
 	return nft.Chain{Hook: nft.Input(beforeFirewalls), Rules: []nft.Rule{{
-		nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_TCP))), nft.Is(nft.DestinationPort, nft.Port(probePort)),
-		nft.Is(nft.InName, nft.Name(node.UnicastTunnel)), nft.Reset,
+		nft.IsTCP, nft.Is(nft.DestinationPort, nft.Port(ProbePort)), nft.Is(nft.InName, nft.Name(node.UnicastTunnel)), nft.Reset,
 	}}}
 }
 
 func nodeSet(ip nft.IP) string { return "nodes" + ip.Suffix }
 
 // portGuard lets only nodes send to the tunnels' UDP port, since whoever can send there can forge any pod's packets.
-func portGuard(underlay netip.Addr, peers []paths.Path, podLinks []string) nft.Table {
+func portGuard(c Config, peers []paths.Path, podLinks []string) nft.Table {
+	underlay, toTunnelPort := c.Underlay, nft.ToUDPPort(c.Port)
 	ip, t := nft.IPOf(underlay), nft.NewTable(nft.Inet)
 	addrs := []string{nft.Addr(underlay)}
 	for _, peer := range peers {
-		if peer.Addr.IsValid() {
+		// A node with another port does not keep its pods from this one.
+		if peer.Addr.IsValid() && (peer.Kind != paths.None || paths.VXLAN.Port(peer.Port()) == c.Port) {
 			addrs = append(addrs, nft.Addr(peer.Addr))
 		}
 	}
@@ -84,23 +86,27 @@ func portGuard(underlay netip.Addr, peers []paths.Path, podLinks []string) nft.T
 	return t
 }
 
-// floodGuard lets only IPv4 multicast and broadcast into the flood device. Every
-// new link sends IGMP, MLD and discovery, and each packet would cost a copy for each node.
-func floodGuard(ranges []netip.Prefix) nft.Table {
-	ip, t := nft.IPv4, nft.NewTable(nft.Bridge)
-	isIGMP := nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_IGMP)))
-	rules := []nft.Rule{
-		{ip.Frame, nft.Within(ip.Destination, ip.Multicast), nft.Not(isIGMP), nft.Accept},
-		{ip.Frame, nft.Is(ip.Destination, nft.Addr(netip.AddrFrom4([4]byte{255, 255, 255, 255}))), nft.Accept},
-	}
-	for _, whole := range ranges {
-		if ip.Has(whole.Addr()) {
-			rules = append(rules, nft.Rule{ip.Frame, nft.Is(ip.Destination, nft.Addr(grant.LastAddr(whole))), nft.Accept})
+// admitGateways extends portGuard to the encrypted flood. It admits packets from peers' gateways, for which WireGuard vouches.
+// It also drops what others send to that port of a peer's gateway, since SNAT would give it our gateway's address.
+func admitGateways(t nft.Table, c Config, peers []paths.Path) {
+	const gateways = "gateways4"
+	ip, addrs := nft.IPv4, []string(nil)
+	for _, peer := range peers {
+		if gateway := cluster.OfFamily(peer.Gateways(), false); gateway.IsValid() && peer.Published.Encryption != nil {
+			addrs = append(addrs, nft.Addr(gateway))
 		}
 	}
-	t.Chains["groups"] = nft.Chain{Rules: append(rules, nft.Rule{nft.Drop})}
-	t.Chains["postrouting"] = nft.Chain{Hook: nft.Postrouting(0), Rules: []nft.Rule{
-		{nft.Is(nft.OutName, nft.Name(node.FloodTunnel)), nft.Jump("groups")},
-	}}
-	return t
+	slices.Sort(addrs)
+	t.Sets[gateways] = nft.Set{Key: []nft.Field{ip.Source}, Elements: slices.Compact(addrs)}
+	toPort := nft.ToUDPPort(c.Port).With(ip.Packet)
+	fromGateway := toPort.With(nft.In(ip.Source, gateways), nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))),
+		nft.Is(nft.VNI, string(binary.BigEndian.AppendUint32(nil, encryptedFloodVNI<<8))), nft.Accept)
+	toGateway := toPort.With(nft.In(ip.Destination, gateways))
+	own := cmp.Or(c.floodGateway(), netip.IPv4Unspecified())
+	prepend := func(name string, rules ...nft.Rule) {
+		t.Chains[name] = nft.Chain{Hook: t.Chains[name].Hook, Rules: append(rules, t.Chains[name].Rules...)}
+	}
+	prepend("input", fromGateway)
+	prepend("forward", fromGateway, toGateway.With(nft.Count, nft.Drop)) // the first is for a relay
+	prepend("output", toGateway.With(nft.Not(nft.Is(ip.Source, nft.Addr(own))), nft.Count, nft.Drop))
 }

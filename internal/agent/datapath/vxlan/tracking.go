@@ -2,7 +2,6 @@ package vxlan
 
 import (
 	"log/slog"
-	"net/netip"
 	"slices"
 
 	"weave-cni/internal/agent/nft"
@@ -53,14 +52,14 @@ func (t *tracking) update(table counterReader, recreating bool) (switched bool) 
 	return t.tracked
 }
 
-func (t *tracking) addChains(table nft.Table, underlay netip.Addr, podLinks []string) {
-	ip := nft.IPOf(underlay)
+func (t *tracking) addChains(table nft.Table, c Config, podLinks []string) {
+	ip := nft.IPOf(c.Underlay)
 	if t.tracked {
 		table.Sets[trackedMarker] = nft.Set{Key: []nft.Field{nft.Protocol}}
 		return
 	}
 	between := func(self, peer nft.Field) nft.Rule {
-		return slices.Concat(toTunnelPort, nft.Rule{ip.Packet, nft.Is(self, nft.Addr(underlay)), nft.In(peer, nodeSet(ip))})
+		return nft.ToUDPPort(c.Port).With(ip.Packet, nft.Is(self, nft.Addr(c.Underlay)), nft.In(peer, nodeSet(ip)))
 	}
 	in, out := slices.Concat(between(ip.Destination, ip.Source), nft.NotFromLinks(podLinks)), between(ip.Source, ip.Destination)
 	add := func(chain, suffix string, hook nft.Hook, match nft.Rule) {

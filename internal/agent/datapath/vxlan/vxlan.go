@@ -8,7 +8,9 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/node"
@@ -17,24 +19,36 @@ import (
 
 // The VNIs, and [MAC], must be the same in all releases.
 const (
-	unicastVNI = 6784
-	floodVNI   = 6785
+	unicastVNI        = 6784
+	floodVNI          = 6785
+	encryptedFloodVNI = 6786
 )
 
-// probePort is the TCP port of a gateway that other nodes probe.
-const probePort = 6785
+// ProbePort is the TCP port of a gateway that other nodes probe.
+const ProbePort = 6785
 
 // Config is this node's end of the tunnels.
 type Config struct {
 	Node     string
 	Underlay netip.Addr
+	Port     uint16
 	MTU      int
 	Ranges   []netip.Prefix
 	Gateways []netip.Prefix
+	// Encrypted asks for a second flood device, whose packets go from gateway to gateway, and so through WireGuard.
+	Encrypted bool
 }
 
-// Links are the indexes of the two devices.
-type Links struct{ Unicast, Flood int }
+// floodGateway returns the address of that device, or zero if there is to be none. Only IPv4 is flooded.
+func (c Config) floodGateway() netip.Addr {
+	if i := slices.IndexFunc(c.Gateways, func(g netip.Prefix) bool { return g.Addr().Is4() }); i >= 0 && c.Encrypted {
+		return c.Gateways[i].Addr()
+	}
+	return netip.Addr{}
+}
+
+// Links are the indexes of the devices. EncryptedFlood may be 0.
+type Links struct{ Unicast, Flood, EncryptedFlood int }
 
 // A Driver makes the devices and the nftables tables that guard them. It is not safe for concurrent use.
 type Driver struct {
@@ -59,32 +73,44 @@ func deviceMAC(nodeName, device string) net.HardwareAddr {
 	return sum[:6]
 }
 
-// Entries returns the routes, neighbours and forwarding entries that lead to a peer's blocks.
-func (l Links) Entries(peer paths.Peer) (routes []netutil.Route, neighbours []netutil.Neighbour) {
-	if len(peer.Blocks) == 0 {
-		return nil, nil
+// NextHop returns the gateway of the routes to a peer's blocks in one family. It only names a neighbour entry, so any address
+// will do that is unique to the peer: for IPv4 one in its lowest block, and for IPv6 a link-local one that ends in its MAC.
+func NextHop(peer paths.Peer, ipv6 bool) netip.Addr {
+	if ipv6 {
+		return netip.AddrFrom16([16]byte(append([]byte{0xfe, 0x80, 9: 0}, MAC(peer.Name)...)))
 	}
-	mac := [6]byte(MAC(peer.Name))
-	neighbours = []netutil.Neighbour{
-		{Link: l.Unicast, MAC: mac, Addr: peer.Addr, Forwarding: true},
-		{Link: l.Flood, Addr: peer.Addr, Forwarding: true},
-	}
-	for _, block := range peer.Blocks {
-		// The next hop only names a neighbour entry, so any address will do that is unique to the peer:
-		// for IPv4 one in its lowest block, and for IPv6 a link-local one made from its MAC.
-		hop := peer.Blocks[0].Addr().Next()
-		if block.Addr().Is6() {
-			hop = netip.AddrFrom16([16]byte(append([]byte{0xfe, 0x80, 9: 0}, mac[:]...)))
-		}
-		neighbours = append(neighbours, netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: hop})
-		routes = append(routes, netutil.Route{Dst: block, Gateway: hop, OnLink: hop.Is4(), Link: l.Unicast})
-	}
-	return routes, neighbours
+	return peer.Blocks[0].Addr().Next()
 }
 
-// Neighbours returns the neighbours and forwarding entries that the kernel has on the devices.
-func (d *Driver) Neighbours(l Links) ([]netutil.Neighbour, error) {
-	unicast, unicastErr := d.host.Neighbours(netutil.Link{Index: l.Unicast, Name: node.UnicastTunnel})
-	flood, floodErr := d.host.Neighbours(netutil.Link{Index: l.Flood, Name: node.FloodTunnel})
-	return append(unicast, flood...), errors.Join(unicastErr, floodErr)
+// Neighbours returns the neighbours and forwarding entries for a peer. It keeps its next hops on the unicast device whatever its
+// path is: they cost nothing, and tell the next agent whose routes are whose.
+func (l Links) Neighbours(path paths.Path) (neighbours []netutil.Neighbour) {
+	if len(path.Blocks) == 0 || path.Kind == paths.None {
+		return nil
+	}
+	mac := [6]byte(MAC(path.Name))
+	for _, block := range path.Blocks {
+		neighbours = append(neighbours, netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: NextHop(path.Peer, block.Addr().Is6())})
+	}
+	if path.Kind.IsClear() {
+		return append(neighbours,
+			netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: path.Addr, Forwarding: true},
+			netutil.Neighbour{Link: l.Flood, Addr: path.Addr, Forwarding: true})
+	}
+	if gateway := cluster.OfFamily(path.Gateways(), false); gateway.IsValid() && l.EncryptedFlood != 0 {
+		neighbours = append(neighbours, netutil.Neighbour{Link: l.EncryptedFlood, Addr: gateway, Forwarding: true})
+	}
+	return neighbours
+}
+
+// ReadNeighbours returns the neighbours and forwarding entries that the kernel has on the devices.
+func (d *Driver) ReadNeighbours(l Links) (all []netutil.Neighbour, err error) {
+	indexes := map[string]int{node.UnicastTunnel: l.Unicast, node.FloodTunnel: l.Flood, node.EncryptedFlood: l.EncryptedFlood}
+	for name, index := range indexes {
+		if index != 0 {
+			neighbours, readErr := d.host.Neighbours(netutil.Link{Index: index, Name: name})
+			all, err = append(all, neighbours...), errors.Join(err, readErr)
+		}
+	}
+	return all, err
 }

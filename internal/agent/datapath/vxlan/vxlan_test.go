@@ -20,25 +20,22 @@ func TestTheMACIsTheOneThatReleasedAgentsSendTo(t *testing.T) {
 	}
 }
 
-func TestAPeerHasOneNextHopForEachFamily(t *testing.T) {
-	peer := paths.Peer{Node: &cluster.Node{Name: "node1"}, Addr: addr("192.0.2.2")}
-	if routes, neighbours := (Links{2, 3}).Entries(peer); len(routes)+len(neighbours) > 0 {
-		t.Errorf("a peer with no block has %v and %v", routes, neighbours)
-	}
-	peer.Blocks = []netip.Prefix{prefix("10.33.0.0/26"), prefix("10.34.0.0/26"), prefix("fd00::/122")}
-	routes, neighbours := Links{2, 3}.Entries(peer)
-	mac := [6]byte(MAC("node1"))
-	for _, r := range routes {
-		rightHop := r.Gateway == addr("10.33.0.1") && r.OnLink
-		if r.Dst.Addr().Is6() {
-			rightHop = r.Gateway.Is6() && r.Gateway.IsLinkLocalUnicast()
+func TestOnlyAClearPathHasAnEntryThatLeadsToTheNodesAddress(t *testing.T) {
+	published := cluster.Published{Gateways: []netip.Addr{addr("10.34.0.1")}}
+	peer := paths.Peer{Node: &cluster.Node{Name: "node1", Published: published}, Addr: addr("192.0.2.2")}
+	peer.Blocks = []netip.Prefix{prefix("10.34.0.0/26"), prefix("fd00::/122")}
+	const hops = "2:10.34.0.1 2:fe80::a25d:382:88dc "
+	for kind, want := range map[paths.Kind]string{
+		paths.None: "", paths.WireGuard: hops + "4:10.34.0.1 ",
+		paths.VXLAN: hops + "2:192.0.2.2 3:192.0.2.2 ", paths.Direct: hops + "2:192.0.2.2 3:192.0.2.2 ",
+	} {
+		got := ""
+		for _, n := range (Links{2, 3, 4}).Neighbours(paths.Path{Peer: peer, Way: paths.Way{Kind: kind}}) {
+			got += fmt.Sprint(n.Link, ":", n.Addr, " ")
 		}
-		if !rightHop || r.Link != 2 || !slices.Contains(neighbours, netutil.Neighbour{Addr: r.Gateway, Link: 2, MAC: mac}) {
-			t.Errorf("the route %+v has no good next hop among %v", r, neighbours)
+		if got != want {
+			t.Errorf("%v: got %s", kind, got)
 		}
-	}
-	if len(routes) != 3 || !slices.Contains(neighbours, netutil.Neighbour{Addr: peer.Addr, Link: 3, Forwarding: true}) {
-		t.Errorf("got %v and %v", routes, neighbours)
 	}
 }
 
@@ -60,8 +57,10 @@ func TestADeviceIsKeptIfOnlyItsSourceAddressDiffers(t *testing.T) {
 
 func TestOnlyNodesAndNoLinkOfPodsMaySendToTheTunnel(t *testing.T) {
 	self, other := addr("192.0.2.1"), addr("192.0.2.2")
-	peers := []paths.Path{{Peer: paths.Peer{Addr: other}}, {Peer: paths.Peer{Addr: other}}, {}}
-	table := portGuard(self, peers, []string{"weave", "weave-wg"})
+	elsewhere := paths.Peer{Node: &cluster.Node{Published: cluster.Published{Port: 7000}}, Addr: addr("192.0.2.3")}
+	peer := paths.Path{Peer: paths.Peer{Node: &cluster.Node{}, Addr: other}}
+	peers := []paths.Path{peer, peer, {Peer: elsewhere}, {}}
+	table := portGuard(Config{Underlay: self, Port: 6784}, peers, []string{"weave", "weave-wg"})
 	if got := table.Sets["nodes4"].Elements; !slices.Equal(got, []string{nft.Addr(self), nft.Addr(other)}) {
 		t.Errorf("the nodes are %q", got)
 	}

@@ -1,0 +1,152 @@
+//go:build e2e
+
+package harness
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+)
+
+// NodePort is the port by which [Flows] come in from the outside.
+const NodePort = 30080
+
+// flowInterval is the time between a flow's packets. An emulated processor needs longer.
+func flowInterval() time.Duration {
+	if IsGuest() {
+		return 100 * time.Millisecond
+	}
+	return 10 * time.Millisecond
+}
+
+// Flows are streams and datagrams that carry the Marker until the test ends.
+type Flows struct {
+	node *Node
+
+	mutex sync.Mutex
+	all   []*flow
+}
+
+type flow struct {
+	name    string
+	arrived time.Time
+	longest time.Duration // between two arrivals
+	err     error
+}
+
+// NewFlows returns none yet.
+func (n *Node) NewFlows() *Flows { return &Flows{node: n} }
+
+// AddEveryKind adds TCP and UDP in each family, from a pod and from its node, and multicast and broadcast.
+func (f *Flows) AddEveryKind(from, to *Pod) *Flows {
+	for _, addr := range to.Addrs {
+		for name, client := range map[string]*Pod{"a pod": from, "a node": from.Node.Self()} {
+			near, far := client.Connect(to, addr)
+			f.AddStream(fmt.Sprint("TCP from ", name, " to ", addr), near, far)
+			f.addDatagrams(fmt.Sprint("UDP from ", name, " to ", addr), client, addr, to.ListenUDP(0))
+		}
+	}
+	f.addDatagrams(fmt.Sprint("multicast to ", to.Addrs[0]), from, MulticastGroup, to.JoinGroup())
+	f.addDatagrams(fmt.Sprint("broadcast to ", to.Addrs[0]), from, "10.47.255.255", to.ListenUDP(0))
+	return f
+}
+
+// AddDatagrams adds one flow of UDP.
+func (f *Flows) AddDatagrams(from, to *Pod) {
+	f.addDatagrams("UDP", from, to.Addrs[0], to.ListenUDP(0))
+}
+
+// AddNodePort adds a connection from the client to the server's port 8080, by way of a node's NodePort.
+func (f *Flows) AddNodePort(client, server *Pod, hosts ...string) *Flows {
+	listener := server.ListenTCP(8080)
+	defer listener.Close()
+	for _, host := range hosts {
+		var near net.Conn
+		f.node.Eventually("the NodePort of "+host+" answers", func() bool {
+			near, _ = client.Dial("tcp", host, NodePort, time.Second)
+			return near != nil
+		})
+		far, err := listener.Accept()
+		f.node.Must(err)
+		f.node.T.Cleanup(func() { _, _ = near.Close(), far.Close() })
+		f.AddStream("the NodePort of "+host, near, far)
+	}
+	return f
+}
+
+// AddStream sends on a connection, and has the other end echo it.
+func (f *Flows) AddStream(name string, near, far net.Conn) {
+	go func() { _, _ = io.Copy(struct{ io.Writer }{far}, struct{ io.Reader }{far}); _ = far.Close() }() // near finds out
+	stream, buffer := f.add(name), make([]byte, len(Marker))
+	go f.repeat(func() bool {
+		_, writeErr := io.WriteString(near, Marker)
+		_, readErr := io.ReadFull(near, buffer)
+		return f.note(stream, errors.Join(writeErr, readErr))
+	})
+}
+
+func (f *Flows) addDatagrams(name string, from *Pod, addr any, listener *net.UDPConn) {
+	conn, err := from.Dial("udp", addr, listener.LocalAddr().(*net.UDPAddr).Port, Timeout)
+	f.node.Must(err)
+	f.node.T.Cleanup(func() { _ = conn.Close() })
+	datagrams, buffer := f.add(name), make([]byte, len(Marker))
+	go f.repeat(func() bool {
+		_, _ = io.WriteString(conn, Marker) // one that is refused shows as a gap
+		return true
+	})
+	go func() {
+		for _, err := listener.Read(buffer); f.note(datagrams, err); _, err = listener.Read(buffer) {
+			clear(buffer)
+		}
+	}()
+}
+
+func (f *Flows) repeat(send func() bool) {
+	for f.node.T.Context().Err() == nil && send() {
+		time.Sleep(flowInterval())
+	}
+}
+
+func (f *Flows) add(name string) *flow {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	f.all = append(f.all, &flow{name: name, arrived: time.Now()})
+	return f.all[len(f.all)-1]
+}
+
+func (f *Flows) note(one *flow, err error) (goesOn bool) {
+	f.mutex.Lock()
+	defer f.mutex.Unlock()
+	if one.err = err; err == nil {
+		one.longest, one.arrived = max(one.longest, time.Since(one.arrived)), time.Now()
+	}
+	return err == nil
+}
+
+// Await waits until every flow has carried something more, and fails the test if a connection has broken.
+// It returns the longest gap since the last call, and whose that was.
+func (f *Flows) Await(when string) (longest time.Duration, name string) {
+	f.node.T.Helper()
+	start := time.Now()
+	for _, one := range f.all {
+		var now flow
+		f.node.Eventually(one.name+" flows "+when, func() bool {
+			f.mutex.Lock()
+			defer f.mutex.Unlock()
+			if now = *one; now.arrived.After(start) {
+				one.longest = 0
+			}
+			return now.arrived.After(start) || now.err != nil
+		})
+		if now.err != nil {
+			f.node.T.Fatalf("%s broke %s: %v", one.name, when, now.err)
+		}
+		if now.longest > longest {
+			longest, name = now.longest, one.name
+		}
+	}
+	return longest, name
+}
