@@ -12,8 +12,8 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 # The packages of integration/ that each target runs. To run fewer: make test-integration AREAS=doctor
 test-integration: AREAS ?= plugin compat doctor install recovery storm harness
-e2e: AREAS ?= cluster policy kubernetes faults upgrade
-e2e-vm: AREAS ?= vm cluster policy
+e2e: AREAS ?= cluster paths policy kubernetes faults upgrade
+e2e-vm: AREAS ?= vm cluster paths policy
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
@@ -72,7 +72,7 @@ push: $(if $(IMAGE),$(IMAGE_ARCHES:%=image-files-%))
 	$(GO) run ./tools/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
 
 # What the demo and the tests run beside the product: cnitool, the reference
-# plugins, and a build of our own with failpoints.
+# plugins, wireguard-go, and a build of our own with failpoints.
 tools:
 	$(BUILD) -o .tools/bin/ tool
 	$(call build,$(VERSION)-failpoints) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
@@ -159,8 +159,8 @@ e2e-arm64:
 	GOOS=linux GOARCH=arm64 $(BUILD) -o .tools/arm64/ github.com/containernetworking/cni/cnitool
 	integration/arm64/run dist/weave-cni-$(VERSION)-linux-arm64.tar.gz .tools/arm64/cnitool
 
-bench-cluster: agent tools lab
-	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 60m ./integration/benchmarks/cluster $(TESTFLAGS)
+bench-cluster: agent tools lab guest
+	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 90m ./integration/benchmarks/cluster $(TESTFLAGS)
 
 bench: build tools released
 	@scripts/need ip iptables unshare time

@@ -16,16 +16,15 @@ import (
 	"weave-cni/integration/harness"
 )
 
-const (
-	pairs        = 31
-	streamedSize = 256 << 20
-)
+const pairs = 31
 
 // newBenchCluster has an API server of its own, which is quicker to stop than to empty.
 func newBenchCluster(b *testing.B) *harness.Cluster {
 	c := harness.NewCluster(b)
 	b.Cleanup(func() {
-		harness.SharedAPI.Stop()
+		if !harness.IsGuest() {
+			harness.SharedAPI.Stop()
+		}
 		harness.SharedAPI = nil
 	})
 	return c
@@ -50,7 +49,7 @@ func printRatio(what, unit string, ours, theirs []float64, bar float64) {
 	for i := range ours {
 		ratios = append(ratios, ours[i]/theirs[i])
 	}
-	fmt.Printf("=> %s: %.1f against %.1f %s; the median of %d pairs is %.2fx (bar %gx: %s)\n",
+	fmt.Printf("=> %s: %.3g against %.3g %s; the median of %d pairs is %.2fx (bar %gx: %s)\n",
 		what, median(ours), median(theirs), unit, len(ratios), median(ratios), bar, harness.Verdict(median(ratios) >= bar))
 }
 
@@ -59,24 +58,31 @@ func gigabits(from, to *harness.Pod, addr any) func() float64 {
 	return func() float64 {
 		client, server := from.Connect(to, addr)
 		defer client.Close()
-		start := time.Now()
-		from.Node.Must(harness.Stream(client, server, streamedSize))
-		return streamedSize * 8 / time.Since(start).Seconds() / 1e9
+		start, size := time.Now(), int64(256<<20)
+		if harness.IsGuest() {
+			size /= 32
+		}
+		from.Node.Must(harness.Stream(client, server, size))
+		return float64(size) * 8 / time.Since(start).Seconds() / 1e9
 	}
 }
 
-// byHand is the least that joins two nodes' pods: a bridge, one VXLAN device and a masquerade rule.
-func byHand(m *harness.Member, peer *harness.Member) *harness.Pod {
+// podByHand makes a pod on a bridge, with a masquerade rule: the least that a node needs besides a way to the other.
+func podByHand(m *harness.Member, mtu int) *harness.Pod {
 	p := m.NewPod()
 	p.Addrs = []netip.Addr{netip.MustParseAddr(fmt.Sprintf("10.9.%d.2", m.Index))}
 	m.Sh(`sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
 		ip link add br0 up type bridge; ip address add 10.9.%[1]d.1/24 dev br0
-		ip link add port mtu 1450 master br0 up type veth peer name eth0 mtu 1450 netns %[4]s
-		ip -n %[4]s address add 10.9.%[1]d.2/24 dev eth0; ip -n %[4]s link set eth0 up; ip -n %[4]s route add default via 10.9.%[1]d.1
-		ip link add tunnel mtu 1450 up type vxlan id 1 dstport 4789 remote %[3]s; ip address add 10.8.0.%[1]d/24 dev tunnel
-		ip route add 10.9.%[2]d.0/24 via 10.8.0.%[2]d
-		iptables -t nat -A POSTROUTING -s 10.9.0.0/16 ! -d 10.9.0.0/16 -j MASQUERADE`, m.Index, peer.Index, peer.Addr, p.Name)
+		ip link add port mtu %[3]d master br0 up type veth peer name eth0 mtu %[3]d netns %[2]s
+		ip -n %[2]s address add 10.9.%[1]d.2/24 dev eth0; ip -n %[2]s link set eth0 up; ip -n %[2]s route add default via 10.9.%[1]d.1
+		iptables -t nat -A POSTROUTING -s 10.9.0.0/16 ! -d 10.9.0.0/16 -j MASQUERADE`, m.Index, p.Name, mtu)
 	return p
+}
+
+func byHand(m *harness.Member, peer *harness.Member) *harness.Pod {
+	m.Sh(`ip link add tunnel mtu 1450 up type vxlan id 1 dstport 4789 remote %[3]s; ip address add 10.8.0.%[1]d/24 dev tunnel
+		ip route add 10.9.%[2]d.0/24 via 10.8.0.%[2]d`, m.Index, peer.Index, peer.Addr)
+	return podByHand(m, 1450)
 }
 
 func BenchmarkThroughput(b *testing.B) {
@@ -164,7 +170,7 @@ func BenchmarkAtRest(b *testing.B) {
 }
 
 // bulkyNode is about the size of a real one, most of which is the list of its images.
-func bulkyNode(name, addr string) string {
+func bulkyNode(name, addr string, annotations harness.Labels) string {
 	var images []any
 	for i := range 30 {
 		images = append(images, map[string]any{"sizeBytes": 1 << 27, "names": []string{
@@ -174,7 +180,7 @@ func bulkyNode(name, addr string) string {
 	}
 	return harness.ToJSON(map[string]any{
 		"metadata": map[string]any{
-			"name": name, "labels": harness.Labels{
+			"name": name, "annotations": annotations, "labels": harness.Labels{
 				"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "topology.kubernetes.io/zone": "a",
 			},
 		},
@@ -182,18 +188,25 @@ func bulkyNode(name, addr string) string {
 	})
 }
 
-func Benchmark5000Nodes(b *testing.B) {
-	const count = 5000
-	c := newBenchCluster(b)
+const farNodes = 5000
+
+// createFarNodes makes Nodes with two blocks each, and no machine. annotate takes a Node's name and the gateway that it would have.
+func createFarNodes(c *harness.Cluster, annotate func(name string, gateway netip.Addr) harness.Labels) {
 	block := func(i int) netip.Prefix {
 		return netip.PrefixFrom(netip.AddrFrom4([4]byte{10, 32 + byte(i>>10), byte(i >> 2), byte(i << 6)}), 26)
 	}
-	harness.Parallel(count, 8, func(i int) {
+	harness.Parallel(farNodes, 8, func(i int) {
 		name := fmt.Sprint("far", i)
-		c.Do("POST", "/api/v1/nodes", "%s", bulkyNode(name, fmt.Sprintf("172.29.%d.%d", i/250, 1+i%250)))
+		c.Do("POST", "/api/v1/nodes", "%s", bulkyNode(name, fmt.Sprintf("172.29.%d.%d", i/250, 1+i%250),
+			annotate(name, block(2*i).Addr().Next())))
 		c.CreateBlock(name, block(2*i))
 		c.CreateBlock(name, block(2*i+1))
 	})
+}
+
+func Benchmark5000Nodes(b *testing.B) {
+	c := newBenchCluster(b)
+	createFarNodes(c, func(string, netip.Addr) harness.Labels { return nil })
 	m := c.PlugIn().Register()
 	start := time.Now()
 	m.StartAgent()
@@ -212,7 +225,7 @@ func Benchmark5000Nodes(b *testing.B) {
 		m.Report()
 	})
 	peak := mebibytes(m, "VmHWM")
-	defer timeMulticast(m.AddPod(), count)
+	defer timeMulticast(m.AddPod(), farNodes)
 	fmt.Printf("=> 5,000 Nodes: ready in %.1f s (bar 15: %s), peak %.0f MiB (bar 128: %s), then %.1f%% of a core; "+
 		"one node's new address changed:\n   %s\n",
 		took.Seconds(), harness.Verdict(took < 15*time.Second), peak, harness.Verdict(peak < 128), (cpuSeconds(m)-cpu)/30*100,
