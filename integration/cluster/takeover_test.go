@@ -12,7 +12,7 @@ import (
 	"weave-cni/integration/harness"
 )
 
-// oldWeave is what Weave Net leaves, but for its datapath.
+// oldWeave is what an encrypted Weave Net leaves, but for its datapath.
 const oldWeave = `ip link add weave mtu 1376 up type bridge; ip address add %s/12 dev weave
 	ip link add vethwe-bridge master weave up type veth peer name vethwe-datapath
 	mkdir -p /var/lib/weave /opt/cni/bin /etc/cni/net.d; touch /var/lib/weave/weave-netdata.db
@@ -53,7 +53,7 @@ const oldWeave = `ip link add weave mtu 1376 up type bridge; ip address add %s/1
 	END`
 
 func checkTakeover(t *testing.T, addOldDatapath func(*harness.Node)) {
-	c := harness.NewCluster(t)
+	c := harness.NewCluster(t, harness.Password)
 	// The third has not been upgraded yet, and has a pod in the block that the first would like.
 	nodes := []*harness.Member{c.PlugIn().Register(), c.PlugIn().Register(), c.PlugIn().Register()}
 	for i, m := range nodes {
@@ -120,7 +120,7 @@ func setNames(m *harness.Member) string {
 
 // newOldNode returns a node where Weave Net has run, with its rules on that back end.
 func newOldNode(t *testing.T, backEnd string) *harness.Member {
-	m := harness.NewCluster(t).PlugIn().Register()
+	m := harness.NewCluster(t, harness.Off).PlugIn().Register()
 	addSets(m, "weaver-no-masq-local", policySet)
 	m.Sh(oldWeave, "10.32.0.1", backEnd)
 	return m
