@@ -146,7 +146,8 @@ func changes(have, want Peers) [][]wgtypes.PeerConfig {
 		}
 		entry, differs := difference(key, old, wanted)
 		if isAttempt { // turning keepalives on sends one, which takes a handshake
-			keepalives = append(keepalives, wgtypes.PeerConfig{PublicKey: entry.PublicKey, PersistentKeepaliveInterval: new(wanted.keepalive)})
+			reset := wgtypes.PeerConfig{PublicKey: entry.PublicKey, PersistentKeepaliveInterval: new(wanted.keepalive)}
+			keepalives = append(keepalives, reset)
 			entry.PersistentKeepaliveInterval = new(keepalive)
 		}
 		if differs {
