@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/failpoint"
+	"weave-cni/internal/safefile"
 )
 
 // draftName is the temporary name of a file, before it is renamed into place. The draft is in the same
@@ -64,11 +65,7 @@ func (j *job) rename(from, to, report string) error {
 		return err
 	}
 	j.record(report)
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return safefile.SyncDir(filepath.Dir(to))
 }
 
 // renameWithSuffix renames a file so that no runtime loads it.

@@ -1,4 +1,4 @@
-// Package safefile guards against files that are too large, are FIFOs, or can be written by other users.
+// Package safefile guards against files that are too large, are FIFOs, or can be written by other users, and against power cuts.
 package safefile
 
 import (
@@ -20,6 +20,15 @@ func Read(path string, limit int64) ([]byte, error) {
 	defer file.Close()
 	_ = file.SetReadDeadline(time.Now().Add(time.Second)) // a regular file takes no deadline, and needs none
 	return io.ReadAll(io.LimitReader(file, limit))
+}
+
+// SyncDir puts a directory's entries on the disk, so that a rename in it survives a power cut.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // A NotPrivateError names a file or directory that another user could write to.

@@ -55,7 +55,7 @@ func load(path string) (r record, err error) {
 	return r, nil
 }
 
-// save replaces the file in one step, so that a power cut leaves the old one or the new.
+// save replaces the file in one step. Once it returns, no power cut makes the node forget that it has been encrypted.
 func (r record) save(path string) error {
 	data, _ := json.Marshal(r) // strings, keys and prefixes always encode
 	err := os.MkdirAll(filepath.Dir(path), 0o755)
@@ -64,6 +64,9 @@ func (r record) save(path string) error {
 	}
 	if err == nil {
 		err = os.Rename(path+".new", path)
+	}
+	if err == nil {
+		err = safefile.SyncDir(filepath.Dir(path))
 	}
 	if err != nil {
 		_ = os.Remove(path + ".new")
