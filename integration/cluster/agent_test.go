@@ -40,7 +40,7 @@ func TestAgentHonoursWeavesVariables(t *testing.T) {
 	harness.Mentions(t, m.Sh("bridge -d link show dev %s", m.HostVeths()[0]), "hairpin off")
 	harness.Omits(t, m.Sh("iptables-legacy-save"), "WEAVE")
 	harness.Mentions(t, m.Sh("iptables-nft-save 2>&1"), "WEAVE-FWD", "WEAVE-NAT")
-	for _, variable := range []string{"CONN_LIMIT is not needed", "WEAVE_NO_FASTDP is not supported"} {
+	for _, variable := range []string{"WARN CONN_LIMIT is not needed", "WARN WEAVE_NO_FASTDP is not supported"} {
 		harness.Equal(t, "the lines with "+variable, strings.Count(m.Log(), variable), 1)
 	}
 	harness.Equal(t, "the default ports", m.Fetch("GET /status", 6784)+m.Metrics(), "")

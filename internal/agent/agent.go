@@ -32,7 +32,7 @@ func Run(ctx context.Context, c config.Config) error {
 	slog.Info("starting", "version", version.String(), "node", c.Node, "range", c.RangeText(),
 		"encryption", cmp.Or(c.Encryption.Mode, "unset"))
 	for _, note := range c.Notes {
-		slog.Info(note)
+		slog.Warn(note)
 	}
 	client, err := kube.Connect()
 	if err != nil {
