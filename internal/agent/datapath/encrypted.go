@@ -25,11 +25,11 @@ func (k *kernel) readSessions() map[cluster.Key]paths.Session {
 
 // ensureWireGuard returns the index of the device, or 0 if nothing is to be sent through it.
 func (k *kernel) ensureWireGuard(s *State, changed bool) (index int, err error) {
-	if changed {
-		k.wireGuardPeers = wireguard.PeersFor(s.Paths)
-	}
 	switch {
 	case s.WireGuard == InUse:
+		if changed {
+			k.wireGuardPeers = wireguard.PeersFor(s.Paths)
+		}
 		k.wireGuardGone = false
 		device := wireguard.Config{PrivateKey: s.privateKey, Port: s.Port, MTU: s.MTU, Gateways: s.Segment.Gateways}
 		index, err = k.wireGuard.EnsureDevice(device)

@@ -41,7 +41,7 @@ type kernel struct {
 	throttle    reconcile.Throttle
 	installed   entries
 	installedOn links
-	prunedTo    int // how many iptables chains were wanted when those of other settings were last removed
+	prunedTo    []string // the iptables chains that were wanted when those of other settings were last removed
 
 	pinned          bool // no masqueraded connection leads to a remote pod
 	wireGuardPeers  wireguard.Peers
@@ -177,20 +177,29 @@ func (k *kernel) ensureChains(s *State) error {
 			return err
 		}
 	}
-	if k.prunedTo == len(chains) || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
+	return k.pruneChains(s, chains)
+}
+
+// pruneChains removes the chains that an agent with other settings has left.
+func (k *kernel) pruneChains(s *State, wanted []netutil.Chain) error {
+	var names []string
+	for _, c := range wanted {
+		names = append(names, c.String())
+	}
+	if slices.Equal(k.prunedTo, names) || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
 		return nil
 	}
 	tables, err := netutil.Tables()
 	for _, table := range tables {
 		for _, c := range node.ChainsIn(table) {
-			if node.Outdated(c, chains) {
+			if node.Outdated(c, wanted) {
 				removeErr := c.Remove()
 				err = cmp.Or(err, removeErr)
 			}
 		}
 	}
 	if err == nil {
-		k.prunedTo = len(chains)
+		k.prunedTo = names
 	}
 	return err
 }
