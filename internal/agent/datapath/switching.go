@@ -15,8 +15,6 @@ import (
 
 // This file has what a node needs only if its peers' traffic may move from one link to another.
 
-const beforeConntrack, beforeFirewalls nft.Priority = -300, -10
-
 // ensurePathsTable must come before any route moves.
 func (k *kernel) ensurePathsTable(s *State, changed bool) error {
 	damaged := k.pathsTable.Damaged()
@@ -88,7 +86,7 @@ func untrackRelayed(t nft.Table, local []netip.Prefix) {
 		rules = append(rules, nft.Destination(block).With(nft.Return))
 	}
 	t.Chains["relayed"] = nft.Chain{Rules: append(rules, nft.Rule{nft.NoTrack})}
-	t.Chains["relay"] = nft.Chain{Hook: nft.Prerouting(beforeConntrack), Rules: []nft.Rule{
+	t.Chains["relay"] = nft.Chain{Hook: nft.Prerouting(nft.BeforeConntrack), Rules: []nft.Rule{
 		{nft.Is(nft.InName, nft.Name(node.EncryptedTunnel)), nft.Jump("relayed")},
 	}}
 }
@@ -100,17 +98,16 @@ func keepRelayedEncrypted(t nft.Table, ranges []netip.Prefix) {
 	for _, whole := range ranges {
 		rules = append(rules, slices.Concat(leaves, nft.Destination(whole)).With(nft.Count, nft.Drop))
 	}
-	t.Chains["relay-out"] = nft.Chain{Hook: nft.Forward(beforeFirewalls), Rules: rules}
+	t.Chains["relay-out"] = nft.Chain{Hook: nft.Forward(nft.BeforeFirewalls), Rules: rules}
 }
 
 // answerProbes does for every path what the VXLAN driver does for its own.
 func answerProbes(t nft.Table, ranges []netip.Prefix) {
-	probe := nft.Rule{nft.IsTCP, nft.Is(nft.DestinationPort, nft.Port(vxlan.ProbePort))}
-	var rules []nft.Rule
+	var senders []nft.Rule
 	for _, whole := range ranges {
-		rules = append(rules, slices.Concat(probe, nft.Source(whole), nft.NotFromLinks([]string{node.ClusterBridge, "lo"})).With(nft.Reset))
+		senders = append(senders, slices.Concat(nft.Source(whole), nft.NotFromLinks([]string{node.ClusterBridge, "lo"})))
 	}
-	t.Chains["probes"] = nft.Chain{Hook: nft.Input(beforeFirewalls), Rules: rules}
+	t.Chains["probes"] = vxlan.ProbeAnswers(senders...)
 }
 
 // loosenReversePaths lets a peer's packets in by one link while this node still sends to it by another.

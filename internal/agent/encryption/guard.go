@@ -12,11 +12,6 @@ import (
 	"weave-cni/internal/node"
 )
 
-const (
-	afterDirectGuard nft.Priority = -140
-	afterNAT         nft.Priority = 300
-)
-
 // clearTextGuard returns the table that keeps pods' traffic from the network in the clear.
 // The routes do that too, so it takes two faults to leak. It needs nothing from the API.
 func clearTextGuard(c config.Config, mode string, ranges []netip.Prefix) nft.Table {
@@ -36,17 +31,17 @@ func clearTextGuard(c config.Config, mode string, ranges []netip.Prefix) nft.Tab
 	if mode != api.EncryptionOptional {
 		toVXLAN := nft.ToUDPPort(paths.VXLAN.Port(c.Port))
 		leaving = append(leaving, toVXLAN.With(nft.Jump("to-vxlan")))
-		t.Chains["input"] = nft.Chain{Hook: nft.Input(afterNAT), Rules: []nft.Rule{
+		t.Chains["input"] = nft.Chain{Hook: nft.Input(nft.AfterNAT), Rules: []nft.Rule{
 			slices.Concat(toVXLAN, nft.NotFromLinks(podLinks)).With(nft.Jump("to-vxlan")),
 		}}
 		addVXLANChains(t, c.Encryption.Trusted, fromPods)
 	}
 	t.Chains["from-network"], t.Chains["to-network"] = nft.Chain{Rules: arriving}, nft.Chain{Rules: leaving}
 	t.Chains["prerouting"] = nft.Chain{
-		Hook: nft.Prerouting(afterDirectGuard), Rules: []nft.Rule{nft.NotFromLinks(podLinks).With(nft.Jump("from-network"))},
+		Hook: nft.Prerouting(nft.AfterDirectGuard), Rules: []nft.Rule{nft.NotFromLinks(podLinks).With(nft.Jump("from-network"))},
 	}
 	t.Chains["postrouting"] = nft.Chain{
-		Hook: nft.Postrouting(afterNAT), Rules: []nft.Rule{nft.NotToLinks(podLinks).With(nft.Jump("to-network"))},
+		Hook: nft.Postrouting(nft.AfterNAT), Rules: []nft.Rule{nft.NotToLinks(podLinks).With(nft.Jump("to-network"))},
 	}
 	return t
 }

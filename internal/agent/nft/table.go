@@ -47,9 +47,6 @@ type Chain struct {
 	Rules []Rule
 }
 
-// A Priority orders the chains of one hook, lowest first.
-type Priority = nftables.ChainPriority
-
 // A Hook is a place on a packet's path.
 type Hook struct {
 	number   *nftables.ChainHook

@@ -45,7 +45,7 @@ func Compile(w *World) (tables []nft.Table, local int) {
 		}
 	}
 	// Each direction has its own base chain, so that a packet which egress accepts is still judged for ingress.
-	for d, priority := range map[cluster.Direction]nft.Priority{cluster.Egress: -6, cluster.Ingress: -5} {
+	for d, priority := range map[cluster.Direction]nft.Priority{cluster.Egress: nft.EgressPolicy, cluster.Ingress: nft.IngressPolicy} {
 		judge := c.addDirection(d)
 		c.Chains[d.String()] = nft.Chain{Hook: nft.Forward(priority), Rules: c.baseRules(d, c.dropForged, judge)}
 		if w.IPVS {

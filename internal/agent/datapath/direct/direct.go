@@ -12,8 +12,6 @@ import (
 	"weave-cni/netutil"
 )
 
-const afterConntrack nft.Priority = -150
-
 // hops6 has the IPv6 next hops. It tells them from routers, and from the neighbours of other programs.
 var hops6 = netip.MustParsePrefix("fe80::6784:0:0:0/80")
 
@@ -79,9 +77,9 @@ func AddGuard(t nft.Table, link string, all []paths.Path, ranges []netip.Prefix,
 		rules = append(rules, slices.Concat(nft.NotFromLinks(podLinks), nft.Source(whole)).With(nft.Jump(judge)))
 	}
 	if everyPacket {
-		t.Chains["every-packet"] = nft.Chain{Hook: nft.Prerouting(afterConntrack), Rules: rules}
+		t.Chains["every-packet"] = nft.Chain{Hook: nft.Prerouting(nft.DirectGuard), Rules: rules}
 	} else {
-		t.Chains["first-packet"] = nft.Chain{Hook: nft.NewConnection(afterConntrack), Rules: rules}
+		t.Chains["first-packet"] = nft.Chain{Hook: nft.NewConnection(nft.DirectGuard), Rules: rules}
 	}
 }
 

@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	beforeMasquerade nft.Priority = 90
-	afterConntrack   nft.Priority = -190
 	// kubeProxyMark asks for masquerade. kube-proxy's own rule would clear it, and the tunnel's outer packet must not have it.
 	kubeProxyMark = 0x4000
 
@@ -32,13 +30,13 @@ func AddRules(t nft.Table, gateways []netip.Prefix) {
 			toRemotePod.With(nft.Marked(kubeProxyMark), nft.Unmark(kubeProxyMark), translate),
 			toRemotePod.With(nft.Not(nft.Within(nft.IPOf(whole.Addr()).Source, whole)), translate))
 	}
-	t.Chains["to-gateway"] = nft.Chain{Hook: nft.SourceNAT(beforeMasquerade), Rules: rules}
+	t.Chains["to-gateway"] = nft.Chain{Hook: nft.SourceNAT(nft.BeforeMasquerade), Rules: rules}
 }
 
 // AddPinGuard drops TCP segments that have no conntrack entry. While [Pin] runs, one might meet the instant in which its entry
 // is missing, and be answered with a reset.
 func AddPinGuard(t nft.Table) {
 	rules := []nft.Rule{{nft.IsTCP, nft.Not(nft.HasSYN), nft.NoConnection, nft.Drop}}
-	t.Chains["pinning-in"] = nft.Chain{Hook: nft.Prerouting(afterConntrack), Rules: rules}
-	t.Chains["pinning-out"] = nft.Chain{Hook: nft.Output(afterConntrack), Rules: rules}
+	t.Chains["pinning-in"] = nft.Chain{Hook: nft.Prerouting(nft.AfterConntrack), Rules: rules}
+	t.Chains["pinning-out"] = nft.Chain{Hook: nft.Output(nft.AfterConntrack), Rules: rules}
 }

@@ -12,13 +12,6 @@ import (
 	"weave-cni/internal/node"
 )
 
-// The priorities of our chains, among those of other programs.
-const (
-	beforeConntrack nft.Priority = -300
-	beforeFirewalls nft.Priority = -10
-	afterIPVS       nft.Priority = 110 // and so after all firewalls
-)
-
 // EnsureFilter writes the tables that guard the tunnels, if the other arguments have changed or the tables are damaged.
 // No packet that arrives by one of the podLinks may reach the tunnels' UDP port.
 func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, changed bool) error {
@@ -32,7 +25,7 @@ func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, c
 	}
 	d.tracking.addChains(t, c, podLinks)
 	if d.ProbePort() != 0 {
-		t.Chains["probes"] = probeAnswers()
+		t.Chains["probes"] = ProbeAnswers(nft.Rule{nft.Is(nft.InName, nft.Name(node.UnicastTunnel))})
 	}
 	return d.filter.Apply(t, floodGuard(c))
 }
@@ -45,11 +38,14 @@ func (d *Driver) ProbePort() uint16 {
 	return 0
 }
 
-// probeAnswers resets other nodes' TCP probes ahead of the host's firewall, which may drop what nobody listens for.
-func probeAnswers() nft.Chain {
-	return nft.Chain{Hook: nft.Input(beforeFirewalls), Rules: []nft.Rule{{
-		nft.IsTCP, nft.Is(nft.DestinationPort, nft.Port(ProbePort)), nft.Is(nft.InName, nft.Name(node.UnicastTunnel)), nft.Reset,
-	}}}
+// ProbeAnswers resets the senders' TCP probes ahead of the host's firewall, which may drop what nobody listens for.
+func ProbeAnswers(senders ...nft.Rule) nft.Chain {
+	probe := nft.Rule{nft.IsTCP, nft.Is(nft.DestinationPort, nft.Port(ProbePort))}
+	chain := nft.Chain{Hook: nft.Input(nft.BeforeFirewalls)}
+	for _, sender := range senders {
+		chain.Rules = append(chain.Rules, slices.Concat(probe, sender).With(nft.Reset))
+	}
+	return chain
 }
 
 func nodeSet(ip nft.IP) string { return "nodes" + ip.Suffix }
@@ -69,16 +65,16 @@ func portGuard(c Config, peers []paths.Path, podLinks []string) nft.Table {
 	nodes := nodeSet(ip)
 	t.Sets[nodes] = nft.Set{Key: []nft.Field{ip.Source}, Elements: slices.Compact(addrs)}
 	// IPVS may turn a packet for a Service into one for the tunnel, here or on another node.
-	t.Chains["input"] = nft.Chain{Hook: nft.Input(afterIPVS), Rules: []nft.Rule{
+	t.Chains["input"] = nft.Chain{Hook: nft.Input(nft.AfterIPVS), Rules: []nft.Rule{
 		slices.Concat(toTunnelPort, nft.Rule{ip.Packet, nft.Is(ip.Destination, nft.Addr(underlay)), nft.Jump("sender")}),
 		slices.Concat(toTunnelPort, nft.Rule{nft.Count, nft.Drop}),
 	}}
 	toNode := slices.Concat(toTunnelPort, nft.Rule{ip.Packet, nft.In(ip.Destination, nodes)})
-	t.Chains["output"] = nft.Chain{Hook: nft.Output(afterIPVS), Rules: []nft.Rule{
+	t.Chains["output"] = nft.Chain{Hook: nft.Output(nft.AfterIPVS), Rules: []nft.Rule{
 		slices.Concat(toNode, nft.Rule{nft.Not(nft.Is(ip.Source, nft.Addr(underlay))), nft.Count, nft.Drop}),
 	}}
 	// A forwarded packet to another node's tunnel would be masqueraded, and arrive with this node's address.
-	t.Chains["forward"] = nft.Chain{Hook: nft.Forward(beforeFirewalls), Rules: []nft.Rule{append(toNode, nft.Jump("sender"))}}
+	t.Chains["forward"] = nft.Chain{Hook: nft.Forward(nft.BeforeFirewalls), Rules: []nft.Rule{append(toNode, nft.Jump("sender"))}}
 	t.Chains["sender"] = nft.Chain{Rules: []nft.Rule{
 		append(nft.NotFromLinks(podLinks), ip.Packet, nft.In(ip.Source, nodes), nft.Accept),
 		{nft.Count, nft.Drop},

@@ -37,11 +37,11 @@ func floodGuard(c Config) nft.Table {
 func guardEncryptedFlood(t nft.Table) {
 	plain, encrypted := nft.Name(node.FloodTunnel), nft.Name(node.EncryptedFlood)
 	// Unicast must come through WireGuard itself, which takes each address only from the node that has it.
-	t.Chains["prerouting"] = nft.Chain{Hook: nft.Prerouting(beforeConntrack), Rules: []nft.Rule{
+	t.Chains["prerouting"] = nft.Chain{Hook: nft.Prerouting(nft.BeforeConntrack), Rules: []nft.Rule{
 		{nft.Is(nft.InName, encrypted), nft.Jump("groups")},
 	}}
 	// A port is isolated only once it is up.
-	t.Chains["forward"] = nft.Chain{Hook: nft.Forward(beforeConntrack), Rules: []nft.Rule{
+	t.Chains["forward"] = nft.Chain{Hook: nft.Forward(nft.BeforeConntrack), Rules: []nft.Rule{
 		{nft.Is(nft.InName, encrypted), nft.Is(nft.OutName, plain), nft.Drop},
 		{nft.Is(nft.InName, plain), nft.Is(nft.OutName, encrypted), nft.Drop},
 	}}

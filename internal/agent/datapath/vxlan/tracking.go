@@ -66,9 +66,9 @@ func (t *tracking) addChains(table nft.Table, c Config, podLinks []string) {
 		table.Chains[chain+suffix] = nft.Chain{Hook: hook, Rules: []nft.Rule{slices.Concat(match, nft.Rule{nft.Jump(chain)})}}
 	}
 	table.Chains[beforeChain] = nft.Chain{Rules: []nft.Rule{{nft.Count, nft.NoTrack}}}
-	add(beforeChain, "-in", nft.Prerouting(beforeConntrack), in)
-	add(beforeChain, "-out", nft.Output(beforeConntrack), out)
+	add(beforeChain, "-in", nft.Prerouting(nft.BeforeConntrack), in)
+	add(beforeChain, "-out", nft.Output(nft.BeforeConntrack), out)
 	table.Chains[afterChain] = nft.Chain{Rules: []nft.Rule{{nft.Count}}}
-	add(afterChain, "-in", nft.Input(afterIPVS), in)
-	add(afterChain, "-out", nft.Output(afterIPVS), out)
+	add(afterChain, "-in", nft.Input(nft.AfterIPVS), in)
+	add(afterChain, "-out", nft.Output(nft.AfterIPVS), out)
 }
