@@ -13,7 +13,7 @@ IMAGE_ARCH ?= $(shell $(GO) env GOARCH)
 MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 # The packages of integration/ that each target runs. To run fewer: make test-integration AREAS=doctor
 test-integration: AREAS ?= plugin compat doctor install recovery storm harness
-e2e: AREAS ?= harness chart cluster paths policy kubernetes operator faults upgrade
+e2e: AREAS ?= harness chart cluster paths policy kubernetes operator faults upgrade migration
 e2e-vm: AREAS ?= vm cluster paths policy
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
@@ -79,9 +79,9 @@ push: $(if $(IMAGE),$(IMAGE_ARCHES:%=image-files-%))
 	$(GO) run ./tools/image '$(IMAGE)' push $(IMAGE_ARCHES:%=.tools/image/%)
 
 # What the demo and the tests run beside the product: cnitool, the reference
-# plugins, wireguard-go, and a build of our own with failpoints.
+# plugins, wireguard-go, the stand-in for other networks, and a build of our own with failpoints.
 tools:
-	$(BUILD) -o .tools/bin/ tool
+	$(BUILD) -o .tools/bin/ tool ./integration/standin
 	$(call build,$(VERSION)-failpoints) -tags failpoints -o .tools/failpoints/weave ./cmd/weave
 
 released: $(RELEASED)/built-$(RELEASED_COMMIT) .tools/apidiff/$(APIDIFF_VERSION)

@@ -26,6 +26,12 @@ type Neighbour struct {
 
 var overrideKinds = [...]uint16{unix.NDA_PORT, unix.NDA_VNI, unix.NDA_IFINDEX}
 
+// ToPort returns the forwarding entry for another UDP port than the one on which its tunnel listens.
+func (n Neighbour) ToPort(port uint16) Neighbour {
+	n.overrides[0] = string(binary.BigEndian.AppendUint16(nil, port))
+	return n
+}
+
 func (n Neighbour) parts() []part {
 	header := &netlink.Ndmsg{Family: uint8(family(n.Addr)), Index: uint32(n.Link), State: unix.NUD_PERMANENT}
 	if n.Forwarding {

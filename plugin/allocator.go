@@ -75,6 +75,9 @@ func (b *builtin) configure(req requested) (err error) {
 	if err := b.narrowToGrant(); err != nil {
 		return err
 	}
+	if err := b.useFixed(req); err != nil {
+		return err
+	}
 	for i, addr := range req.addrs {
 		b.request.Want = append(b.request.Want, addr)
 		if err := b.request.Validate(); err != nil {

@@ -16,7 +16,8 @@ const maxPodNameLength = 320
 // They can come from args.cni, runtimeConfig or CNI_ARGS.
 type requested struct {
 	addrs    []netip.Addr
-	sources  []string // the key or variable that requested each address
+	sources  []string     // the key or variable that requested each address
+	fixed    []netip.Addr // those of addrs that are the Pod's on any node
 	mac      net.HardwareAddr
 	gateways string // GATEWAY in CNI_ARGS, which whereabouts and static read
 	pod      string
@@ -24,6 +25,7 @@ type requested struct {
 }
 
 // parseRequested reads the MAC only if setsMAC: for weave-ipam it belongs to the calling plugin, whose link may not be Ethernet.
+// Neither is that link the one to which the cluster routes fixed addresses.
 func parseRequested(doc object, cniArgs string, setsMAC bool) (requested, error) {
 	args, err := parseArgs(cniArgs)
 	if err != nil {
@@ -39,6 +41,11 @@ func parseRequested(doc object, cniArgs string, setsMAC bool) (requested, error)
 	req.read(fromRuntime, setsMAC)
 	if doc.err() != nil {
 		return req, doc.err()
+	}
+	if setsMAC {
+		if err := req.readFixed(fromRuntime.get(annotationsCapability)); err != nil {
+			return req, err
+		}
 	}
 	// CNI_ARGS is the oldest convention, and counts only if the other two request nothing.
 	if len(req.addrs) == 0 && args["IP"] != "" {

@@ -46,7 +46,7 @@ func parseRoutes(list field) []route {
 func (a address) ownRoutes() (routes []netutil.Route) {
 	subnet := a.prefix.Masked()
 	onLink := cmp.Or(a.block, subnet)
-	if a.block.IsValid() {
+	if a.block.IsValid() && !a.block.IsSingleIP() {
 		routes = append(routes, netutil.OnLinkRoute(a.block))
 	}
 	if a.gateway.Is4() == subnet.Addr().Is4() && a.gateway.IsValid() && !a.gateway.IsUnspecified() && !onLink.Contains(a.gateway) {

@@ -18,6 +18,10 @@ cni:
 
 # The pods' range, or one of each family: [10.32.0.0/12, "fd00:32::/64"]. Empty for the preset's, or else 10.32.0.0/12.
 range: ""
+# While the range changes: the one from before, in which pods still have addresses.
+previousRange: ""
+# A part of the range for the Pods that ask for fixed addresses.
+fixedRange: ""
 # The pods' MTU. 0 detects it.
 mtu: 0
 # Reach nodes on the same link with no tunnel.
@@ -32,6 +36,17 @@ encryption:
   secretName: weave-passwd
   # Two nodes talk in the clear if both their addresses are in these subnets.
   trustedSubnets: []
+
+# A move from another network, with no outage: see docs/migration.md.
+migration:
+  # weave-net or flannel.
+  from: ""
+  # listen, switch, finish or rollback. Empty for a plain install, which is also the step after finish.
+  step: ""
+  # The last node, by name, that the step switch may move. Empty for all.
+  through: ""
+  # Any change lets a node try again that has switched back by itself.
+  attempt: ""
 
 # Hold each agent to its own node's objects: true, false, or auto for wherever the cluster can take it.
 admissionPolicy: auto

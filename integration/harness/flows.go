@@ -3,11 +3,14 @@
 package harness
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,6 +29,8 @@ func flowInterval() time.Duration {
 type Flows struct {
 	node *Node
 
+	stopped atomic.Bool
+
 	mutex sync.Mutex
 	all   []*flow
 }
@@ -35,6 +40,7 @@ type flow struct {
 	arrived time.Time
 	longest time.Duration // between two arrivals
 	err     error
+	denied  bool // nothing may arrive
 }
 
 // NewFlows returns none yet.
@@ -42,6 +48,13 @@ func (n *Node) NewFlows() *Flows { return &Flows{node: n} }
 
 // AddEveryKind adds TCP and UDP in each family, from a pod and from its node, and multicast and broadcast.
 func (f *Flows) AddEveryKind(from, to *Pod) *Flows {
+	f.AddUnicast(from, to).AddMulticast(from, to)
+	f.addDatagrams(fmt.Sprint("broadcast to ", to.Addrs[0]), from, "10.47.255.255", to.ListenUDP(0))
+	return f
+}
+
+// AddUnicast adds TCP and UDP in each family, from a pod and from its node.
+func (f *Flows) AddUnicast(from, to *Pod) *Flows {
 	for _, addr := range to.Addrs {
 		for name, client := range map[string]*Pod{"a pod": from, "a node": from.Node.Self()} {
 			near, far := client.Connect(to, addr)
@@ -49,10 +62,65 @@ func (f *Flows) AddEveryKind(from, to *Pod) *Flows {
 			f.addDatagrams(fmt.Sprint("UDP from ", name, " to ", addr), client, addr, to.ListenUDP(0))
 		}
 	}
-	f.addDatagrams(fmt.Sprint("multicast to ", to.Addrs[0]), from, MulticastGroup, to.JoinGroup())
-	f.addDatagrams(fmt.Sprint("broadcast to ", to.Addrs[0]), from, "10.47.255.255", to.ListenUDP(0))
 	return f
 }
+
+// AddMulticast adds a flow to a port of its own, so that no other stands in for it.
+func (f *Flows) AddMulticast(from, to *Pod) *Flows {
+	f.addDatagrams(fmt.Sprint("multicast to ", to.Addrs[0]), from, MulticastGroup, to.joinGroupOn(0))
+	return f
+}
+
+// AddNewConnections adds a flow whose every datagram is a new connection, and must arrive with the sender's own address.
+func (f *Flows) AddNewConnections(from, to *Pod) *Flows {
+	f.dialAgainAndAgain(f.add(fmt.Sprint("new connections to ", to.Addrs[0])), from, to, func(source netip.Addr) error {
+		if source != from.Addrs[0] {
+			return fmt.Errorf("one came from %s, and not from %s", source, from.Addrs[0])
+		}
+		return nil
+	})
+	return f
+}
+
+// AddDenied adds new connections of which none may arrive.
+func (f *Flows) AddDenied(from, to *Pod) *Flows {
+	denied := f.add(fmt.Sprint("the denial of connections to ", to.Addrs[0]))
+	denied.denied = true
+	f.dialAgainAndAgain(denied, from, to, func(source netip.Addr) error { return fmt.Errorf("one from %s was let through", source) })
+	return f
+}
+
+func (f *Flows) dialAgainAndAgain(one *flow, from, to *Pod, judge func(source netip.Addr) error) {
+	listener, buffer := to.ListenUDP(0), make([]byte, len(Marker))
+	target := net.JoinHostPort(to.Addrs[0].String(), fmt.Sprint(listener.LocalAddr().(*net.UDPAddr).Port))
+	entered := make(chan struct{})
+	go func() {
+		from.enter() // for good: the thread ends with the goroutine
+		close(entered)
+		f.repeat(func() bool {
+			if conn, err := net.Dial("udp", target); err == nil { // a failure shows as a gap
+				_, _ = io.WriteString(conn, Marker)
+				_ = conn.Close()
+			}
+			return true
+		})
+	}()
+	<-entered
+	go func() {
+		for goesOn := true; goesOn; {
+			_, source, err := listener.ReadFromUDPAddrPort(buffer)
+			goesOn = f.note(one, cmp.Or(err, judge(source.Addr().Unmap())))
+		}
+	}()
+}
+
+// AddOutside adds a connection that leaves the cluster, and so lacks the marker.
+func (f *Flows) AddOutside(near, far net.Conn) {
+	f.addStream("TCP to the outside", near, far, "outside")
+}
+
+// Stop ends the sending.
+func (f *Flows) Stop() { f.stopped.Store(true) }
 
 // AddDatagrams adds one flow of UDP.
 func (f *Flows) AddDatagrams(from, to *Pod) {
@@ -61,19 +129,26 @@ func (f *Flows) AddDatagrams(from, to *Pod) {
 
 // AddNodePort adds a connection from the client to the server's port 8080, by way of a node's NodePort.
 func (f *Flows) AddNodePort(client, server *Pod, hosts ...string) *Flows {
+	for _, host := range hosts {
+		f.AddService(client, server, host, NodePort)
+	}
+	return f
+}
+
+// AddService adds a connection from the client to the server's port 8080, by way of a host's port.
+func (f *Flows) AddService(client, server *Pod, host string, port int) *Flows {
 	listener := server.ListenTCP(8080)
 	defer listener.Close()
-	for _, host := range hosts {
-		var near net.Conn
-		f.node.Eventually("the NodePort of "+host+" answers", func() bool {
-			near, _ = client.Dial("tcp", host, NodePort, time.Second)
-			return near != nil
-		})
-		far, err := acceptPeerOf(near, listener)
-		f.node.Must(err)
-		f.node.T.Cleanup(func() { _, _ = near.Close(), far.Close() })
-		f.AddStream("the NodePort of "+host, near, far)
-	}
+	var near net.Conn
+	name := fmt.Sprintf("the port %d of %s", port, host)
+	f.node.Eventually(name+" answers", func() bool {
+		near, _ = client.Dial("tcp", host, port, time.Second)
+		return near != nil
+	})
+	far, err := acceptPeerOf(near, listener)
+	f.node.Must(err)
+	f.node.T.Cleanup(func() { _, _ = near.Close(), far.Close() })
+	f.AddStream(name, near, far)
 	return f
 }
 
@@ -103,11 +178,13 @@ func acceptPeerOf(client net.Conn, listener *net.TCPListener) (net.Conn, error) 
 }
 
 // AddStream sends on a connection, and has the other end echo it.
-func (f *Flows) AddStream(name string, near, far net.Conn) {
+func (f *Flows) AddStream(name string, near, far net.Conn) { f.addStream(name, near, far, Marker) }
+
+func (f *Flows) addStream(name string, near, far net.Conn, text string) {
 	go func() { _, _ = io.Copy(struct{ io.Writer }{far}, struct{ io.Reader }{far}); _ = far.Close() }() // near finds out
-	stream, buffer := f.add(name), make([]byte, len(Marker))
+	stream, buffer := f.add(name), make([]byte, len(text))
 	go f.repeat(func() bool {
-		_, writeErr := io.WriteString(near, Marker)
+		_, writeErr := io.WriteString(near, text)
 		_, readErr := io.ReadFull(near, buffer)
 		return f.note(stream, errors.Join(writeErr, readErr))
 	})
@@ -130,7 +207,7 @@ func (f *Flows) addDatagrams(name string, from *Pod, addr any, listener *net.UDP
 }
 
 func (f *Flows) repeat(send func() bool) {
-	for f.node.T.Context().Err() == nil && send() {
+	for f.node.T.Context().Err() == nil && !f.stopped.Load() && send() {
 		time.Sleep(flowInterval())
 	}
 }
@@ -164,7 +241,7 @@ func (f *Flows) Await(when string) (longest time.Duration, name string) {
 			if now = *one; now.arrived.After(start) {
 				one.longest = 0
 			}
-			return now.arrived.After(start) || now.err != nil
+			return now.arrived.After(start) || now.err != nil || now.denied
 		})
 		if now.err != nil {
 			f.node.T.Fatalf("%s broke %s: %v", one.name, when, now.err)

@@ -84,13 +84,18 @@ func (p *Pod) Unmount() {
 
 // Do calls f in the pod's network namespace.
 func (p *Pod) Do(f func()) {
+	if p.enter(); p.Name != "" {
+		defer p.Node.Enter()
+	}
+	f()
+}
+
+func (p *Pod) enter() {
 	p.Node.Enter()
 	if p.Name != "" {
 		fd := p.Node.open(p.Path())
 		p.Node.Must(errors.Join(unix.Setns(fd, unix.CLONE_NEWNET), unix.Close(fd)))
-		defer p.Node.Enter()
 	}
-	f()
 }
 
 // Sh runs a script in the pod. It must succeed, and have no single quote.

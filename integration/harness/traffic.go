@@ -104,10 +104,12 @@ const (
 )
 
 // JoinGroup returns a socket for the group, and for broadcast.
-func (p *Pod) JoinGroup() (conn *net.UDPConn) {
+func (p *Pod) JoinGroup() *net.UDPConn { return p.joinGroupOn(MulticastPort) }
+
+func (p *Pod) joinGroupOn(port int) (conn *net.UDPConn) {
 	var err error
 	p.Do(func() {
-		conn, err = net.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: net.ParseIP(MulticastGroup), Port: MulticastPort})
+		conn, err = net.ListenMulticastUDP("udp4", nil, &net.UDPAddr{IP: net.ParseIP(MulticastGroup), Port: port})
 	})
 	p.Node.Must(err)
 	p.Node.T.Cleanup(func() { _ = conn.Close() })

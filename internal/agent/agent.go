@@ -7,6 +7,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -26,7 +27,7 @@ import (
 	"weave-cni/internal/version"
 )
 
-// Run returns nil once ctx is done and every controller has stopped.
+// Run returns nil once ctx is done, or a move is over, and every controller has stopped.
 // It fails only if it cannot start, serve, watch the kernel or use its volumes; controllers retry everything else.
 func Run(ctx context.Context, c config.Config) error {
 	slog.Info("starting", "version", version.String(), "node", c.Node, "range", c.RangeText(),
@@ -47,7 +48,6 @@ func Run(ctx context.Context, c config.Config) error {
 	if err != nil {
 		return err
 	}
-	informers := client.Informers(&w.cache, c.EnforcePolicy, w.freshness.PublishIfChanged)
 	for _, warning := range w.reporter.Warnings {
 		slog.Warn(warning)
 	}
@@ -55,7 +55,27 @@ func Run(ctx context.Context, c config.Config) error {
 	if err != nil {
 		return err
 	}
+	if err := w.run(ctx, host, servers); err != nil {
+		return fmt.Errorf("%w; the kubelet will start the agent again", err)
+	}
+	return nil
+}
 
+func (w *wiring) run(ctx context.Context, host *node.Node, servers []status.Server) (err error) {
+	informers := w.client.Informers(&w.cache, w.config.EnforcePolicy, w.freshness.PublishIfChanged)
+	var moveLock int
+	if w.config.MoveFrom == "" {
+		servers = append(servers, w.reporter.OpenSocket())
+	} else {
+		// Before the Pods are listed, so that it sees any successor that has not seen it.
+		if moveLock, err = lockForMove(); err != nil {
+			return fmt.Errorf("lock %s: %w", moveLockPath, err)
+		}
+		w.client.WatchOrder(informers, &w.cache)
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	// Hold the ports until the controllers have stopped: that is what keeps a second agent from starting.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
@@ -64,27 +84,60 @@ func Run(ctx context.Context, c config.Config) error {
 	}
 	group.Go(func() error { return w.netlink.Run(ctx) })
 	group.Go(func() error { return installer.WatchVolumes(ctx) })
-	var loops sync.WaitGroup
+	loops := newCrew(ctx)
 	// The guard must not wait for the API, and Argon2id's memory should be free again before the cache fills.
 	for _, loop := range w.early {
 		_ = loop.Reconcile(ctx) // its loop reports the error
-		loops.Go(func() { loop.Run(ctx) })
+		loops.start(loop)
 	}
 	group.Go(func() error { informers.Run(ctx); return nil })
-	unblockAPI := func() error { return datapath.UnblockAPI(host, c.Ranges, client.Addrs(ctx)) }
+	unblockAPI := func() error { return datapath.UnblockAPI(host, w.config.AllRanges(), w.client.Addrs(ctx)) }
 	// With only some of the Nodes or blocks, the controllers would delete working routes and rules. So the ledger is filled first.
-	if waitForNetwork(ctx, &w.freshness, informers, unblockAPI) {
+	startRest := func() {
 		_ = w.ledger.Reconcile(ctx) // likewise
-		for _, loop := range w.reporter.Loops[len(w.early):] {
-			loops.Go(func() { loop.Run(ctx) })
-		}
+		loops.start(w.reporter.Loops[len(w.early):]...)
 	}
-	loops.Wait()
+	switch {
+	case !waitForNetwork(ctx, &w.freshness, informers, unblockAPI):
+	case w.config.MoveFrom == "":
+		w.awaitMoveAgent(ctx)
+		startRest()
+		<-ctx.Done()
+	default:
+		err = w.runMove(ctx, moveLock, host, loops.stop, func() {
+			serve := w.reporter.OpenSocket()
+			group.Go(func() error { return serve(loops.ctx) })
+			startRest()
+		})
+	}
+	stop()
+	loops.stop()
 	stopServing()
-	if err := group.Wait(); err != nil {
-		return fmt.Errorf("%w; the kubelet will start the agent again", err)
+	return errors.Join(err, group.Wait())
+}
+
+// A crew is loops that stop together.
+type crew struct {
+	ctx     context.Context
+	cancel  func()
+	running sync.WaitGroup
+}
+
+func newCrew(ctx context.Context) *crew {
+	c := &crew{}
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	return c
+}
+
+func (c *crew) start(loops ...*reconcile.Loop) {
+	for _, loop := range loops {
+		c.running.Go(func() { loop.Run(c.ctx) })
 	}
-	return nil
+}
+
+func (c *crew) stop() {
+	c.cancel()
+	c.running.Wait()
 }
 
 // waitForNetwork calls unblockAPI once, if the API does not answer.

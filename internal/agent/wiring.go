@@ -10,6 +10,7 @@ import (
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/conntrack"
 	"weave-cni/internal/agent/datapath"
+	"weave-cni/internal/agent/datapath/snat"
 	"weave-cni/internal/agent/denials"
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
@@ -19,6 +20,8 @@ import (
 	"weave-cni/internal/agent/kube"
 	"weave-cni/internal/agent/ledger"
 	"weave-cni/internal/agent/linkprobe"
+	"weave-cni/internal/agent/move"
+	"weave-cni/internal/agent/mover"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/pods"
@@ -58,6 +61,7 @@ type outputs struct {
 	linkProbes reconcile.Output[paths.LinkProbes]
 	granted    granter.Outputs
 	up         reconcile.Output[installer.Up]
+	stage      reconcile.Output[move.Stage]
 }
 
 // wiring is the controllers, with each one's inputs connected to the others' outputs.
@@ -79,7 +83,7 @@ func wire(c config.Config, kernel features.Kernel, client *kube.Client) (*wiring
 	warnings := kernel.Warnings(c.EnforcePolicy, c.DirectRouting)
 	c.DirectRouting = c.DirectRouting && kernel.Origin
 	w := &wiring{config: c, kernel: kernel, client: client}
-	w.localPods = pods.New(c.Ranges, w.open(), pods.Inputs{Links: &w.netlink, Pods: &w.cache.Pods, Policies: &w.cache.Policies})
+	w.localPods = pods.New(c, w.open(), pods.Inputs{Links: &w.netlink, Pods: &w.cache.Pods, Policies: &w.cache.Policies})
 	w.early = []*reconcile.Loop{
 		encryption.New(c, w.open(), &w.verdict, &w.decision),
 		w.onAPI(encryption.NewPassword(c, client.ClusterID, &w.decision, &w.keys)),
@@ -99,7 +103,8 @@ func wire(c config.Config, kernel features.Kernel, client *kube.Client) (*wiring
 		return nil, w.openErr
 	}
 	// The order matters: if several loops fail, the Node's condition takes its reason from the first.
-	w.reporter.Loops = slices.Concat(w.early, []*reconcile.Loop{w.ledger}, w.policyLoops(), w.networkLoops(), w.readinessLoops(host.ID()))
+	w.reporter.Loops = slices.Concat(w.early, []*reconcile.Loop{w.ledger}, w.policyLoops(), w.networkLoops(), w.readinessLoops(host.ID()),
+		w.moveLoops())
 	return w, w.openErr
 }
 
@@ -127,7 +132,7 @@ func (w *wiring) policyLoops() []*reconcile.Loop {
 		enforcer.New(c, enforcer.NodeKernel(w.open(), w.kernel.Features), enforcer.Inputs{
 			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Reports: &cache.Reports,
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Freshness: &w.freshness, Ranges: &w.verdict,
-			LocalPods: w.localPods, Flushed: &w.flushed, TrustedLinks: datapath.TrustedLinks(),
+			LocalPods: w.localPods, Flushed: &w.flushed, Stage: &w.stage, TrustedLinks: datapath.TrustedLinks(),
 		}, &w.policy),
 		conntrack.New(netutil.ForgetFlows, &w.policy.Flush, &w.flushed),
 		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &w.policy.Status}, &w.denied),
@@ -139,16 +144,21 @@ func (w *wiring) policyLoops() []*reconcile.Loop {
 
 func (w *wiring) networkLoops() []*reconcile.Loop {
 	c, cache := w.config, &w.cache
-	prober := probe.New(probe.Network{Ping: ping.Until, Knock: probe.Knock, Hear: ping.Heard}, &w.routed, &w.probes)
+	var mark ping.Mark
+	if c.MoveFrom != "" {
+		mark = node.ProbeMark
+	}
+	prober := probe.New(probe.Sockets(mark), &w.routed, &w.probes)
 	w.reporter.ProbeNow = prober.Refresh
 	return []*reconcile.Loop{
 		planner.New(c, planner.Inputs{
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods, Freshness: &w.freshness,
 			Ranges: &w.verdict, LocalPods: w.localPods, Installed: &w.installed, Retired: &w.granted.Retired,
+			Stage: &w.stage, IsConnected: snat.IsConnected,
 		}, &w.plan),
 		underlay.New(c, w.open(), underlay.Inputs{Nodes: &cache.Nodes, Links: &w.netlink}, &w.endpoint),
 		installer.NewPlugin(c, w.open(), installer.PluginInputs{
-			Policy: &w.policy.Status, Underlay: &w.endpoint, Ranges: &w.verdict, Encryption: &w.decision,
+			Policy: &w.policy.Status, Underlay: &w.endpoint, Ranges: &w.verdict, Encryption: &w.decision, Stage: &w.stage,
 		}, &w.installed),
 		w.localPods.Loop,
 		datapath.New(c, w.open(), w.kernel.Features, datapath.Inputs{
@@ -176,7 +186,21 @@ func (w *wiring) readinessLoops(namespace uint64) []*reconcile.Loop {
 		}),
 		claimer,
 		w.onAPI(status.NewPublisher(w.client, &w.reporter)),
+		w.onAPI(status.NewFixedEvents(c, &cache.Pods, w.client.WarnPod)),
+		mover.NewHostPorts(w.localPods),
 	}
+}
+
+func (w *wiring) moveLoops() []*reconcile.Loop {
+	c, cache := w.config, &w.cache
+	if c.MoveFrom == "" {
+		w.stage.Publish(&move.Stage{})
+		return nil
+	}
+	return []*reconcile.Loop{mover.New(c, mover.ThisNode(w.open(), c.MoveFrom), mover.Inputs{
+		Orders: &cache.Orders, Nodes: &w.standing.Nodes, Pods: &cache.Pods, Freshness: &w.freshness, Policy: &w.policy.Status,
+		Datapath: &w.routed, Probes: &w.probes, Up: &w.up, LocalPods: w.localPods,
+	}, &w.stage)}
 }
 
 // advise tries what the cluster could use and does not. Only the doctor asks.

@@ -26,7 +26,13 @@ const (
 	EncryptionAnnotation = Domain + "/encryption"
 	DirectAnnotation     = Domain + "/direct-mac"
 	DetoursAnnotation    = Domain + "/detours"
+	AddressesAnnotation  = Domain + "/addresses"
+	RangesAnnotation     = Domain + "/range-changes"
+	MoveAnnotation       = Domain + "/migration"
 )
+
+// ReasonFixedIgnored is the reason of the Event on a Pod that has started without the fixed addresses that it asks for.
+const ReasonFixedIgnored = "FixedAddressIgnored"
 
 // RelayLabel lets a Node carry the traffic of nodes that cannot reach each other, if its value is true.
 const RelayLabel = Domain + "/relay"

@@ -50,6 +50,7 @@ type Report struct {
 
 	Encryption    Encryption `json:"encryption"`
 	DirectRouting bool       `json:"directRouting"`
+	Move          Move       `json:"migration,omitzero"`
 	// Advice is there only for a request with [Request.Probe].
 	Advice Advice `json:"advice,omitzero"`
 }

@@ -17,6 +17,7 @@ type SurveyPlan struct {
 	Ranges  []netip.Prefix `json:"ranges"`
 	BinDir  string         `json:"binDir"`
 	ConfDir string         `json:"confDir"`
+	From    string         `json:"from,omitempty"` // the network that the cluster is to move from
 }
 
 // A Survey is what a node shows before anything is installed on it.
@@ -38,6 +39,8 @@ type Survey struct {
 	ProxyMode   string   `json:"proxyMode"` // "" if kube-proxy does not answer
 	// SupportsIPVS means that the kernel has what policy needs in kube-proxy's IPVS mode.
 	SupportsIPVS bool `json:"supportsIPVS"`
+
+	Old *OldNetwork `json:"oldNetwork,omitempty"` // if the plan names one
 }
 
 // The TCP and UDP ports of the check's pods. Its policy allows the first, and so denies the second.

@@ -47,6 +47,9 @@ func (r Report) status() (lines []string) {
 	for _, problem := range r.Problems {
 		add("Problem", problem)
 	}
+	if r.Move.State != "" {
+		add("Migration", "from "+NetworkTitle(r.Move.From)+": "+r.Move.Describe())
+	}
 	service("router")
 	add("Protocol", r.Encryption.protocol())
 	add("Name", peerName(r.MAC, r.Node))
@@ -125,6 +128,9 @@ func (r Report) countConnections() string {
 }
 
 func (r Report) ipamStatus() string {
+	if r.Move.IsUnderWay() {
+		return NetworkTitle(r.Move.From) + " gives out the addresses"
+	}
 	for _, whole := range r.Ranges {
 		switch {
 		case whole.Exhausted && whole.Free == 0:

@@ -20,6 +20,7 @@ type Cached struct {
 	IfName         string
 	NetNS          string
 	Config         []byte // the whole list
+	CNIArgs        [][2]string
 	CapabilityArgs Object
 	Result         json.RawMessage
 }
@@ -34,6 +35,18 @@ func LoadCache(dir string) (all []Cached) {
 		}
 	}
 	return all
+}
+
+// Pod returns the namespace/name and the UID of the attachment's Pod, which are empty outside Kubernetes.
+func (c Cached) Pod() (name, uid string) {
+	args := map[string]string{}
+	for _, pair := range c.CNIArgs {
+		args[pair[0]] = pair[1]
+	}
+	if args["K8S_POD_NAMESPACE"] == "" || args["K8S_POD_NAME"] == "" {
+		return "", ""
+	}
+	return args["K8S_POD_NAMESPACE"] + "/" + args["K8S_POD_NAME"], args["K8S_POD_UID"]
 }
 
 // Plugin returns the first plugin of a type that the ADD called, or nil.

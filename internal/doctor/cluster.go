@@ -51,10 +51,13 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 			e.warn("soon: no free address", cause, "kubectl get addressblocks")
 		}
 	}
+	if agent.Move.Failure != "" {
+		e.fail("the move has stopped at this node", agent.Move.Failure, "kubectl weave migrate   # once the cause is fixed; or --rollback")
+	}
 	e.checkPeers(agent)
 	e.checkEncryption(agent)
 	e.checkDirectRouting(agent)
-	if agent.Advice.AdmissionPolicy {
+	if agent.Advice.AdmissionPolicy && agent.Move.State == "" {
 		e.advise("any node's agent can rewrite every Node and take any block; this cluster can hold each to its own",
 			"kubectl apply -f deploy/admission-policy.yaml")
 	}

@@ -78,6 +78,10 @@ func newExam(inv *inventory.Inventory, program string) *exam {
 // Examine runs the checks, and changes nothing. program is this tool's name, for the commands in remedies.
 func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 	e := newExam(inv, program)
+	agent, err := api.FetchProbed()
+	if agent.Move.IsUnderWay() { // the other checks would take the old network for a fault, and --fix would undo its work
+		return []Check{e.run("cluster", func() (string, error) { return e.checkCluster(agent, err), nil })}
+	}
 	for _, check := range []struct {
 		name        string
 		needNetwork bool
@@ -106,7 +110,6 @@ func Examine(inv *inventory.Inventory, program string) (checks []Check) {
 			checks = append(checks, e.run(check.name, check.run))
 		}
 	}
-	agent, err := api.FetchProbed()
 	if e.Settings.Cluster || err == nil {
 		checks = append(checks, e.run("cluster", func() (string, error) {
 			summary := e.checkCluster(agent, err)
@@ -134,6 +137,9 @@ func CheckSurroundings(inv *inventory.Inventory, program string) []Finding {
 func Probe(inv *inventory.Inventory, program string, checks []Check) Check {
 	if tallyOf(checks).others {
 		return skip("probe", "fix the failures above first")
+	}
+	if agent, _ := api.Fetch(); agent.Move.IsUnderWay() {
+		return skip("probe", api.NetworkTitle(agent.Move.From)+" still attaches the pods")
 	}
 	e := newExam(inv, program)
 	if e.borrower != "" {

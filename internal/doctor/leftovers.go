@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"weave-cni/internal/flannel"
+	"weave-cni/internal/hostexec"
 	"weave-cni/internal/weavenet"
 	"weave-cni/netutil"
 )
@@ -67,19 +69,14 @@ func weaveNetLeftovers(found weavenet.Leftovers) leftovers {
 }
 
 func flannelLeftovers(links []netutil.Link, tables []netutil.Table) leftovers {
-	const settings = "/run/flannel/subnet.env"
-	l := leftovers{network: "flannel", links: slices.DeleteFunc(slices.Clone(links), func(link netutil.Link) bool {
-		return !slices.Contains([]string{"flannel.1", "flannel-v6.1", "flannel0", "flannel-wg"}, link.Name)
-	})}
+	l := leftovers{network: "flannel", links: flannel.Links(links)}
 	for _, t := range tables {
-		for _, chain := range t.Chains() {
-			if chain == "FLANNEL-FWD" || chain == "FLANNEL-POSTRTG" {
-				l.chains = append(l.chains, t.Name+" chain "+chain)
-			}
+		for _, chain := range flannel.Chains(t) {
+			l.chains = append(l.chains, t.Name+" chain "+chain)
 		}
 	}
-	if _, err := os.Lstat(settings); err == nil {
-		l.files = []string{settings}
+	if _, err := os.Lstat(hostexec.Dir() + flannel.SubnetFile); err == nil {
+		l.files = []string{flannel.SubnetFile}
 	}
 	return l
 }

@@ -2,6 +2,7 @@ package install
 
 import (
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -33,9 +34,22 @@ func conflist(withPortmap, offerCNI11, noHairpin bool) string {
 	return text + "\n  ]\n}\n"
 }
 
+const (
+	netPlugin             = `{"type": "weave-net"`
+	annotationsCapability = `, "capabilities": {"io.kubernetes.cri.pod-annotations": true}`
+)
+
+// isWeaveNets reports whether data is a conflist as Weave Net 2.8 or 2.9 writes it, but for its spaces.
+func isWeaveNets(data []byte) bool {
+	const stock = `^\{"cniVersion":"[\d.]+","name":"weave",("disableCheck":true,)?"plugins":\[` +
+		`\{"name":"weave","type":"weave-net","hairpinMode":(true|false)\},` +
+		`\{"type":"portmap","capabilities":\{"portMappings":true\},"snat":true\}\]\}$`
+	return regexp.MustCompile(stock).MatchString(strings.Join(strings.Fields(string(data)), ""))
+}
+
 // unedited reports whether data is exactly one of the conflists that Install writes, or wrote when they named portmap itself.
 func unedited(data []byte) bool {
-	text := strings.Replace(string(data), `"portmap"`, `"weave-portmap"`, 1)
+	text := strings.NewReplacer(`"portmap"`, `"weave-portmap"`, netPlugin+annotationsCapability, netPlugin).Replace(string(data))
 	return slices.ContainsFunc([]bool{false, true}, func(noHairpin bool) bool {
 		stock := []string{conflist(true, true, noHairpin), conflist(true, false, noHairpin), conflist(false, true, noHairpin)}
 		return slices.Contains(stock, text)
@@ -75,7 +89,7 @@ func (j *job) writeConflist() error {
 	case old.Path == "" && custom != nil && !j.Exclusive:
 		j.warn("wrote no %s, since %s uses %s already", ConflistName, custom.Path, plugin.NetName)
 		return nil
-	case old.Path != "" && old.Err == nil && !unedited(old.Data):
+	case old.Path != "" && old.Err == nil && !unedited(old.Data) && (!j.Renew || !isWeaveNets(old.Data)):
 		j.warn("kept %s, which has been edited; remove it to get the default", old.Path)
 		return nil
 	case old.Err != nil && len(old.Data) > 0:
@@ -85,7 +99,11 @@ func (j *job) writeConflist() error {
 		}
 	}
 	usable, speaks11 := j.askPortmaps()
-	return j.writeFile(j.conflistPath(), []byte(conflist(usable, !usable || speaks11, j.settings.NoHairpin)), 0o644)
+	text := conflist(usable, !usable || speaks11, j.settings.NoHairpin)
+	if j.settings.FixedAddresses { // only then, since every ADD would have to read the annotations
+		text = strings.Replace(text, netPlugin, netPlugin+annotationsCapability, 1)
+	}
+	return j.writeFile(j.conflistPath(), []byte(text), 0o644)
 }
 
 // askPortmaps finds what the portmap of every plugin directory supports: a runtime picks the highest of cniVersions without asking.

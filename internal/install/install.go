@@ -40,6 +40,7 @@ type Options struct {
 
 	// Set only by the agent:
 	Cluster *settings.Settings // replaces the node's settings
+	Renew   bool               // replace the conflist that Weave Net wrote, unless it has been edited
 	Program string             // the binary to install, instead of the running one
 }
 

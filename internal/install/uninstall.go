@@ -51,6 +51,17 @@ func Uninstall(inv *inventory.Inventory, force bool) (Outcome, error) {
 		r.removeReceiptAndDirs)
 }
 
+// RemoveNetwork removes what an agent has made on a node where it has not installed the plugin.
+func RemoveNetwork(host *node.Node) (Outcome, error) {
+	r := removal{newJob(Options{}), &inventory.Inventory{Node: host}}
+	err := errors.Join(r.removeOverlay(), r.removeRules())
+	bridge, _ := host.FindBridge(node.ClusterBridge) // then it is not ours
+	if ports, portsErr := host.Ports(bridge); host.IsOwnBridge(bridge) && len(ports) == 0 && portsErr == nil {
+		err = errors.Join(err, host.DeleteLink(bridge))
+	}
+	return r.Outcome, err
+}
+
 func (r removal) refuseIfInUse() error {
 	all, err := r.inventory.Attachments()
 	if err != nil {
@@ -135,6 +146,7 @@ func (r removal) removeOverlay() error {
 			r.record("removed the nftables table " + name)
 		}
 	}
+	err = errors.Join(err, node.SetMoveRules(), host.BorrowSysctls(nil))
 	return errors.Join(err, r.remove(grant.Path, api.Socket, admission.Path, calls.Path, node.EncryptionFile))
 }
 

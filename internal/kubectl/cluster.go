@@ -23,18 +23,43 @@ func (t *tool) readState(ctx context.Context) (*diagnose.State, error) {
 	return t.readQuietly(ctx)
 }
 
+// everything selects all objects of a kind.
+var everything client.Selectors
+
+// readQuietly takes the agents of a move for ours, until those are there.
 func (t *tool) readQuietly(ctx context.Context) (*diagnose.State, error) {
+	state, err := t.readAgents(ctx, api.AppName)
+	if err != nil || state.Installed() {
+		return state, err
+	}
+	if moving, _ := t.api.DaemonSets(api.Namespace).Get(ctx, api.MoveName); moving != nil { // who may not read that sees no move
+		return t.readAgents(ctx, api.MoveName)
+	}
+	return state, nil
+}
+
+// refuseDuringMove is for what needs our plugin on the nodes, or would disturb a move.
+func refuseDuringMove(state *diagnose.State) error {
+	if !state.IsMoving() {
+		return nil
+	}
+	return faultError{errors.New("a move is under way, and the old network attaches the pods; " +
+		"end it first, with kubectl weave migrate --finish or --rollback")}
+}
+
+// readAgents takes the name of their DaemonSet.
+func (t *tool) readAgents(ctx context.Context, name string) (*diagnose.State, error) {
 	var o diagnose.Objects
 	var errs [5]error
 	var reads errgroup.Group
 	for i, read := range []func() error{
 		func() (err error) { o.Nodes, err = t.api.Nodes().List(ctx, client.Selectors{}); return err },
 		func() (err error) {
-			o.DaemonSet, err = t.api.DaemonSets(api.Namespace).Get(ctx, api.AppName)
+			o.DaemonSet, err = t.api.DaemonSets(api.Namespace).Get(ctx, name)
 			return err
 		},
 		func() (err error) {
-			o.Agents, err = t.api.Pods(api.Namespace).List(ctx, client.Selectors{Labels: api.AgentSelector})
+			o.Agents, err = t.api.Pods(api.Namespace).List(ctx, client.Selectors{Labels: "name=" + name})
 			return err
 		},
 		func() (err error) { o.Blocks, err = t.api.Blocks().List(ctx, client.Selectors{}); return err },

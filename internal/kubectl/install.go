@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"weave-cni/internal/api"
 	"weave-cni/internal/kubectl/diagnose"
@@ -78,6 +79,9 @@ func (t *tool) install(ctx context.Context, o installOptions) (result installati
 	if err != nil {
 		return result, err
 	}
+	if err := refuseDuringMove(state); err != nil {
+		return result, err
+	}
 	if err := refuseInstall(state, o.encrypt); err != nil {
 		return result, faultError{err}
 	}
@@ -121,7 +125,7 @@ func refuseInstall(state *diagnose.State, encrypt bool) error {
 	case state.Objects.DaemonSet == nil:
 		return nil
 	case !state.Installed():
-		return errors.New("the cluster runs Weave Net; see Moving a cluster, in docs/weave-net.md")
+		return errors.New("the cluster runs Weave Net; move it with kubectl weave migrate")
 	case state.HelmRelease() != "":
 		return fmt.Errorf("the install belongs to the Helm release %s; change it with helm upgrade", state.HelmRelease())
 	case encrypt && slices.ContainsFunc(state.Nodes, inClear):
@@ -145,6 +149,10 @@ func (t *tool) apply(ctx context.Context, s manifest.Settings, admissionPolicy, 
 		objects = slices.Insert(objects, len(objects)-1, manifest.AdmissionPolicy()...)
 	}
 	t.progress.say("Applying %d objects", len(objects))
+	return t.applyAll(ctx, objects)
+}
+
+func (t *tool) applyAll(ctx context.Context, objects []*unstructured.Unstructured) error {
 	for _, object := range objects {
 		if err := t.api.Like(object).Apply(ctx, object.GetName(), object); err != nil {
 			return err

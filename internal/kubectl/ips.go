@@ -1,6 +1,7 @@
 package kubectl
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -73,7 +74,7 @@ func (t *tool) settle(
 	ctx context.Context, look func(*diagnose.State, []*diagnose.Node) (addressSnapshot, error), matters func(diagnose.Finding) bool,
 ) (first addressSnapshot, lasting []diagnose.Finding, err error) {
 	state, err := t.readInstalled(ctx)
-	if err != nil {
+	if err = cmp.Or(err, refuseDuringMove(state)); err != nil {
 		return first, nil, err
 	}
 	first, err = look(state, state.Nodes)
@@ -147,8 +148,8 @@ func (t *tool) showAddress(ctx context.Context, addr netip.Addr) error {
 	h, findings, err := t.settle(ctx, func(state *diagnose.State, _ []*diagnose.Node) (addressSnapshot, error) {
 		// The API selects only by a pod's first address, so take all the pods of the block's node too.
 		selections := []client.Selectors{{Fields: "status.podIP=" + addr.String()}}
-		if b := state.BlockOf(addr); b != nil && state.Node(b.Node) != nil {
-			home, selections = []*diagnose.Node{state.Node(b.Node)}, append(selections, client.Selectors{Fields: "spec.nodeName=" + b.Node})
+		if n := state.HomeOf(addr); n != nil {
+			home, selections = []*diagnose.Node{n}, append(selections, client.Selectors{Fields: "spec.nodeName=" + n.Name})
 		}
 		return t.readAddresses(ctx, state, home, selections...)
 	}, func(f diagnose.Finding) bool { return f.Mentions(addr.String()) })

@@ -105,7 +105,8 @@ command line, and 3 if the command could not find out, as when the API is unreac
 		SilenceUsage:               true,
 	}
 	root.AddCommand(t.statusCommand(), t.doctorCommand(), t.whyCommand(), t.checkCommand(), t.explainCommand(), t.deniedCommand(),
-		t.ipsCommand(), t.bundleCommand(), t.installCommand(), t.uninstallCommand(), t.versionCommand(), t.optionsCommand())
+		t.ipsCommand(), t.bundleCommand(), t.installCommand(), t.migrateCommand(), t.uninstallCommand(),
+		t.versionCommand(), t.optionsCommand())
 	root.SetIn(t.In)
 	root.SetOut(t.Out)
 	root.SetErr(t.ErrOut)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"weave-cni/internal/api"
 	"weave-cni/internal/kubectl/client"
@@ -56,7 +57,18 @@ func (t *tool) status(ctx context.Context, state *diagnose.State) (diagnose.Stat
 	hintCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	events, _ := t.api.Events("").List(hintCtx, client.Selectors{Fields: "reason=" + diagnose.SandboxFailure})
-	return state.Status(reports, diagnose.StuckPods(events, time.Now())...), err
+	status := state.Status(reports, diagnose.StuckPods(events, time.Now())...)
+	if isOld := state.OldPodTest(); isOld != nil {
+		listErr := t.api.Pods("").Each(ctx, everything, func(pod *corev1.Pod) {
+			if h, onPodNetwork := diagnose.HolderOf(pod); onPodNetwork && isOld(h) {
+				status.OldPods++
+			}
+		})
+		if listErr != nil {
+			t.progress.say("warning: old pods are not counted: %v", listErr)
+		}
+	}
+	return status, err
 }
 
 func drawStatus(s *screen, status diagnose.Status) {
@@ -74,6 +86,12 @@ func drawStatus(s *screen, status diagnose.Status) {
 	}
 	for _, use := range status.Ranges {
 		s.field("Range", use.String())
+	}
+	if status.Move != nil {
+		s.field("Migration", "from "+api.NetworkTitle(status.Move.From)+": "+describeCounts(status.Move.States, ""))
+	}
+	if status.OldPods > 0 {
+		s.field("Old pods", fmt.Sprintf("%d, of an earlier network or range", status.OldPods))
 	}
 	s.field("Policy", describePolicy(status.Policy))
 	s.field("Problems", strings.Replace(tally(status.Findings), "nothing is wrong", "none", 1))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"weave-cni/internal/api"
 	"weave-cni/internal/kubectl/client"
@@ -54,7 +55,7 @@ It asks first, unless --yes is given. It is safe to run again, as for a node tha
 			return err
 		}
 		state, err := t.readState(ctx)
-		if err != nil {
+		if err = cmp.Or(err, refuseDuringMove(state)); err != nil {
 			return err
 		} else if state.Objects.DaemonSet != nil && !state.Installed() {
 			return faultError{errors.New("the DaemonSet weave-net is that of Weave Net, and not ours; nothing was changed")}
@@ -77,7 +78,7 @@ It asks first, unless --yes is given. It is safe to run again, as for a node tha
 }
 
 func (t *tool) announceUninstall(ctx context.Context, state *diagnose.State, nodes []*diagnose.Node) error {
-	attached, ranges := 0, state.Ranges()
+	attached, ranges := 0, state.PodRanges()
 	err := t.api.Pods("").Each(ctx, client.Selectors{}, func(pod *corev1.Pod) {
 		if h, onPodNetwork := diagnose.HolderOf(pod); onPodNetwork && h.IsIn(ranges) {
 			attached++
@@ -183,7 +184,13 @@ func (t *tool) awaitNoAgent(ctx context.Context, n *diagnose.Node) error {
 // deleteObjects takes the blocks and reports along, with their definitions.
 func (t *tool) deleteObjects(ctx context.Context) error {
 	t.progress.say("Deleting the other objects")
-	for _, object := range slices.Backward(append(manifest.Objects(manifest.Settings{}), manifest.AdmissionPolicy()...)) {
+	objects := append(manifest.Objects(manifest.Settings{}), manifest.AdmissionPolicy()...)
+	slices.Reverse(objects)
+	return t.deleteAll(ctx, objects)
+}
+
+func (t *tool) deleteAll(ctx context.Context, objects []*unstructured.Unstructured) error {
+	for _, object := range objects {
 		if err := t.api.Like(object).Delete(ctx, object.GetName(), false); err != nil {
 			return err
 		}

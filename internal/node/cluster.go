@@ -26,6 +26,10 @@ const (
 	EncryptionTable = "weave-encryption"
 	EncryptionFile  = "/var/lib/weave/encryption.json"
 
+	// It has these only during a move from another network, and while it has old pods.
+	MoveTable    = "weave-move"
+	OldPodsTable = "weave-old-pods"
+
 	// RouteProtocol marks our routes: ip route show proto 87.
 	RouteProtocol = 87
 )
@@ -34,7 +38,9 @@ const (
 func Tunnels() []string { return []string{UnicastTunnel, FloodTunnel, EncryptedTunnel, EncryptedFlood} }
 
 // Tables returns the names of all the nftables tables that a node may have.
-func Tables() []string { return []string{TunnelTable, PolicyTable, PathsTable, EncryptionTable} }
+func Tables() []string {
+	return []string{TunnelTable, PolicyTable, PathsTable, EncryptionTable, MoveTable, OldPodsTable}
+}
 
 // SetPools fills in the gateways that the pools need, and the node's blocks for the pools in a cluster's range.
 func (s *Segment) SetPools(pools []ipam.Pool, shares grant.Grant) {
@@ -76,7 +82,7 @@ func (n *Node) EnsureSourceAddresses(link netutil.Link, gateways []netip.Prefix)
 	for _, gateway := range gateways {
 		wanted = append(wanted, netip.PrefixFrom(gateway.Addr(), gateway.Addr().BitLen()))
 	}
-	present, err := n.DeleteAddresses(link, func(address netip.Prefix) bool { return !slices.Contains(wanted, address) })
+	present, err := n.Addresses(link)
 	for _, address := range wanted {
 		if slices.Contains(present, address) {
 			continue
@@ -85,6 +91,11 @@ func (n *Node) EnsureSourceAddresses(link netutil.Link, gateways []netip.Prefix)
 			err = errors.Join(err, n.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "0"))
 		}
 		err = errors.Join(err, n.AddAddress(link, address, false))
+	}
+	for _, address := range present { // only now: with its last address a link loses its routes
+		if address.Addr().IsGlobalUnicast() && !slices.Contains(wanted, address) {
+			err = errors.Join(err, n.DeleteAddress(link, address))
+		}
 	}
 	return err
 }

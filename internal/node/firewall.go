@@ -165,8 +165,16 @@ func (s Segment) missingChains() ([]netutil.Chain, error) {
 	return missing, nil
 }
 
-// stopMasquerading removes the chains from before ipMasq was turned off.
-func (s Segment) stopMasquerading() error {
+// BridgeChains are those that pods on the bridge cannot do without.
+func (s Segment) BridgeChains() []netutil.Chain {
+	if s.Masquerade {
+		return append(s.masqueradeChains(), s.forwardChains(s.Bridge)...)
+	}
+	return s.forwardChains(s.Bridge)
+}
+
+// StopMasquerading removes the chains that do it.
+func (s Segment) StopMasquerading() error {
 	for _, c := range netutil.ExistingChains(append(s.invalidChains(), s.masqueradeChains()...)) {
 		if err := c.Remove(); err != nil && !errors.Is(err, netutil.ErrNoIPTables) {
 			return err

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -146,6 +147,24 @@ func (n *Node) SetLabel(veth *HostVeth, label Label) error {
 	failpoint.Step("veth.label")
 	veth.Label = label
 	return n.SetAlias(veth.Link, label.String())
+}
+
+// Adopt makes another network's host veth one of ours. The label comes last, so one that has it lacks nothing.
+func (n *Node) Adopt(link netutil.Link, label Label, addrs []netip.Addr) error {
+	names := []string{hostVethName(label.Attachment())} // by which DEL finds it
+	for _, addr := range addrs {
+		names = append(names, addressGuard(label.Bridge, addr))
+	}
+	for _, name := range names {
+		if slices.Contains(link.AltNames, name) {
+			continue
+		}
+		if err := n.AddAltName(link, name); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return err
+		}
+	}
+	label.Adopted = true
+	return n.SetAlias(link, label.String())
 }
 
 // GuardAddress gives the host veth an alternative name made from the bridge and addr. Link names

@@ -35,6 +35,7 @@ type Label struct {
 	Segment
 	ContainerID, IfName string
 	Store               string // the StoreTag of its lease, or "-" if another IPAM plugin has the lease
+	Adopted             bool   // another network attached the pod
 }
 
 // Attachment returns the attachment that the host veth belongs to.
@@ -45,6 +46,9 @@ func (l Label) Attachment() ipam.Attachment {
 // String returns the stored format. It leaves out the gateways that do not fit; one of each family always does.
 func (l Label) String() string {
 	flags := flag(l.Hairpin, "h") + flag(l.IsGateway, "g") + flag(l.Masquerade, "m")
+	if l.Adopted {
+		flags += "a"
+	}
 	text := strings.Join([]string{labelFormat, l.Network, l.ContainerID, l.IfName, l.Bridge, l.Store, flags}, " ")
 	for _, gateway := range l.Gateways {
 		if longer := text + " " + gateway.String(); len(longer) <= maxLabelLength {
@@ -66,7 +70,7 @@ func parseLabel(alias string) (Label, bool) {
 	if len(fields) < 7 || fields[0] != labelFormat {
 		return Label{}, false
 	}
-	l := Label{ContainerID: fields[2], IfName: fields[3], Store: fields[5], Segment: Segment{
+	l := Label{ContainerID: fields[2], IfName: fields[3], Store: fields[5], Adopted: strings.Contains(fields[6], "a"), Segment: Segment{
 		Network: fields[1], Bridge: fields[4],
 		Hairpin:    strings.Contains(fields[6], "h"),
 		IsGateway:  strings.Contains(fields[6], "g"),

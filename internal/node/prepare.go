@@ -50,7 +50,7 @@ func (n *Node) compare(s Segment, bridge netutil.Link) (needs Needs, err error) 
 func (n *Node) Prepare(needs Needs) (netutil.Link, error) {
 	s, bridge := needs.segment, needs.bridge
 	if !s.Masquerade {
-		if err := s.stopMasquerading(); err != nil {
+		if err := s.StopMasquerading(); err != nil {
 			return bridge, err
 		}
 	}
@@ -92,7 +92,7 @@ func segmentsInUse(current Segment, veths []HostVeth) []Segment {
 				return s.Network == older.Network && slices.Contains(s.Gateways, gateway)
 			})
 			// Skip an older gateway in a cluster's range: it may belong to another node by now.
-			if veth.Up && !known && !current.inClusterRange(gateway) {
+			if veth.Up && !known && !veth.Label.Adopted && !current.inClusterRange(gateway) {
 				segments = append(segments, older)
 			}
 		}

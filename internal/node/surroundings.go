@@ -48,7 +48,8 @@ func (n *Node) Ports(bridge netutil.Link) ([]netutil.Link, error) {
 func (n *Node) ForeignPorts(bridge netutil.Link) ([]netutil.Link, error) {
 	ports, err := n.Ports(bridge)
 	return slices.DeleteFunc(ports, func(l netutil.Link) bool {
-		return strings.HasPrefix(l.Name, weaveNetLinkPrefix) || slices.Contains(Tunnels(), l.Name) || l.Kind == "dummy"
+		_, labelled := parseLabel(l.Alias)
+		return labelled || strings.HasPrefix(l.Name, weaveNetLinkPrefix) || slices.Contains(Tunnels(), l.Name) || l.Kind == "dummy"
 	}), err
 }
 

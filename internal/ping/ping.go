@@ -2,12 +2,14 @@
 package ping
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"os"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/icmp"
@@ -26,13 +28,32 @@ const (
 // Until pings addr with packets of the given size, IP header included, until one is answered.
 // It returns [os.ErrDeadlineExceeded] after the timeout; any other error means that it could not send.
 func Until(addr netip.Addr, size int, timeout time.Duration) error {
+	return Mark(0).Until(addr, size, timeout)
+}
+
+// A Mark is put on all that a socket sends, unless it is 0.
+type Mark int
+
+// Dialer returns one whose sockets have the mark.
+func (m Mark) Dialer() *net.Dialer {
+	if m == 0 {
+		return &net.Dialer{}
+	}
+	return &net.Dialer{Control: func(_, _ string, conn syscall.RawConn) (err error) {
+		controlErr := conn.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_MARK, int(m)) })
+		return errors.Join(err, controlErr)
+	}}
+}
+
+// Until is [Until] with the mark.
+func (m Mark) Until(addr netip.Addr, size int, timeout time.Duration) error {
 	id := rand.N(1 << 16)
 	request := echoRequest(addr, size, id)
 	packet, err := request.Marshal(nil) // the kernel adds ICMPv6's checksum
 	if err != nil {
 		return err
 	}
-	conn, err := dial(addr, request.Type)
+	conn, err := m.dial(addr, request.Type)
 	if err != nil {
 		return err
 	}
@@ -59,7 +80,7 @@ func echoRequest(addr netip.Addr, size, id int) icmp.Message {
 // Heard reports whether addr sends an echo request to this namespace within the timeout.
 func Heard(addr netip.Addr, timeout time.Duration) bool {
 	kind := echoRequest(addr, Small, 0).Type
-	conn, err := dial(addr, kind)
+	conn, err := Mark(0).dial(addr, kind)
 	if err != nil {
 		return false
 	}
@@ -68,8 +89,8 @@ func Heard(addr netip.Addr, timeout time.Duration) bool {
 }
 
 // dial connects the socket, so that it gets only this address's packets, even while other peers are being pinged.
-func dial(addr netip.Addr, kind icmp.Type) (*net.IPConn, error) {
-	return net.DialIP("ip:"+strconv.Itoa(kind.Protocol()), nil, &net.IPAddr{IP: addr.AsSlice()})
+func (m Mark) dial(addr netip.Addr, kind icmp.Type) (*net.IPConn, error) {
+	return m.Dialer().DialIP(context.Background(), "ip:"+strconv.Itoa(kind.Protocol()), netip.Addr{}, addr)
 }
 
 // await ignores other packets, and failed reads, which report ICMP errors.

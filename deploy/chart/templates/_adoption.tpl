@@ -23,7 +23,7 @@
   {{- $name := first . -}}
   {{- if eq $name "IPALLOC_RANGE" -}}
     {{- include "weave.items" (last .) | default (include "weave.defaultRange" .) -}}
-  {{- else if has $name (list "WEAVE_TRUSTED_SUBNETS" "WEAVE_ENCRYPTION" "WEAVE_MTU") -}}
+  {{- else if has $name (list "WEAVE_TRUSTED_SUBNETS" "WEAVE_ENCRYPTION" "WEAVE_MTU" "WEAVE_PREVIOUS_RANGE" "WEAVE_FIXED_RANGE") -}}
     {{- include "weave.items" (last .) -}}
   {{- else if eq $name "WEAVE_DIRECT_ROUTING" -}}
     {{- include "weave.isOn" (last .) -}}
@@ -61,7 +61,7 @@ so those that the DaemonSet has already keep their order and their spelling.
   {{- $live := last . -}}
   {{- $command := dig "weave" "command" list $live.containers | join " " -}}
   {{- if or (hasKey $live.containers "weave-npc") (ne $command "/home/weave/weave-kube") -}}
-    {{- fail "the DaemonSet kube-system/weave-net is Weave Net's, which this chart cannot adopt; see docs/weave-net.md" -}}
+    {{- fail "the DaemonSet kube-system/weave-net is Weave Net's, which this chart cannot adopt; set migration.from=weave-net and migration.step=switch: see docs/migration.md" -}}
   {{- end -}}
   {{- $differences := list -}}
 

@@ -73,6 +73,9 @@
 {{- define "weave.variables" -}}
   {{- $own := list
       (list "IPALLOC_RANGE" "range" (include "weave.range" .))
+      (list "WEAVE_PREVIOUS_RANGE" "previousRange" (include "weave.subnets" (list "previousRange" .Values.previousRange)))
+      (list "WEAVE_FIXED_RANGE" "fixedRange" (include "weave.subnets" (list "fixedRange" .Values.fixedRange)))
+      (list "WEAVE_MIGRATE_FROM" "migration.from" (and (include "weave.moveStep" .) (include "weave.word" .Values.migration.from)))
       (list "WEAVE_MTU" "mtu" (include "weave.mtu" .))
       (list "WEAVE_DIRECT_ROUTING" "directRouting" (include "weave.isOn" .Values.directRouting | replace "true" "1"))
       (list "EXPECT_NPC" "networkPolicy" (has (include "weave.word" .Values.networkPolicy) (list "false" "0") | ternary "0" ""))
@@ -99,6 +102,9 @@
   {{- range $own -}}
     {{- if last . }}{{ $_ := set $variables (first .) (last .) }}{{ end -}}
   {{- end -}}
+  {{- if include "weave.moveStep" . -}}
+    {{- $_ := set (set $variables "WEAVE_HTTP_ADDR" "127.0.0.1:6787") "WEAVE_METRICS_ADDR" "0.0.0.0:6788" -}}
+  {{- end -}}
   {{- toJson $variables -}}
 {{- end -}}
 
@@ -120,6 +126,8 @@
   {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" -}}
   {{- if and (eq $wanted "true") (not $tokensNameNodes) -}}
     {{- fail (printf "admissionPolicy needs Kubernetes 1.30 or later, and this is %s; set it to auto or false" $version) -}}
+  {{- else if include "weave.moveStep" . -}}
+    {{- /* It would hold Weave Net too, whose account has the name of ours. */ -}}
   {{- else if or (eq $wanted "true") (and (eq $wanted "auto") $tokensNameNodes $served) -}}
     true
   {{- end -}}

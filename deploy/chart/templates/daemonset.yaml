@@ -1,5 +1,8 @@
+{{- $name := include "weave.name" . -}}
 {{- $live := include "weave.live" . | fromJson -}}
 {{- $variables := include "weave.variables" . | fromJson -}}
+{{- include "weave.checkMove" (list . $live) -}}
+{{- if include "weave.moveStep" . }}{{ $live = dict "connected" $live.connected "hasPassword" $live.hasPassword "order" list "env" dict }}{{ end -}}
 {{- if $live.adopting }}{{ include "weave.checkAdoption" (list . $live) }}{{ end -}}
 {{- include "weave.checkPassword" (list . $live) -}}
 {{- $directories := include "weave.directories" . | fromJson -}}
@@ -10,23 +13,23 @@
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: weave-net
+  name: {{ $name }}
   namespace: kube-system
   labels:
-    name: weave-net
+    name: {{ $name }}
 spec:
   selector:
     matchLabels:
-      name: weave-net
+      name: {{ $name }}
   minReadySeconds: 5
   updateStrategy:
     type: RollingUpdate
   template:
     metadata:
       labels:
-        name: weave-net
+        name: {{ $name }}
     spec:
-      serviceAccountName: weave-net
+      serviceAccountName: {{ $name }}
       priorityClassName: system-node-critical
       hostNetwork: true
       enableServiceLinks: false # a Service named weave would set WEAVE_PORT

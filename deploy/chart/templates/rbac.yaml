@@ -1,17 +1,18 @@
+{{- $name := include "weave.name" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: weave-net
+  name: {{ $name }}
   namespace: kube-system
   labels:
-    name: weave-net
+    name: {{ $name }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: weave-net
+  name: {{ $name }}
   labels:
-    name: weave-net
+    name: {{ $name }}
 rules:
   - apiGroups: [weave-cni.internal]
     resources: [addressblocks]
@@ -43,36 +44,46 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: weave-net
-  labels:
-    name: weave-net
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: weave-net}
-subjects:
-  - {kind: ServiceAccount, name: weave-net, namespace: kube-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: weave-net
-  namespace: kube-system
-  labels:
-    name: weave-net
-rules:
+  # To tell a Pod that it lacks the fixed address which it asks for.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: ClusterRoleBinding
 metadata:
-  name: weave-net
+  name: {{ $name }}
+  labels:
+    name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
   namespace: kube-system
   labels:
-    name: weave-net
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: weave-net}
+    name: {{ $name }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if include "weave.moveStep" . }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [weave-net-migration]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}
+  namespace: kube-system
+  labels:
+    name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: weave-net, namespace: kube-system}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: kube-system}

@@ -2,6 +2,7 @@ package blocks
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"weave-cni/internal/agent/cluster"
@@ -15,6 +16,9 @@ type Facts struct {
 	Blocks   []*cluster.Block
 	Nodes    map[string]*cluster.Node
 	Void     []netip.Prefix      // ranges whose blocks do not set the cluster's range
+	Others   []netip.Prefix      // the cluster's other ranges, whose blocks are in use
+	Located  cluster.Locations   // the addresses that have host routes, and so may be in any node's block
+	Old      []netip.Addr        // held here for old pods, and kept whatever becomes of their blocks
 	Blocked  []netip.Prefix      // cannot be claimed, since malformed objects have their names
 	Granted  grant.Grant         // read before Leased, so a lease that Leased misses is in a granted block
 	Leased   map[netip.Addr]bool // held here by pods that our plugin attached
@@ -34,4 +38,6 @@ func (f Facts) LeasedIn(block netip.Prefix) bool {
 	return false
 }
 
-func (f Facts) heldHere(addr netip.Addr) bool { return f.Leased[addr] || f.Foreign[addr] }
+func (f Facts) heldHere(addr netip.Addr) bool {
+	return f.Leased[addr] || f.Foreign[addr] || slices.Contains(f.Old, addr)
+}

@@ -61,15 +61,15 @@ func NewLedger(node string, ranges []netip.Prefix, grace time.Duration) *Ledger 
 
 // Recall enters a block that is known only by what an earlier agent left on the node, or by a holding.
 func (l *Ledger) Recall(block netip.Prefix, node string, now time.Time) {
-	i := slices.IndexFunc(l.ranges, block.Overlaps)
+	i := slices.IndexFunc(l.ranges, func(whole netip.Prefix) bool {
+		return whole.Overlaps(block) && cluster.LayoutOf(whole).BlockOf(block.Addr()) == block
+	})
 	if l.entries[block] != nil || i < 0 {
 		return
 	}
 	name := cluster.BlockName(block)
 	b := &cluster.Block{Name: name, UID: node + "/" + name, CIDR: block, Range: l.ranges[i], Node: node, Created: now, Vanished: true}
-	if b.Fits() {
-		l.entries[block] = &entry{block: b}
-	}
+	l.entries[block] = &entry{block: b}
 }
 
 // Update returns the Nodes and the blocks that stand, by name, and this node's holding.
@@ -184,8 +184,9 @@ func (l *Ledger) updateMembers(e Evidence) {
 			n = new(*n)
 			n.Addrs = m.node.Addrs
 		}
-		if last := m.node.Published; n.Published.MTU == 0 && last.Encryption != nil {
-			// The Node has been created again. Only its agent can withdraw its key, and has yet to write to it.
+		if last := m.node.Published; n.Published.MTU == 0 && n.Published.Move.State == "" &&
+			(last.Encryption != nil || len(last.Addresses())+len(last.RangeChanges) > 0) {
+			// The Node has been created again. Only its agent can withdraw its key or its addresses, and has yet to write to it.
 			n, last.Condition = new(*n), n.Published.Condition
 			n.Published = last
 		}

@@ -51,6 +51,12 @@ func NewPlanner(node string, whole netip.Prefix) *Planner {
 	return &Planner{Layout: cluster.LayoutOf(whole), node: node, retired: map[string]bool{}}
 }
 
+// LeaveOut keeps the planner from claiming blocks in the part of the range that is for fixed addresses.
+func (p *Planner) LeaveOut(fixed netip.Prefix) *Planner {
+	p.Layout = p.Without(fixed)
+	return p
+}
+
 // Retire stops the planner from ever using the block again, since a DELETE that seems to fail may have succeeded.
 func (p *Planner) Retire(b *cluster.Block) { p.retired[b.UID] = true }
 
@@ -62,6 +68,7 @@ type round struct {
 	owners        map[netip.Prefix]*cluster.Block
 	own, orphans  []*cluster.Block      // this node's blocks, and deleted Nodes'; oldest first
 	usedElsewhere map[netip.Prefix]bool // a Pod on another node has an address there, or another object has its name
+	unshareable   map[netip.Prefix]bool // those of usedElsewhere in which something has no host route
 	usedHere      map[netip.Prefix]bool // a pod on this node has an address there
 }
 
@@ -69,6 +76,7 @@ type round struct {
 func (p *Planner) Plan(f Facts) Plan {
 	r := &round{Planner: p, Facts: f, Plan: Plan{Range: p.Range, Total: p.Count()}}
 	r.usedElsewhere, r.usedHere = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
+	r.unshareable = map[netip.Prefix]bool{}
 	r.classifyBlocks()
 	r.locatePods()
 	r.chooseGateway()
@@ -96,7 +104,7 @@ func (r *round) classifyBlocks() {
 	retired := map[string]bool{}
 	for _, b := range r.Blocks {
 		if b.Range != r.Range {
-			r.noteTakenName(b.CIDR)
+			r.noteOtherRange(b)
 			continue
 		}
 		r.owners[b.CIDR] = b
@@ -120,22 +128,36 @@ func (r *round) classifyBlocks() {
 	r.retired = retired
 }
 
+// noteOtherRange rules out all that overlaps a block in use, whose size may be another.
+func (r *round) noteOtherRange(b *cluster.Block) {
+	if !slices.Contains(r.Others, b.Range) {
+		r.noteTakenName(b.CIDR)
+		return
+	}
+	for addr := b.CIDR.Addr(); b.CIDR.Contains(addr); addr = grant.LastAddr(r.BlockOf(addr)).Next() {
+		r.noteTakenName(r.BlockOf(addr))
+	}
+}
+
 func (r *round) noteTakenName(block netip.Prefix) {
 	if r.Range.Contains(block.Addr()) && block == r.BlockOf(block.Addr()) {
-		r.usedElsewhere[block] = true
+		r.usedElsewhere[block], r.unshareable[block] = true, true
 	}
 }
 
 func (r *round) owns(block netip.Prefix) bool { return slices.Contains(r.own, r.owners[block]) }
 
 func (r *round) claimable(block netip.Prefix) bool {
-	return r.owners[block] == nil && !r.usedElsewhere[block]
+	return r.owners[block] == nil && !r.usedElsewhere[block] && !r.IsSkipped(block)
 }
 
 func (r *round) locatePods() {
 	for _, addr := range r.Remote {
 		if block := r.BlockOf(addr); r.Range.Contains(addr) {
 			r.usedElsewhere[block] = true
+			if r.Located[addr] == "" {
+				r.unshareable[block] = true
+			}
 			if r.owns(block) {
 				r.Share.Avoid = append(r.Share.Avoid, addr)
 			}
@@ -148,7 +170,7 @@ func (r *round) locatePods() {
 			}
 			block := r.BlockOf(addr)
 			r.usedHere[block] = true
-			if owner := r.owners[block]; owner != nil && owner.Node != r.node && r.Leased[addr] {
+			if owner := r.owners[block]; owner != nil && owner.Node != r.node && r.Leased[addr] && !slices.Contains(r.Old, addr) {
 				r.Lost = append(r.Lost, addr)
 			} else if r.owns(block) && !r.Leased[addr] {
 				r.Share.Avoid = append(r.Share.Avoid, addr)
@@ -207,7 +229,7 @@ func (r *round) countAddresses() {
 	}
 	unavailable := len(r.owners)
 	for block := range r.usedElsewhere {
-		if r.owners[block] == nil {
+		if r.owners[block] == nil && !r.IsSkipped(block) {
 			unavailable++
 		}
 	}
@@ -251,12 +273,35 @@ func (r *round) chooseClaim() {
 		}
 	case len(r.Delete) > 0: // one of our own is about to be free
 	default:
+		if r.Claim = r.roomiestShareable(); r.Claim.IsValid() {
+			return
+		}
 		i := slices.IndexFunc(r.orphans, func(b *cluster.Block) bool { return !r.usedElsewhere[b.CIDR] })
 		r.Share.Exhausted = i < 0
 		if i >= 0 && r.Free == 0 {
 			r.Delete = append(r.Delete, r.orphans[i])
 		}
 	}
+}
+
+// roomiestShareable returns the unclaimed block in which other nodes' old pods leave most room, if they leave a gateway and a pod.
+func (r *round) roomiestShareable() (best netip.Prefix) {
+	most := 1
+	for block := range r.ClaimOrder(r.node) {
+		if r.owners[block] != nil || r.unshareable[block] {
+			continue
+		}
+		free := 0
+		for addr := range r.Usable(block) {
+			if r.isFree(addr) && r.Located[addr] == "" {
+				free++
+			}
+		}
+		if free > most {
+			best, most = block, free
+		}
+	}
+	return best
 }
 
 // chooseSpare picks an idle block to give back. It keeps more addresses free than chooseClaim wants, so blocks do not flap.

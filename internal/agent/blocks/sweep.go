@@ -70,6 +70,6 @@ func (s *Sweeper) ownUnwanted(f Facts) []*cluster.Block {
 		})
 	}
 	return slices.DeleteFunc(unwanted, func(b *cluster.Block) bool {
-		return f.Granted.Block(b.CIDR.Addr()).IsValid() || f.LeasedIn(b.CIDR)
+		return f.Granted.Block(b.CIDR.Addr()).IsValid() || f.LeasedIn(b.CIDR) || slices.ContainsFunc(f.Old, b.CIDR.Contains)
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"weave-cni/internal/api"
 )
 
 // DefaultPort is WEAVE_PORT's default. It must be the same in all releases.
@@ -36,6 +38,11 @@ type Published struct {
 	Encryption *Encryption // nil if it has no key
 	DirectMAC  MAC         // of the link on which it takes pods' packets with no tunnel; zero if it does not
 	Detours    []string    // the peers that it does not reach the short way, in order
+
+	OldAddrs     []netip.Addr // of the pods that another network attached, and the gateways that it keeps for old pods
+	Fixed        []FixedAddress
+	RangeChanges []RangeChange
+	Move         api.Move
 }
 
 // A MAC is an Ethernet address.
@@ -80,6 +87,17 @@ func OfFamily(addrs []netip.Addr, ipv6 bool) netip.Addr {
 	return netip.Addr{}
 }
 
+// RangeOfFamily returns the first of the ranges that is of an address's family, or the zero prefix.
+func RangeOfFamily(ranges []netip.Prefix, addr netip.Addr) netip.Prefix {
+	if i := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == addr.Is4() }); i >= 0 {
+		return ranges[i]
+	}
+	return netip.Prefix{}
+}
+
+// An Order is what the ConfigMap of a move asks for.
+type Order struct{ Step, Through, Attempt string }
+
 // A Block is a node's claim on a part of the range.
 type Block struct {
 	Name, UID   string
@@ -115,6 +133,15 @@ type Pod struct {
 	Labels          map[string]string
 	Addrs           []netip.Addr
 	Ports           []NamedPort
+	OldNetwork      string        // the network whose daemon it is, if a cluster can move from that
+	OldPassword     bool          // it is such a daemon, and is given a password
+	Fixed           *FixedRequest // nil unless it has the annotation
+}
+
+// A FixedRequest is a Pod's annotation that asks for fixed addresses.
+type FixedRequest struct {
+	Addrs   []netip.Addr // none if it cannot be read
+	Created time.Time    // the Pod
 }
 
 func (p *Pod) String() string { return p.Namespace + "/" + p.Name }

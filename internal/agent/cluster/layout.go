@@ -12,11 +12,31 @@ import (
 type Layout struct {
 	Range    netip.Prefix
 	hostBits int // of a block
+	// The blocks from the position skipFrom on, so many, are never claimed.
+	skipFrom, skipped uint64
 }
 
 // LayoutOf gives blocks of 64 addresses. A small range gets smaller ones, down to 4 addresses, so that it has 16 blocks.
 func LayoutOf(whole netip.Prefix) Layout {
-	return Layout{whole, min(6, max(2, whole.Addr().BitLen()-whole.Bits()-4))}
+	return Layout{Range: whole, hostBits: min(6, max(2, whole.Addr().BitLen()-whole.Bits()-4))}
+}
+
+// Without leaves the blocks that overlap a part of the range out of Count and ClaimOrder. The part may be the zero prefix.
+func (l Layout) Without(part netip.Prefix) Layout {
+	const maxBits = 32 // of a position
+	all := netip.PrefixFrom(l.Range.Addr(), max(l.Range.Bits(), l.Range.Addr().BitLen()-l.hostBits-maxBits))
+	if !part.Overlaps(all) {
+		return l
+	}
+	first, bytes := l.Range.Addr().As16(), part.Addr().As16()
+	l.skipFrom = (binary.BigEndian.Uint64(bytes[8:]) - binary.BigEndian.Uint64(first[8:])) >> l.hostBits
+	l.skipped = 1 << min(maxBits, max(0, part.Addr().BitLen()-part.Bits()-l.hostBits))
+	return l
+}
+
+// IsSkipped reports whether a block is one that Without has left out.
+func (l Layout) IsSkipped(block netip.Prefix) bool {
+	return l.skipped > 0 && !block.Addr().Less(l.Block(l.skipFrom).Addr()) && !l.Block(l.skipFrom+l.skipped-1).Addr().Less(block.Addr())
 }
 
 // Size returns the number of addresses in a block.
@@ -24,7 +44,7 @@ func (l Layout) Size() int { return 1 << l.hostBits }
 
 // Count returns the number of blocks, capped at more than any cluster could claim.
 func (l Layout) Count() uint64 {
-	return 1 << min(32, l.Range.Addr().BitLen()-l.Range.Bits()-l.hostBits)
+	return 1<<min(32, l.Range.Addr().BitLen()-l.Range.Bits()-l.hostBits) - l.skipped
 }
 
 // BlockOf returns the block that has an address.
@@ -45,7 +65,11 @@ func (l Layout) ClaimOrder(node string) iter.Seq[netip.Prefix] {
 	start := binary.BigEndian.Uint64(sum[:])
 	return func(yield func(netip.Prefix) bool) {
 		for i := range l.Count() {
-			if !yield(l.Block((start + i) % l.Count())) {
+			index := (start%l.Count() + i) % l.Count()
+			if index >= l.skipFrom {
+				index += l.skipped
+			}
+			if !yield(l.Block(index)) {
 				return
 			}
 		}

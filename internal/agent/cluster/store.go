@@ -28,6 +28,7 @@ type Cache struct {
 	Namespaces Store[Namespace]
 	Policies   Store[Policy]
 	Reports    Store[Report]
+	Orders     Store[Order] // filled only during a move
 }
 
 // A Store holds the objects of one kind, by name or namespace/name. It is safe for concurrent use.

@@ -17,13 +17,15 @@ import (
 	"weave-cni/internal/api"
 	"weave-cni/internal/node/settings"
 	"weave-cni/internal/usertext"
-	"weave-cni/ipam"
 )
 
 // A Config is the agent's settings.
 type Config struct {
 	Node              string
 	Ranges            []netip.Prefix // at most one for each family, IPv4 first
+	PreviousRanges    []netip.Prefix // in which pods may still have addresses
+	FixedRanges       []netip.Prefix // the parts of Ranges for fixed addresses
+	MoveFrom          string         // the network that this agent runs beside, or ""
 	MTU               int            // 0 to detect it
 	Hairpin           bool
 	MasqueradeToLocal bool
@@ -63,7 +65,9 @@ func Load(environ []string) (Config, error) {
 		StatusAddr:        e.address("WEAVE_STATUS_ADDR", ""),
 		MetricsAddr:       e.address("WEAVE_METRICS_ADDR", "0.0.0.0:6782"),
 	}
-	c.MTU = e.mtu(c.MinMTU())
+	c.PreviousRanges, c.FixedRanges, c.MTU = e.previousRanges(c.Ranges), e.fixedRanges(c.Ranges), e.mtu(c.MinMTU())
+	c.MoveFrom = e.moveFrom(c)
+	c.DirectRouting = c.DirectRouting && c.MoveFrom == "" // the agents that follow turn it on
 	if c.DirectRouting && c.Encryption.Mode == api.EncryptionRequired && len(c.Encryption.Trusted) == 0 {
 		c.DirectRouting = false
 		e.notes = append(e.notes, "WEAVE_DIRECT_ROUTING has no effect: every peer needs encryption, with no WEAVE_TRUSTED_SUBNETS")
@@ -84,10 +88,8 @@ func (c Config) MinMTU() int {
 // RangeText returns the ranges in the form of IPALLOC_RANGE.
 func (c Config) RangeText() string { return usertext.Join(c.Ranges, ",") }
 
-// InRange reports whether addr is in one of the ranges.
-func (c Config) InRange(addr netip.Addr) bool {
-	return slices.ContainsFunc(c.Ranges, func(r netip.Prefix) bool { return r.Contains(addr) })
-}
+// AllRanges returns the ranges, and then the previous ones.
+func (c Config) AllRanges() []netip.Prefix { return slices.Concat(c.Ranges, c.PreviousRanges) }
 
 type environment struct {
 	values map[string]string
@@ -103,27 +105,6 @@ func (e *environment) get(name string) string {
 
 func (e *environment) invalid(name, problem string) {
 	e.errs = append(e.errs, fmt.Errorf("%s=%.100q %s", name, e.values[name], problem))
-}
-
-func (e *environment) ranges() (ranges []netip.Prefix) {
-	const name = "IPALLOC_RANGE"
-	pools, err := ipam.ParsePools(cmp.Or(e.get(name), settings.DefaultRange))
-	if err != nil {
-		e.errs = append(e.errs, fmt.Errorf("%s: %w", name, err))
-	}
-	for _, pool := range pools {
-		ranges = append(ranges, pool[0].Subnet)
-		if len(pool) > 1 {
-			e.invalid(name, "has two ranges of one family; a cluster takes one of each")
-		}
-	}
-	for text := range strings.SplitSeq(e.get(name), ",") {
-		if typed, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && typed != typed.Masked() {
-			e.notes = append(e.notes, fmt.Sprintf("%s has %s, which counts as %s", name, typed, typed.Masked()))
-		}
-	}
-	slices.SortFunc(ranges, netip.Prefix.Compare)
-	return ranges
 }
 
 func (e *environment) mtu(least int) int {
@@ -146,6 +127,20 @@ func (e *environment) port() uint16 {
 		e.errs = append(e.errs, fmt.Errorf("%s=%.100q must be a UDP port from 1 to %d; VXLAN takes the next one", source, text, most))
 	}
 	return uint16(port)
+}
+
+func (e *environment) moveFrom(c Config) string {
+	const name = "WEAVE_MIGRATE_FROM"
+	network := strings.ToLower(e.get(name))
+	switch {
+	case network != "" && network != api.WeaveNet && network != api.Flannel:
+		e.invalid(name, "must be weave-net or flannel")
+	case network != "" && !cluster.RangeOfFamily(c.Ranges, netip.IPv4Unspecified()).IsValid():
+		e.invalid(name, "needs an IPv4 range in IPALLOC_RANGE")
+	case network == api.WeaveNet && c.Port != cluster.DefaultPort:
+		e.invalid(name, "needs the default WEAVE_PORT; change the port once the move is over")
+	}
+	return network
 }
 
 func (e *environment) boolean(name string, fallback bool) bool {

@@ -5,12 +5,16 @@ import (
 	"net/netip"
 	"slices"
 
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/node"
 	"weave-cni/netutil"
 )
 
 // ensureBridge sets up the bridge as ADD would, and deletes the gateway addresses of earlier installs.
 func (k *kernel) ensureBridge(s *State) (netutil.Link, error) {
+	if s.Stage.Beside {
+		return k.findOldBridge(s)
+	}
 	bridge, err := k.host.FindBridge(node.ClusterBridge)
 	if err == nil && bridge.Index != 0 {
 		err = k.deleteStaleGateways(s, bridge)
@@ -50,8 +54,8 @@ func (k *kernel) deleteStaleGateways(s *State, bridge netutil.Link) (err error) 
 // isStaleGateway reports whether to delete an address from the bridge. An address outside the ranges is another network's:
 // delete it only if no pod uses it, and only while the agent starts, since later an ADD may be about to use it.
 func isStaleGateway(address netip.Prefix, s *State, starting bool, veths []node.HostVeth) bool {
-	if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Contains(address.Addr()) }) {
-		return !slices.Contains(s.Gateways, address)
+	if cluster.InAny(s.Ranges, address.Addr()) {
+		return !slices.Contains(s.Gateways, address) && !s.isOldGateway(address.Addr())
 	}
 	return starting && !slices.ContainsFunc(veths, func(v node.HostVeth) bool { return slices.Contains(v.Label.Gateways, address) })
 }

@@ -59,6 +59,9 @@ type facts struct {
 	keys      *encryption.Keys
 }
 
+// stockNetwork stands for the conflist that is yet to be installed.
+var stockNetwork = installer.Installed{NetworkName: "weave", Masquerade: true}
+
 // self returns the zero Node while the named one is missing.
 func (f facts) self(name string) *cluster.Node { return cmp.Or(f.plan.Nodes[name], &cluster.Node{}) }
 
@@ -93,7 +96,7 @@ type controller struct {
 
 // New returns the controller.
 func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out *reconcile.Output[Status]) *reconcile.Loop {
-	kernel := newKernel(host, features, c.Ranges)
+	kernel := newKernel(host, features)
 	d := &controller{config: c, in: in, out: out, network: kernel, probePort: kernel.vxlan.ProbePort()}
 	loop := &reconcile.Loop{Name: "datapath", Reason: api.ReasonTunnelFailed, Interval: reconcile.Tick, Reconcile: d.reconcile}
 	in.Netlink.SubscribeAll(func(change netwatch.Change) {
@@ -107,6 +110,9 @@ func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out
 
 func (d *controller) reconcile(context.Context) error {
 	now := facts{d.in.Plan.Load(), d.in.Underlay.Load(), d.in.Installed.Load(), d.in.Keys.Load()}
+	if now.installed == nil && now.plan != nil && now.plan.Stage.Beside {
+		now.installed = &stockNetwork
+	}
 	if now.plan == nil || now.underlay == nil || now.installed == nil || now.keys == nil {
 		return nil
 	}
@@ -182,11 +188,12 @@ func logSwitches(before, after []paths.Path) {
 func (d *controller) follow(now facts) {
 	c, keys := d.config, now.keys
 	d.facts, d.state = now, nil
-	d.peers = paths.Peers(c.Node, now.underlay.Addr, c.Ranges, now.plan.Nodes, now.plan.Blocks)
+	d.peers = paths.Peers(c.Node, now.underlay.Addr, slices.Concat(c.Ranges, now.plan.Others), now.plan.Nodes, now.plan.Blocks)
+	paths.AddHosts(d.peers, now.plan.Located)
 	d.self = paths.Self{
 		Name: c.Node, Addr: now.underlay.Addr, Port: c.Port, Preshared: keys.Identity.Preshared,
 		Detours: now.self(c.Node).Published.Detours,
-		MTU:     cmp.Or(c.MTU, paths.ClusterMTU(now.underlay.PodMTU, c.MinMTU(), d.peers)),
+		MTU:     cmp.Or(c.MTU, paths.ClusterMTU(offeredMTU(now.underlay.PodMTU, now.plan.Old), c.MinMTU(), d.peers)),
 	}
 	if c.DirectRouting {
 		d.self.Subnets = now.underlay.Link.Subnets

@@ -31,7 +31,7 @@ func (k *kernel) ensureWireGuard(s *State, changed bool) (index int, err error) 
 			k.wireGuardPeers = wireguard.PeersFor(s.Paths)
 		}
 		k.wireGuardGone = false
-		device := wireguard.Config{PrivateKey: s.privateKey, Port: s.Port, MTU: s.MTU, Gateways: s.Segment.Gateways}
+		device := wireguard.Config{PrivateKey: s.privateKey, Port: s.listenPort(paths.WireGuard), MTU: s.MTU, Gateways: s.tunnelAddrs()}
 		index, err = k.wireGuard.EnsureDevice(device)
 		return index, errors.Join(err, k.wireGuard.SetPeers(k.wireGuardPeers))
 	case s.WireGuard == Unused && !k.wireGuardGone:

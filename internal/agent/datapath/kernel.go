@@ -2,6 +2,8 @@ package datapath
 
 import (
 	"cmp"
+	"errors"
+	"net"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -32,10 +34,15 @@ type links struct {
 // A kernel keeps the node's network equal to a State. Only noteChange is safe for concurrent use.
 type kernel struct {
 	host       *node.Node
-	ranges     []netip.Prefix
 	vxlan      *vxlan.Driver
 	wireGuard  *wireguard.Driver
 	pathsTable *nft.Keeper
+
+	// For a move, and for old pods.
+	moveTable, oldPodsTable        *nft.Keeper
+	routerMAC                      net.HardwareAddr      // the bridge's, as oldPodsTable has it
+	masqueraded                    map[netip.Prefix]bool // the other ranges, and whether their chains may be there
+	hasNoMoveRules, borrowsNothing bool
 
 	applied     *State // nil if the last apply failed
 	throttle    reconcile.Throttle
@@ -50,22 +57,30 @@ type kernel struct {
 
 	// mustReread is set when the kernel's routes and neighbours may differ from installed.
 	mustReread atomic.Bool
-	watched    atomic.Pointer[links]
+	watched    atomic.Pointer[watched]
 }
 
-func newKernel(host *node.Node, features nft.Features, ranges []netip.Prefix) *kernel {
+// watched is what a change must concern to do damage.
+type watched struct {
+	links
+	ranges []netip.Prefix
+}
+
+func newKernel(host *node.Node, features nft.Features) *kernel {
 	k := &kernel{
-		host: host, ranges: ranges, vxlan: vxlan.NewDriver(host, features), wireGuard: wireguard.NewDriver(host),
+		host: host, vxlan: vxlan.NewDriver(host, features), wireGuard: wireguard.NewDriver(host),
 		pathsTable: nft.NewKeeper(node.PathsTable, nft.Features{}),
+		moveTable:  nft.NewKeeper(node.MoveTable, features), oldPodsTable: nft.NewKeeper(node.OldPodsTable, features),
 	}
-	k.watched.Store(&links{})
+	k.watched.Store(&watched{})
 	k.mustReread.Store(true)
 	return k
 }
 
 // noteChange makes the next apply read the routes and neighbours again, if the change could have damaged them.
 func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
-	damaging = couldDamage(c, *k.watched.Load(), k.ranges)
+	ours := k.watched.Load()
+	damaging = couldDamage(c, ours.links, ours.ranges)
 	if damaging {
 		k.mustReread.Store(true)
 	}
@@ -108,13 +123,17 @@ func (k *kernel) apply(s *State) error {
 	if devices.bridge == 0 || devices.vxlan.Unicast == 0 || devices.vxlan.Flood == 0 {
 		return devicesErr
 	}
-	k.watched.Store(&devices)
+	k.watched.Store(&watched{devices, s.Ranges})
 	entriesErr := k.ensureEntries(s, devices, changed)
 	if entriesErr != nil {
 		k.mustReread.Store(true)
 	}
 	peersErr, chainsErr := k.removeWireGuardPeers(s), k.ensureChains(s)
-	if err := cmp.Or(devicesErr, entriesErr, peersErr, chainsErr); err != nil {
+	var oldErr error
+	if entriesErr == nil {
+		oldErr = k.serveOldPods(s, changed)
+	}
+	if err := cmp.Or(devicesErr, entriesErr, peersErr, chainsErr, oldErr); err != nil {
 		return err
 	}
 	k.applied = s
@@ -124,10 +143,19 @@ func (k *kernel) apply(s *State) error {
 	return nil
 }
 
+// serveOldPods comes last, since it turns traffic to what the rest has made.
+func (k *kernel) serveOldPods(s *State, changed bool) error {
+	bridge, err := k.host.FindBridge(node.ClusterBridge)
+	if err != nil {
+		return err
+	}
+	return errors.Join(k.ensureSysctls(s), k.ensureMoveRules(s), k.ensureOldPodsTable(s, bridge, changed), k.rankGateways(s, bridge))
+}
+
 func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error) {
 	tunnels := vxlan.Config{
-		Node: s.Node, Underlay: s.Underlay.Addr, Port: paths.VXLAN.Port(s.Port), MTU: s.MTU,
-		Ranges: s.Ranges, Gateways: s.Segment.Gateways, Encrypted: s.WireGuard != Unused,
+		Node: s.Node, Underlay: s.Underlay.Addr, Port: paths.VXLAN.Port(s.Port), ListenPort: s.listenPort(paths.VXLAN), MTU: s.MTU,
+		Ranges: s.Ranges, Gateways: s.tunnelAddrs(), Encrypted: s.WireGuard != Unused,
 	}
 	// The filters come first, so that no tunnel ever listens without them.
 	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, append(s.tunnelLinks(), node.ClusterBridge), changed); err != nil {
@@ -138,8 +166,13 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 	}
 	bridge, bridgeErr := k.ensureBridge(s)
 	if bridgeErr != nil {
-		if bridge, _ = k.host.FindBridge(node.ClusterBridge); bridge.Index == 0 {
+		if bridge, _ = k.host.FindBridge(node.ClusterBridge); bridge.Index == 0 || s.Stage.Beside {
 			return devices, bridgeErr
+		}
+	}
+	if s.besideWeaveNet() {
+		if err := k.ensureMoveTable(s, changed); err != nil {
+			return devices, err
 		}
 	}
 	devices.bridge = bridge.Index
@@ -147,6 +180,9 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 	devices.vxlan, vxlanErr = k.vxlan.EnsureDevices(tunnels, bridge)
 	devices.wireGuard, wireGuardErr = k.ensureWireGuard(s, changed)
 	filterErr := k.loosenReversePaths(s)
+	if !s.besideWeaveNet() {
+		filterErr = errors.Join(filterErr, k.ensureMoveTable(s, changed))
+	}
 	return devices, cmp.Or(bridgeErr, vxlanErr, wireGuardErr, filterErr)
 }
 
@@ -168,16 +204,17 @@ func (k *kernel) findDevices(s *State) links {
 }
 
 func (k *kernel) ensureChains(s *State) error {
-	chains := s.Segment.PeerChains(s.tunnelLinks(), s.MasqueradeToLocal)
+	chains, oldErr := k.oldChains(s)
+	chains = append(chains, s.segmentOf(s.OwnRanges...).PeerChains(s.tunnelLinks(), s.MasqueradeToLocal)...)
 	if s.DirectRouting {
-		chains = append(chains, s.Segment.DirectChains()...)
+		chains = append(chains, s.segmentOf(s.Ranges...).DirectChains()...)
 	}
 	if len(netutil.MissingChains(chains)) > 0 {
 		if err := netutil.RepairChains(chains); err != nil {
 			return err
 		}
 	}
-	return k.pruneChains(s, chains)
+	return errors.Join(oldErr, k.pruneChains(s, chains))
 }
 
 // pruneChains removes the chains that an agent with other settings has left.
@@ -186,7 +223,7 @@ func (k *kernel) pruneChains(s *State, wanted []netutil.Chain) error {
 	for _, c := range wanted {
 		names = append(names, c.String())
 	}
-	if slices.Equal(k.prunedTo, names) || len(s.Segment.Gateways) < len(s.Ranges) { // until then, not all the wanted chains are known
+	if slices.Equal(k.prunedTo, names) || len(s.segmentOf(s.OwnRanges...).Gateways) < len(s.OwnRanges) { // until then, not all the wanted chains are known
 		return nil
 	}
 	tables, err := netutil.Tables()

@@ -3,9 +3,11 @@ package datapath
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/datapath/direct"
 	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/paths"
@@ -37,20 +39,14 @@ func wantedEntries(s *State, devices links) entries {
 		r.Protocol = node.RouteProtocol
 		e.routes[r] = true
 	}
-	for _, whole := range s.Ranges {
-		// Without this unreachable route, a packet for an unclaimed block would leave by the default route.
-		addRoute(netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
-	}
-	for _, block := range s.Local {
-		bridge := netutil.Link{Index: devices.bridge}
-		addRoute(node.BlockRoute(block, bridge))
-		// Linux takes the first address of an IPv6 route for anycast, and would send the pod that has it no "packet too big".
-		if first := block.Addr(); first.Is6() {
-			addRoute(node.BlockRoute(netip.PrefixFrom(first, first.BitLen()), bridge))
-		}
+	for _, r := range ownRoutes(s, netutil.Link{Index: devices.bridge}) {
+		addRoute(r)
 	}
 	for _, path := range s.Paths {
 		routes, neighbours := entriesFor(path, devices)
+		if s.Stage.Beside {
+			neighbours = besideEntries(s, devices, routes, neighbours)
+		}
 		for _, r := range routes {
 			addRoute(r)
 		}
@@ -61,6 +57,25 @@ func wantedEntries(s *State, devices links) entries {
 	return e
 }
 
+// ownRoutes returns those that lead to no peer. Beside the old network, that has them.
+func ownRoutes(s *State, bridge netutil.Link) (routes []netutil.Route) {
+	if s.Stage.Beside {
+		return nil
+	}
+	for _, whole := range s.Ranges {
+		// Without this unreachable route, a packet for an unclaimed block would leave by the default route.
+		routes = append(routes, netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
+	}
+	for _, block := range slices.Concat(s.Local, s.localHosts) {
+		routes = append(routes, node.BlockRoute(block, bridge))
+		// Linux takes the first address of an IPv6 route for anycast, and would send the pod that has it no "packet too big".
+		if first := block.Addr(); first.Is6() {
+			routes = append(routes, node.BlockRoute(cluster.HostPrefix(first), bridge))
+		}
+	}
+	return routes
+}
+
 // entriesFor returns the routes and neighbours that lead to a peer's blocks. A path whose link is missing gets no route.
 func entriesFor(path paths.Path, devices links) (routes []netutil.Route, neighbours []netutil.Neighbour) {
 	neighbours = devices.vxlan.Neighbours(path)
@@ -68,7 +83,7 @@ func entriesFor(path paths.Path, devices links) (routes []netutil.Route, neighbo
 	if link == 0 {
 		return nil, neighbours
 	}
-	for _, block := range path.Blocks {
+	for _, block := range path.Destinations() {
 		hop := vxlan.NextHop(path.Peer, block.Addr().Is6())
 		if path.Kind == paths.Direct {
 			neighbour := direct.Neighbour(link, path.Peer, hop)
@@ -81,7 +96,7 @@ func entriesFor(path paths.Path, devices links) (routes []netutil.Route, neighbo
 
 func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error) {
 	if k.mustReread.Swap(false) || devices != k.installedOn {
-		if k.installed, err = k.readEntries(devices, s.Underlay.Link); err != nil {
+		if k.installed, err = k.readEntries(devices, s.Underlay.Link, s.Ranges); err != nil {
 			return err
 		}
 	} else if !changed {
@@ -137,15 +152,19 @@ func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
 	return obsolete
 }
 
-func (k *kernel) readEntries(devices links, own underlay.Link) (entries, error) {
+func (k *kernel) readEntries(devices links, own underlay.Link, ranges []netip.Prefix) (entries, error) {
 	e := newEntries()
-	routes, err := k.host.Routes(func(r netutil.Route) bool { return r.Protocol == node.RouteProtocol && r.Table == unix.RT_TABLE_MAIN })
+	routes, err := k.host.Routes(func(r netutil.Route) bool {
+		return r.Protocol == node.RouteProtocol && (r.Table == unix.RT_TABLE_MAIN || r.Table == node.MoveRoutes)
+	})
 	for _, r := range routes {
-		r.Table = 0
+		if r.Table == unix.RT_TABLE_MAIN {
+			r.Table = 0
+		}
 		e.routes[r] = true
 	}
 	neighbours, neighboursErr := k.vxlan.ReadNeighbours(devices.vxlan)
-	hops, hopsErr := direct.ReadNeighbours(k.host, netutil.Link{Index: own.Index, Name: own.Name}, k.ranges) // an earlier agent's too
+	hops, hopsErr := direct.ReadNeighbours(k.host, netutil.Link{Index: own.Index, Name: own.Name}, ranges) // an earlier agent's too
 	for _, n := range append(neighbours, hops...) {
 		e.neighbours[n] = true
 	}

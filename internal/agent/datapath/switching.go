@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/datapath/direct"
 	"weave-cni/internal/agent/datapath/snat"
 	"weave-cni/internal/agent/datapath/vxlan"
@@ -26,7 +27,7 @@ func (k *kernel) ensurePathsTable(s *State, changed bool) error {
 	case damaged:
 		_, k.pinned, _ = k.pathsTable.Elements(nft.Inet, snat.PinnedMarker) // if it cannot be read, neither can it be written
 	}
-	if !k.pinned && len(s.Gateways) > 0 {
+	if !k.pinned && len(s.sources()) > 0 {
 		if err := k.pin(s); err != nil {
 			return err
 		}
@@ -39,9 +40,15 @@ func (k *kernel) pin(s *State) error {
 	if err := k.pathsTable.Apply(k.newPathsTable(s)); err != nil {
 		return err
 	}
-	flows, err := snat.Find(s.Gateways, func(addr netip.Addr) bool {
-		contains := func(p netip.Prefix) bool { return p.Contains(addr) }
-		return slices.ContainsFunc(s.Ranges, contains) && !slices.ContainsFunc(s.Local, contains)
+	sources := s.sources()
+	for _, gateway := range s.Old.Gateways {
+		sources = append(sources, gateway.Addr())
+	}
+	if s.Stage.Beside { // flannel's host-gw masquerades to the node's own address
+		sources = append(sources, s.Underlay.Addr)
+	}
+	flows, err := snat.Find(sources, func(addr netip.Addr) bool {
+		return cluster.InAny(s.Ranges, addr) && (len(s.Old.Gateways) > 0 || !cluster.InAny(s.Local, addr))
 	})
 	if len(flows) > 0 {
 		guarded := k.newPathsTable(s)
@@ -60,7 +67,11 @@ func (k *kernel) pin(s *State) error {
 
 func (k *kernel) newPathsTable(s *State) nft.Table {
 	t := nft.NewTable(nft.Inet)
-	snat.AddRules(t, s.Gateways)
+	translation := snat.Config{Ranges: s.Ranges, Sources: s.sources()}
+	if s.Stage.Beside {
+		translation.Local = &nft.Set{Key: []nft.Field{nft.IPv4.Destination}, Elements: ipv4Keys(s.Old.Addrs)}
+	}
+	snat.AddRules(t, translation)
 	if k.pinned {
 		t.Sets[snat.PinnedMarker] = nft.Set{Key: []nft.Field{nft.Protocol}}
 	}
@@ -68,7 +79,7 @@ func (k *kernel) newPathsTable(s *State) nft.Table {
 		direct.AddGuard(t, s.Underlay.Link.Name, s.Paths, s.Ranges, append(TrustedLinks(), "lo"), s.WireGuard != Unused)
 	}
 	if s.Relay && s.WireGuard != Unused {
-		untrackRelayed(t, s.Local)
+		untrackRelayed(t, slices.Concat(s.Local, s.localHosts))
 		if !s.trustsSome {
 			keepRelayedEncrypted(t, s.Ranges)
 		}

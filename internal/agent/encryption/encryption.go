@@ -79,14 +79,14 @@ func (e *controller) reconcile(context.Context) error {
 		e.record = new(newRecord(e.config, stored, evidence))
 	}
 	if e.verdict.Load().Accepted() && !e.record.PrivateKey.IsZero() {
-		e.record.Ranges = e.config.Ranges
+		e.record.Ranges = slices.Concat(e.config.Ranges, e.verdict.Value().Others)
 	}
 	var saveErr error
 	if !reflect.DeepEqual(*e.record, stored) {
 		saveErr = e.record.save(node.EncryptionFile)
 	}
 	decision, missing := decisionOf(e.config.Encryption, *e.record)
-	guarded := guardedRanges(e.config.Ranges, e.record.Ranges, e.isRouted)
+	guarded := guardedRanges(slices.Concat(e.config.AllRanges(), e.verdict.Value().Others), e.record.Ranges, e.isRouted)
 	if err := e.ensureGuard(guardMode(e.config.Encryption, *e.record), guarded); err != nil {
 		return err
 	}

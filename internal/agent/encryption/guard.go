@@ -6,6 +6,7 @@ import (
 
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/datapath/direct"
+	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/api"
@@ -34,6 +35,9 @@ func clearTextGuard(c config.Config, mode string, ranges []netip.Prefix) nft.Tab
 		t.Chains["input"] = nft.Chain{Hook: nft.Input(nft.AfterNAT), Rules: []nft.Rule{
 			slices.Concat(toVXLAN, nft.NotFromLinks(podLinks)).With(nft.Jump("to-vxlan")),
 		}}
+		if c.MoveFrom == api.WeaveNet { // its own rules see to it that these are encrypted
+			fromPods = append(fromPods, vxlan.OfOthers(paths.VXLAN.Port(c.Port)).With(nft.Return))
+		}
 		addVXLANChains(t, c.Encryption.Trusted, fromPods)
 	}
 	t.Chains["from-network"], t.Chains["to-network"] = nft.Chain{Rules: arriving}, nft.Chain{Rules: leaving}

@@ -12,6 +12,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/policy"
@@ -72,6 +73,7 @@ type Inputs struct {
 	Ranges     reconcile.Input[ranges.Verdict]
 	LocalPods  pods.Source
 	Flushed    reconcile.Input[conntrack.Serial]
+	Stage      reconcile.Input[move.Stage]
 	// TrustedLinks are the only links by which packets from a pod's address may arrive.
 	TrustedLinks []string
 }
@@ -86,6 +88,8 @@ type Outputs struct {
 type revision struct {
 	policies, namespaces uint64
 	local                *pods.Snapshot
+	verdict              *ranges.Verdict
+	oldSubnet            netip.Prefix
 	behind               bool
 	churn                [5]uint64 // Pods, reports, Nodes, blocks and flushes, which in a large cluster never stop changing
 }
@@ -110,7 +114,7 @@ func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loo
 	e := &controller{config: c, kernel: kernel, in: in, out: out, handover: handover{isLocal: kernel.IsLocal}}
 	e.loop = &reconcile.Loop{Name: Name, Reason: api.ReasonPolicyFailed, Interval: reconcile.Tick, Reconcile: e.reconcile}
 	e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks)
-	return e.loop.Watch(0, in.Freshness, in.Ranges, in.LocalPods, in.Flushed)
+	return e.loop.Watch(0, in.Freshness, in.Ranges, in.LocalPods, in.Flushed, in.Stage)
 }
 
 var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.New(
@@ -119,7 +123,7 @@ var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.
 
 func (e *controller) reconcile(context.Context) error {
 	fresh := e.in.Freshness.Value()
-	if !fresh.Synced || !e.in.Ranges.Load().Accepted() {
+	if !fresh.Synced || !e.in.Ranges.Load().Accepted() || e.in.Stage.Load() == nil {
 		return nil // tables for a part of the cluster, or for the wrong range, would cut off running pods
 	}
 	behind := !fresh.PodsBehindSince.IsZero() && time.Since(fresh.PodsBehindSince) > admission.Grace
@@ -148,6 +152,7 @@ func (e *controller) enforce(behind bool) error {
 		e.cleanings++
 	}
 	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load(), behind: behind}
+	now.verdict, now.oldSubnet = e.in.Ranges.Load(), e.in.Stage.Value().Old.Subnet
 	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version(), e.cleanings}
 	policies := e.in.Policies.List()
 	if len(policies) == 0 {
@@ -188,7 +193,7 @@ func (e *controller) removeTables() error {
 // checkTables takes over from an earlier agent's tables, and notices if something has changed ours.
 func (e *controller) checkTables() error {
 	if e.handover.admitted == nil {
-		if err := e.handover.inherit(e.kernel, e.ownBlocks()); err != nil {
+		if err := e.handover.inherit(e.kernel, e.ownBlocks(e.locate())); err != nil {
 			return err
 		}
 	}
@@ -216,15 +221,17 @@ func (e *controller) isDue(now revision) bool {
 }
 
 func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot, behind bool) error {
-	e.blocks = e.ownBlocks()
+	located := e.locate()
+	e.blocks = e.ownBlocks(located)
 	veths, onOtherBridges := hostVeths(local)
 	w := &policy.World{
-		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.config.Ranges, Blocks: e.blocks,
+		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.allRanges(), Blocks: e.blocks, Located: located,
 		Clean: e.handover.clean(e.blocks), Behind: behind,
 		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, Exempt: onOtherBridges,
 		TrustedLinks: e.in.TrustedLinks, DirectRouting: e.config.DirectRouting,
 		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
 		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge,
+		OnFlannel: e.in.Stage.Value().Old.Subnet.IsValid(),
 	}
 	clean, waiting := e.handover.partition(veths)
 	held := w.Admit(e.config.Node, e.in.Pods.List(), clean)
@@ -254,15 +261,6 @@ func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot, beh
 	}
 	e.out.Status.Publish(&Status{summary, held, w})
 	return nil
-}
-
-func (e *controller) ownBlocks() (own []netip.Prefix) {
-	for _, b := range e.in.Blocks.List() {
-		if b.Node == e.config.Node {
-			own = append(own, b.CIDR)
-		}
-	}
-	return own
 }
 
 // newlyAdmitted returns the leases with an address that a host veth may use now, and could not before.

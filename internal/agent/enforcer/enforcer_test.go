@@ -14,6 +14,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/conntrack"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/policy"
@@ -92,8 +93,10 @@ func (r *rig) restart() {
 		Announce: func(leases []ipam.Lease) { r.announced += len(leases) }, Heartbeat: r,
 	}
 	c := config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true}
+	var stage reconcile.Output[move.Stage]
+	stage.Publish(&move.Stage{})
 	r.enforcer = New(c, kernel, Inputs{
-		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.fresh, &r.verdict, r, &done, []string{"weave"},
+		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.fresh, &r.verdict, r, &done, &stage, []string{"weave"},
 	}, r.out)
 	r.flusher = conntrack.New(func(match func(netip.Addr) bool) error {
 		r.flushed = slices.DeleteFunc([]netip.Addr{gateway, podAddr, unusedAddr}, func(a netip.Addr) bool { return !match(a) })

@@ -20,24 +20,20 @@ func hostVeths(local *pods.Snapshot) (veths []policy.Veth, onOtherBridges []stri
 	}
 	for _, v := range local.HostVeths {
 		lease := leases[v.Index]
-		veth := policy.Veth{Name: v.Name, PodMAC: v.PodMAC(), Addrs: v.Addrs()}
-		if len(v.AltNames) == 0 { // before Linux 5.5
-			veth.Addrs = lease.Addrs
-		}
+		veth := policy.Veth{Name: v.Name, PodMAC: v.PodMAC(), Addrs: local.AddrsOf(v)}
 		if strings.Contains(lease.Pod, "/") { // Podman gives its containers a pod name too, but no namespace
 			veth.Pod, veth.UID = lease.Pod, lease.PodUID
 		}
-		veth.Leased = lease.Sandbox != "" // a lease that was restored from its host veth names no sandbox, and no Pod
+		veth.Leased = lease.Sandbox != "" || veth.Pod != "" // a lease that was restored from its host veth names no sandbox, and no Pod
 		if v.Label.Bridge != node.ClusterBridge {
 			onOtherBridges = append(onOtherBridges, v.Name)
 		} else if len(veth.Addrs) > 0 {
 			veths = append(veths, veth)
 		}
 	}
-	for addr, link := range local.Foreign {
-		if link.Master == local.Bridge.Index && link.Master != 0 {
-			veths = append(veths, policy.Veth{Name: link.Name, Addrs: []netip.Addr{addr}})
-		}
+	for addr, link := range local.OldPods() {
+		pod, uid := local.OldNames[link.Index].Pod()
+		veths = append(veths, policy.Veth{Name: link.Name, Addrs: []netip.Addr{addr}, Leased: pod != "", Pod: pod, UID: uid})
 	}
 	slices.SortFunc(veths, func(a, b policy.Veth) int { return strings.Compare(a.Name, b.Name) })
 	return veths, onOtherBridges

@@ -61,6 +61,9 @@ func New(node string, file File, in Inputs, out *Outputs) *reconcile.Loop {
 
 func (g *controller) reconcile(context.Context) error {
 	routed := g.in.Datapath.Load()
+	if routed.Active() && routed.Plan.Stage.Beside {
+		return nil
+	}
 	err := g.update(routed)
 	usable := err == nil && routed.Active() && routed.InSync && !routed.Plan.Partial
 	// A new node gets a burst of pending pods, so it first becomes usable only when it has no more blocks to claim.
@@ -79,7 +82,7 @@ func (g *controller) update(routed *datapath.Status) error {
 		return err
 	}
 	// Check the ranges again: the cache may show a mismatch that the plan has not seen yet.
-	if routed.WasInSync && !routed.Plan.Partial && blocks.CheckRanges(routed.Ranges, all, routed.Plan.Void) == nil {
+	if routed.WasInSync && !routed.Plan.Partial && blocks.CheckRanges(routed.OwnRanges, all, routed.Plan.Void) == nil {
 		if err := g.file.Save(blocks.KeepOwn(g.node, routed.Plan.Grant(), unretired)); err != nil {
 			return err
 		}

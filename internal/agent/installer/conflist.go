@@ -35,7 +35,7 @@ func NewConflist(c config.Config, in ConflistInputs, out *reconcile.Output[Up]) 
 		switch {
 		case err == nil:
 			installed = fingerprint()
-		case isInstalled(c) && ActiveConfig() != nil:
+		case IsInstalled(c) && ActiveConfig() != nil:
 			err = reconcile.Error{Err: fmt.Errorf("%w; meanwhile pods start with the plugin that is there", err)}
 		default:
 			return err

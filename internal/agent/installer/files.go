@@ -24,7 +24,10 @@ var dirs = cniconf.Dirs{Bin: cniconf.DefaultBinDir, Conf: cniconf.DefaultConfDir
 func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []string, err error) {
 	outcome, err := install.Install(install.Options{
 		Dirs: dirs, PluginsOnly: pluginsOnly, Program: install.Shipped("weave"),
-		Cluster: &settings.Settings{Cluster: true, Range: c.RangeText(), IPTables: c.IPTables, NoHairpin: !c.Hairpin},
+		Cluster: &settings.Settings{
+			Cluster: true, Range: c.RangeText(), IPTables: c.IPTables, NoHairpin: !c.Hairpin, FixedAddresses: len(c.FixedRanges) > 0,
+		},
+		Renew: c.MoveFrom != "" || len(c.FixedRanges) > 0,
 	})
 	for _, change := range outcome.Changes {
 		slog.Info(change)
@@ -40,8 +43,8 @@ func runInstall(c config.Config, pluginsOnly bool, logged []string) (warnings []
 	return outcome.Warnings, err
 }
 
-// isInstalled reports whether some release of our plugin is in place, and gives out only granted addresses of the ranges.
-func isInstalled(c config.Config) bool {
+// IsInstalled reports whether some release of our plugin is in place, and gives out only granted addresses of the ranges.
+func IsInstalled(c config.Config) bool {
 	stored, _ := settings.Load(settings.Path) // broken settings are not a cluster's
 	return stored.Cluster && stored.Range == c.RangeText() && install.InstalledVersion(dirs.Bin) != "" &&
 		cniconf.Runnable(filepath.Join(dirs.Bin, plugin.NetName)) == nil

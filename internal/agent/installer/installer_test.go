@@ -7,6 +7,7 @@ import (
 
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/underlay"
@@ -14,7 +15,7 @@ import (
 )
 
 func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
-	for _, missing := range []string{"", "policy", "underlay", "decision", "range"} {
+	for _, missing := range []string{"", "policy", "underlay", "takeover", "decision", "range"} {
 		var policy reconcile.Output[enforcer.Status]
 		var endpoint reconcile.Output[underlay.Endpoint]
 		var verdict reconcile.Output[ranges.Verdict]
@@ -23,6 +24,8 @@ func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
 		endpoint.Publish(&underlay.Endpoint{})
 		var decision reconcile.Output[encryption.Decision]
 		decision.Publish(&encryption.Decision{})
+		var stage reconcile.Output[move.Stage]
+		stage.Publish(&move.Stage{Beside: missing == "takeover"})
 		switch missing {
 		case "decision":
 			decision.Publish(nil)
@@ -33,7 +36,7 @@ func TestTheNodeIsChangedOnlyOnceItBelongsToTheCluster(t *testing.T) {
 		case "range":
 			verdict.Publish(&ranges.Verdict{Refusal: "RangeMismatch"})
 		}
-		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict, &decision}}
+		p := &pluginInstaller{in: PluginInputs{&policy, &endpoint, &verdict, &decision, &stage}}
 		if got := p.mayPrepare(); got != (missing == "") {
 			t.Errorf("without %q: got %t", missing, got)
 		}

@@ -12,6 +12,7 @@ import (
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/migrate"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/underlay"
@@ -31,12 +32,13 @@ type Installed struct {
 }
 
 // PluginInputs show whether the node may be changed: it must have an address, a usable range and a decision on encryption,
-// and enforce policy.
+// and enforce policy; and in a move, the old network must be gone.
 type PluginInputs struct {
 	Policy     reconcile.Input[enforcer.Status]
 	Underlay   reconcile.Input[underlay.Endpoint]
 	Ranges     reconcile.Input[ranges.Verdict]
 	Encryption reconcile.Input[encryption.Decision]
+	Stage      reconcile.Input[move.Stage]
 }
 
 type pluginInstaller struct {
@@ -55,7 +57,7 @@ type pluginInstaller struct {
 func NewPlugin(c config.Config, host *node.Node, in PluginInputs, out *reconcile.Output[Installed]) *reconcile.Loop {
 	p := &pluginInstaller{config: c, host: host, in: in, out: out}
 	loop := &reconcile.Loop{Name: "plugin", Reason: api.ReasonInstallFailed, Interval: checkInterval, Reconcile: p.reconcile}
-	return loop.Watch(0, in.Policy, in.Underlay, in.Ranges, in.Encryption)
+	return loop.Watch(0, in.Policy, in.Underlay, in.Ranges, in.Encryption, in.Stage)
 }
 
 func (p *pluginInstaller) reconcile(context.Context) error {
@@ -92,16 +94,19 @@ func (p *pluginInstaller) describe() error {
 func (p *pluginInstaller) mayPrepare() bool { return p.isMember() && p.in.Policy.Load() != nil }
 
 func (p *pluginInstaller) isMember() bool {
+	if stage := p.in.Stage.Load(); stage == nil || stage.Beside {
+		return false
+	}
 	return p.in.Underlay.Load() != nil && p.in.Ranges.Load().Accepted() && p.in.Encryption.Load() != nil
 }
 
 func (p *pluginInstaller) hasJoined() bool {
 	_, err := p.host.Link(node.UnicastTunnel)
-	return err == nil && isInstalled(p.config)
+	return err == nil && IsInstalled(p.config)
 }
 
 func (p *pluginInstaller) prepare() (err error) {
-	if p.warnings, err = runInstall(p.config, true, p.warnings); isInstalled(p.config) {
+	if p.warnings, err = runInstall(p.config, true, p.warnings); IsInstalled(p.config) {
 		err = nil // an earlier install will do; the conflist controller tries again, and reports the failure
 	}
 	if err := errors.Join(err, p.loadBridgeNetfilter()); err != nil {

@@ -29,6 +29,7 @@ type informer struct {
 	state
 	group            *Informers
 	client           *rest.RESTClient
+	namespace        string // "" for all
 	fieldSelector    string
 	polls            bool // it checks at intervals, for all informers, that the API has neither gone back nor fallen silent
 	resumes          bool // its list is too long to repeat after each break, so it goes on if the newest change that it saw is still there
@@ -84,7 +85,8 @@ func isTransient(err error) bool {
 }
 
 func (i *informer) request(options metav1.ListOptions) *rest.Request {
-	return i.client.Get().Resource(i.resource).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	return i.client.Get().NamespaceIfScoped(i.namespace, i.namespace != "").Resource(i.resource).
+		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
 }
 
 // list reduces each page before it asks for the next, which takes a quarter of the memory of decoding them all first.

@@ -13,6 +13,7 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/reduce"
+	"weave-cni/internal/api"
 	"weave-cni/internal/api/crd"
 )
 
@@ -42,6 +43,13 @@ func (c *Client) Informers(into *cluster.Cache, withPolicy bool, publish func(*c
 	}
 	group.update(func() {})
 	return group
+}
+
+// WatchOrder adds the ConfigMap of a move. Call it before Run.
+func (c *Client) WatchOrder(group *Informers, into *cluster.Cache) {
+	i := watch(group, c.core, "configmaps", reduce.Order, &into.Orders)
+	i.namespace, i.fieldSelector = api.Namespace, "metadata.name="+api.MoveName
+	group.update(func() {})
 }
 
 // A store is where an informer puts its values, as in [cluster.Store].

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -58,18 +59,28 @@ func (c *Client) NodeIsGone(ctx context.Context, name string) (bool, error) {
 	return err != nil, nil
 }
 
-// Warn records an Event about a node. It goes to kube-system, so that we need no RBAC rights in other namespaces.
+// Warn records an Event about a node. It goes to kube-system.
 func (c *Client) Warn(ctx context.Context, node, reason, message string) error {
+	// The UID is the node's name: the kubelet writes it so, and kubectl describe node searches by it.
+	return c.warn(ctx, corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)}, node, reason, message)
+}
+
+// WarnPod records an Event about a Pod, in its namespace.
+func (c *Client) WarnPod(ctx context.Context, pod *cluster.Pod, reason, message string) error {
+	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID)}
+	return c.warn(ctx, about, pod.Node, reason, message)
+}
+
+func (c *Client) warn(ctx context.Context, about corev1.ObjectReference, node, reason, message string) error {
 	const longestMessage = 1000
 	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "weave-net-"},
-		// The UID is the node's name: the kubelet writes it so, and kubectl describe node searches by it.
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node, UID: types.UID(node)},
-		Type:           corev1.EventTypeWarning, Reason: reason, Action: "Networking", EventTime: metav1.NowMicro(),
+		ObjectMeta: metav1.ObjectMeta{GenerateName: "weave-net-"}, InvolvedObject: about,
+		Type: corev1.EventTypeWarning, Reason: reason, Action: "Networking", EventTime: metav1.NowMicro(),
 		Message:             fmt.Sprintf("%.*s", longestMessage, message),
 		ReportingController: api.Domain + "/weave-kube", ReportingInstance: fmt.Sprintf("%.128s", node),
 	}
-	err := c.core.Post().Namespace(metav1.NamespaceSystem).Resource("events").Body(event).Timeout(writeTimeout).Do(ctx).Error()
+	err := c.core.Post().Namespace(cmp.Or(about.Namespace, metav1.NamespaceSystem)).Resource("events").Body(event).
+		Timeout(writeTimeout).Do(ctx).Error()
 	if err != nil {
 		return fmt.Errorf("cannot record the Event %s: %w", reason, err)
 	}

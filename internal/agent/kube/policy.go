@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -15,6 +16,8 @@ import (
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/reduce"
+	"weave-cni/internal/api"
+	"weave-cni/internal/node/grant"
 )
 
 func reduceNamespace(n *corev1.Namespace) *cluster.Namespace {
@@ -25,6 +28,12 @@ func reducePod(p *corev1.Pod) *cluster.Pod {
 	pod := &cluster.Pod{
 		Namespace: p.Namespace, Name: p.Name, UID: cmp.Or(p.Annotations[corev1.MirrorPodAnnotationKey], string(p.UID)),
 		Node: p.Spec.NodeName, HostNetwork: p.Spec.HostNetwork, Labels: p.Labels,
+		OldNetwork: reduce.OldNetwork(&p.ObjectMeta, &p.Spec),
+	}
+	pod.OldPassword = pod.OldNetwork == api.WeaveNet && reduce.Password(&p.Spec) != nil
+	if text := p.Annotations[grant.FixedAnnotation]; strings.TrimSpace(text) != "" && !p.Spec.HostNetwork {
+		addrs, _ := grant.ParseFixed(text) // ADD reports the error
+		pod.Fixed = &cluster.FixedRequest{Addrs: addrs, Created: p.CreationTimestamp.Time}
 	}
 	for _, ip := range p.Status.PodIPs {
 		pod.Addrs = reduce.AppendAddr(pod.Addrs, ip.IP)

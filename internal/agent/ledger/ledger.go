@@ -46,7 +46,7 @@ type controller struct {
 
 // New returns the controller. Run it once before any controller that reads its outputs starts.
 func New(c config.Config, in Inputs, out *Outputs) *reconcile.Loop {
-	l := &controller{node: c.Node, in: in, out: out, ledger: blocks.NewLedger(c.Node, c.Ranges, c.BlockGrace)}
+	l := &controller{node: c.Node, in: in, out: out, ledger: blocks.NewLedger(c.Node, c.AllRanges(), c.BlockGrace)}
 	l.loop = &reconcile.Loop{Name: "ledger", Reconcile: l.reconcile}
 	return l.loop.Watch(reconcile.Settle/4, in.Nodes, in.Blocks)
 }

@@ -1,5 +1,4 @@
-// Package migrate removes what Weave Net leaves on a node when its pod stops. It keeps the
-// bridge and the pods' links, so those pods go on reaching each other until they are restarted.
+// Package migrate reads Weave Net and flannel on a node, adopts their pods, and removes the rest of them.
 package migrate
 
 import (
@@ -32,22 +31,34 @@ func WeaveNetEncrypted(host *node.Node) (bool, error) {
 	if _, err := host.Link(node.UnicastTunnel); err == nil { // an agent of ours has removed it all, so spare the slow search
 		return false, nil
 	}
+	return hasIPsec(host)
+}
+
+func hasIPsec(host *node.Node) (bool, error) {
 	left, err := findWeaveNet(host)
 	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_V4) // a kernel without IPsec has none
 	return left.HasIPsecRules() || slices.ContainsFunc(policies, left.OwnsPolicy), err
 }
 
-// RemoveWeaveNet is idempotent. It fails if a link stays, or a rule that may block us; other failures are only logged.
+// RemoveWeaveNet keeps the bridge and the pods' links, and is idempotent.
+// It fails if a link stays, or a rule that may block us; other failures are only logged.
 func RemoveWeaveNet(host *node.Node) error {
 	left, err := findWeaveNet(host)
 	if !left.Found() {
 		return err
 	}
-	if i := slices.IndexFunc(left.Tables, weavenet.Table.Blocks); i >= 0 {
-		return fmt.Errorf("cannot remove Weave Net's rules in %s: install iptables-legacy on the host, or reboot it", left.Tables[i])
+	if err := checkRemovable(left); err != nil {
+		return fmt.Errorf("%w, or reboot it", err)
 	}
 	if err := remove(host, left); err != nil {
 		return fmt.Errorf("remove what Weave Net left (a reboot also removes it): %w", err)
+	}
+	return nil
+}
+
+func checkRemovable(left weavenet.Leftovers) error {
+	if i := slices.IndexFunc(left.Tables, weavenet.Table.Blocks); i >= 0 {
+		return fmt.Errorf("cannot remove Weave Net's rules in %s: install iptables-legacy on the host", left.Tables[i])
 	}
 	return nil
 }

@@ -55,6 +55,14 @@ func (s Step) expressions() []expr.Any {
 			nat.Family = unix.NFPROTO_IPV4
 		}
 		return []expr.Any{&expr.Immediate{Register: register, Data: []byte(s.a)}, nat}
+	case opKeepSource:
+		nat := &expr.NAT{Type: expr.NATTypeSourceNAT, Family: unix.NFPROTO_IPV6, RegAddrMin: register}
+		if s.field == IPv4.Source {
+			nat.Family = unix.NFPROTO_IPV4
+		}
+		return append(s.load(), nat)
+	case opSet:
+		return []expr.Any{&expr.Immediate{Register: register, Data: []byte(s.a)}, s.field.store(register)}
 	case opFromHost:
 		return []expr.Any{
 			&expr.Fib{Register: register, FlagSADDR: true, ResultADDRTYPE: true},

@@ -36,10 +36,17 @@ var (
 	inType   = meta(expr.MetaKeyIIFTYPE, &nftables.TypeARPHRD)
 	mark     = meta(expr.MetaKeyMARK, &nftables.TypeMark)
 
-	SourceMAC = payload(expr.PayloadBaseLLHeader, 6, &nftables.TypeEtherAddr)
+	packetType = meta(expr.MetaKeyPKTTYPE, &nftables.TypePktType)
+
+	destinationMAC = payload(expr.PayloadBaseLLHeader, 0, &nftables.TypeEtherAddr)
+	SourceMAC      = payload(expr.PayloadBaseLLHeader, 6, &nftables.TypeEtherAddr)
 	// EtherType is as on the wire: for a tagged frame it is the tag's, even for VLAN 0.
 	EtherType       = payload(expr.PayloadBaseLLHeader, 12, &nftables.TypeEtherType)
 	ARPSender       = payload(expr.PayloadBaseNetworkHeader, 14, &nftables.TypeIPAddr)
+	ARPTarget       = payload(expr.PayloadBaseNetworkHeader, 24, &nftables.TypeIPAddr)
+	arpOperation    = payload(expr.PayloadBaseNetworkHeader, 6, &nftables.TypeInetService)
+	SourcePort      = payload(expr.PayloadBaseTransportHeader, 0, &nftables.TypeInetService)
+	UDPStart        = payload(expr.PayloadBaseTransportHeader, 8, &nftables.TypeMark) // the first 4 bytes of its data
 	DestinationPort = payload(expr.PayloadBaseTransportHeader, 2, &nftables.TypeInetService)
 	VNI             = payload(expr.PayloadBaseTransportHeader, 12, &nftables.TypeMark) // with the zero byte that follows it
 	tcpFlags        = payload(expr.PayloadBaseTransportHeader, 13, &nftables.TypeTCPFlag)
@@ -94,6 +101,17 @@ func (f Field) load(register uint32) expr.Any {
 		return &expr.Rt{Key: f.route, Register: register}
 	}
 	return &expr.Payload{DestRegister: register, Base: f.base, Offset: f.offset, Len: f.kind.Bytes}
+}
+
+func (f Field) store(register uint32) expr.Any {
+	if f.meta {
+		return &expr.Meta{Key: f.key, Register: register, SourceRegister: true}
+	}
+	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: register, Base: f.base, Offset: f.offset, Len: f.kind.Bytes}
+	if f.base == expr.PayloadBaseTransportHeader {
+		write.CsumFlags = unix.NFT_PAYLOAD_L4CSUM_PSEUDOHDR // this way leaves a checksum of 0, which in UDP means none
+	}
+	return write
 }
 
 func keyType(fields []Field) nftables.SetDatatype {

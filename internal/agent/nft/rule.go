@@ -35,6 +35,8 @@ const (
 	opStatus
 	opUnmark
 	opSNAT
+	opKeepSource
+	opSet
 	opFromHost
 	opSetLabel
 	opHasLabel
@@ -62,6 +64,10 @@ var (
 	IsUDP        = Is(Protocol, Byte(uint8(unix.IPPROTO_UDP)))
 	// HasSYN must follow IsTCP.
 	HasSYN = hasBits(tcpFlags, "\x02")
+	// ToGroupMAC matches a multicast or broadcast frame.
+	ToGroupMAC = hasBits(destinationMAC, "\x01\x00\x00\x00\x00\x00")
+	// IsARPRequest must follow a match of the EtherType.
+	IsARPRequest = Is(arpOperation, Port(1))
 	// FromEthernet must come before SourceMAC in an inet table.
 	FromEthernet = Is(inType, string(binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)))
 	// FromHost is "fib saddr type local".
@@ -117,6 +123,17 @@ func Unmark(bits uint32) Step {
 
 // SNAT is "snat to addr fully-random": with a random port, two new connections seldom race for one.
 func SNAT(addr netip.Addr) Step { return Step{op: opSNAT, a: Addr(addr)} }
+
+// KeepSource is "snat to ip saddr". It changes nothing, and keeps later chains from masquerading the connection.
+func KeepSource(ip IP) Step { return Step{op: opKeepSource, field: ip.Source} }
+
+// SetUDPPort rewrites one of a datagram's ports, with no conntrack.
+func SetUDPPort(f Field, port uint16) Step { return Step{op: opSet, field: f, a: Port(port)} }
+
+// ToHost has a bridge take a frame as if it had been sent to the bridge's MAC.
+func ToHost(bridgeMAC net.HardwareAddr) []Step {
+	return []Step{{op: opSet, field: packetType, a: Byte(uint8(unix.PACKET_HOST))}, {op: opSet, field: destinationMAC, a: string(bridgeMAC)}}
+}
 
 // In matches a field that is in the set.
 func In(f Field, set string) Step { return Step{op: opLookup, field: f, a: set} }

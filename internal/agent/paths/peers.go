@@ -14,6 +14,8 @@ type Peer struct {
 	*cluster.Node
 	Addr     netip.Addr // on the underlay; zero if it has none in our family
 	Blocks   []netip.Prefix
+	Hosts    []netip.Prefix     // the addresses that it has outside those, in order
+	Hop      netip.Addr         // if set, the IPv4 next hop: the usual one is another node's address, or it has no block
 	SaysOfUs cluster.Unanswered // zero unless it has published that this node does not answer it
 }
 
@@ -30,11 +32,44 @@ func Peers(self string, underlay netip.Addr, ranges []netip.Prefix, nodes map[st
 		// Another Node with our address is left over from an earlier machine, or is one that package underlay reports.
 		if addr := cluster.OfFamily(n.Addrs, underlay.Is6()); name != self && addr != underlay {
 			slices.SortFunc(owned[name], netip.Prefix.Compare)
-			peers = append(peers, Peer{n, addr, owned[name], n.Published.Testimony.About(self)})
+			peers = append(peers, Peer{Node: n, Addr: addr, Blocks: owned[name], SaysOfUs: n.Published.Testimony.About(self)})
 		}
 	}
 	slices.SortFunc(peers, func(a, b Peer) int { return strings.Compare(a.Name, b.Name) })
 	return peers
+}
+
+// AddHosts gives the peers the addresses that need host routes.
+func AddHosts(peers []Peer, located cluster.Locations) {
+	if len(located) == 0 {
+		return
+	}
+	for i := range peers {
+		p := &peers[i]
+		for _, addr := range p.Published.Addresses() {
+			if located[addr] == p.Name && !cluster.InAny(p.Blocks, addr) {
+				p.Hosts = append(p.Hosts, cluster.HostPrefix(addr))
+			}
+		}
+		slices.SortFunc(p.Hosts, netip.Prefix.Compare)
+		p.Hosts = slices.Compact(p.Hosts)
+		if len(p.Blocks) > 0 && p.Blocks[0].Addr().Is4() {
+			p.Hop = p.Blocks[0].Addr().Next()
+			for located[p.Hop] != "" && located[p.Hop] != p.Name && p.Blocks[0].Contains(p.Hop.Next()) {
+				p.Hop = p.Hop.Next()
+			}
+		} else if len(p.Hosts) > 0 {
+			p.Hop = cmp.Or(cluster.OfFamily(p.Gateways(), false), p.Hosts[0].Addr())
+		}
+	}
+}
+
+// Destinations returns all that is routed to the peer.
+func (p Peer) Destinations() []netip.Prefix {
+	if len(p.Hosts) == 0 {
+		return p.Blocks
+	}
+	return slices.Concat(p.Blocks, p.Hosts)
 }
 
 // ClusterMTU returns the lowest MTU that any node has published, ignoring those below floor.
@@ -59,13 +94,13 @@ func (p Peer) IsIn(subnets []netip.Prefix) bool {
 // hasPublished reports whether an agent of any release has written to the peer's Node.
 func (p Peer) hasPublished() bool { return p.Published.MTU != 0 }
 
-// Gateways returns those of the peer's gateways that are in its blocks, and so are routed to it.
+// Gateways returns those of the peer's gateways that are routed to it.
 func (p Peer) Gateways() []netip.Addr {
 	return slices.DeleteFunc(slices.Clone(p.Published.Gateways), func(gateway netip.Addr) bool { return !p.has(gateway) })
 }
 
 func (p Peer) has(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.Blocks, func(b netip.Prefix) bool { return b.Contains(addr) })
+	return cluster.InAny(p.Blocks, addr) || cluster.InAny(p.Hosts, addr)
 }
 
 // gateway returns the first of those.

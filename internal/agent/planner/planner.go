@@ -2,15 +2,18 @@
 package planner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 	"time"
 
 	"weave-cni/internal/agent/blocks"
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
@@ -30,8 +33,19 @@ type Plan struct {
 	// The objects that the plan was made from. The datapath uses these, so that its routes match the plan.
 	Nodes  map[string]*cluster.Node
 	Blocks []*cluster.Block
-	Void   []netip.Prefix // as in [ranges.Verdict]
+	Void   []netip.Prefix // as in [ranges.Verdict], like the next
+	Others []netip.Prefix
+
+	AllRanges    []netip.Prefix // the node's own, and then Others
+	Located      cluster.Locations
+	Old          Old
+	Fixed        []cluster.FixedAddress // the node's claims
+	RangeChanges []cluster.RangeChange
+	Stage        move.Stage
 }
+
+// self returns the zero Node while the named one is missing.
+func (p *Plan) self(name string) *cluster.Node { return cmp.Or(p.Nodes[name], &cluster.Node{}) }
 
 // Grant returns the blocks that the plugin should give addresses from.
 func (p *Plan) Grant() (shares grant.Grant) {
@@ -54,6 +68,9 @@ type Inputs struct {
 	LocalPods pods.Source
 	Installed reconcile.Input[installer.Installed]
 	Retired   reconcile.Input[[]*cluster.Block] // spare blocks that are out of the grant for good
+	Stage     reconcile.Input[move.Stage]
+	// IsConnected reports whether a connection from or to an address has a pod at its other end.
+	IsConnected func(addr netip.Addr, isPod func(netip.Addr) bool) bool
 }
 
 type controller struct {
@@ -62,26 +79,31 @@ type controller struct {
 	out      *reconcile.Output[Plan]
 	planners []*blocks.Planner
 	sweeper  blocks.Sweeper
+	fixed    blocks.FixedPlanner
+	gateways gatewayKeeper
+	loop     *reconcile.Loop
 }
 
 // New returns the controller.
 func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loop {
 	p := &controller{config: c, in: in, out: out, sweeper: blocks.Sweeper{Node: c.Node, Ranges: c.Ranges, Grace: c.BlockGrace}}
 	for _, whole := range c.Ranges {
-		p.planners = append(p.planners, blocks.NewPlanner(c.Node, whole))
+		p.planners = append(p.planners, blocks.NewPlanner(c.Node, whole).LeaveOut(cluster.RangeOfFamily(c.FixedRanges, whole.Addr())))
 	}
+	p.fixed, p.gateways.isConnected = blocks.FixedPlanner{Node: c.Node, Ranges: c.FixedRanges}, in.IsConnected
 	loop := &reconcile.Loop{Name: "planner", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: p.reconcile}
-	loop.Watch(0, in.Ranges, in.Installed, in.Freshness)
+	p.loop = loop.Watch(0, in.Ranges, in.Installed, in.Freshness, in.Stage)
 	loop.Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed, in.LocalPods, in.Retired)
 	return loop.Watch(reconcile.Tick, in.Pods)
 }
 
 func (p *controller) reconcile(context.Context) error {
-	verdict := p.in.Ranges.Load()
-	if verdict == nil {
+	verdict, stage := p.in.Ranges.Load(), p.in.Stage.Load()
+	if verdict == nil || stage == nil {
 		return nil
 	}
-	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List(), Void: verdict.Void}
+	plan := &Plan{Nodes: p.in.Nodes.ByName(), Blocks: p.in.Blocks.List(), Void: verdict.Void, Others: verdict.Others, Stage: *stage}
+	plan.AllRanges = slices.Concat(p.config.Ranges, plan.Others)
 	if verdict.Refusal == api.ReasonRangeOverlap {
 		p.out.Publish(plan)
 		return nil
@@ -90,36 +112,75 @@ func (p *controller) reconcile(context.Context) error {
 	if blocks.CheckRanges(p.config.Ranges, plan.Blocks, plan.Void) != nil {
 		return p.sweepOnly(plan)
 	}
+	if stage.Beside {
+		return p.planBeside(plan)
+	}
 	if p.in.Installed.Load() == nil {
 		return nil
 	}
+	return p.plan(plan)
+}
+
+func (p *controller) plan(plan *Plan) error {
 	local, err := p.snapshot(plan.Blocks)
 	if err != nil {
 		return err
 	}
 	p.retire(p.in.Retired.Value())
 	plan.Partial = local.LeasesUnknown || !p.in.Freshness.Value().HasPods
+	var overlapping []*cluster.Block
+	if len(plan.Others) > 0 {
+		plan.Blocks, overlapping = blocks.SplitOverlapping(plan.Blocks)
+	}
 	allPods := p.in.Pods.List()
+	plan.Old = p.gateways.keepOld(oldFacts{p.config.Node, plan, new(p.out.Value()), local, allPods}, time.Now())
+	p.locate(plan)
 	facts := gatherFacts(p.config.Node, plan, allPods, local)
 	for _, b := range p.in.Malformed.List() {
 		facts.Blocked = append(facts.Blocked, b.CIDR)
 	}
 	if !plan.Partial {
-		plan.Swept = p.sweeper.Sweep(facts)
+		overlapping = slices.DeleteFunc(overlapping, func(b *cluster.Block) bool { return b.Node != p.config.Node })
+		plan.Swept = append(p.sweeper.Sweep(facts), overlapping...)
 	}
 	for _, planner := range p.planners {
 		plan.Ranges = append(plan.Ranges, planner.Plan(facts))
 	}
-	plan.StalePods = findStalePods(p.config, allPods, local, plan.Ranges)
+	p.planFixed(plan, allPods, local)
+	plan.StalePods = findStalePods(p.config, allPods, local, plan)
 	p.out.Publish(plan)
 	return nil
 }
 
+// planBeside claims nothing. A new stage gets a fresh snapshot, since peers take it as the node's word that no pod is missing.
+func (p *controller) planBeside(plan *Plan) (err error) {
+	local := p.in.LocalPods.Load()
+	if local == nil || plan.Stage.State != p.out.Value().Stage.State {
+		if local, err = p.in.LocalPods.Refresh(); local == nil {
+			return err
+		}
+	}
+	for _, whole := range p.config.Ranges {
+		plan.Ranges = append(plan.Ranges, blocks.Plan{Range: whole, Total: cluster.LayoutOf(whole).Count()})
+	}
+	plan.Old = beside(plan.Stage.Old, local, plan.AllRanges)
+	p.locate(plan)
+	p.out.Publish(plan)
+	return nil
+}
+
+func (p *controller) locate(plan *Plan) {
+	plan.Located = cluster.Locate(plan.AllRanges, plan.Nodes, plan.Blocks, p.in.Pods.List)
+	plan.RangeChanges = rangeChanges(p.config.Ranges, p.config.PreviousRanges, plan.Others, plan.Old)
+}
+
 // snapshot returns the node's pods. A plan picks a gateway among the addresses that look free, so for the first
 // plan, and after the loss of a block, it takes a fresh snapshot once ADD can no longer use what the node does not own.
+// Giving up a fixed address takes one too.
 func (p *controller) snapshot(all []*cluster.Block) (*pods.Snapshot, error) {
 	local, last := p.in.LocalPods.Load(), p.out.Value()
-	if local != nil && len(last.Ranges) > 0 && !blocks.HasLost(p.config.Node, last.Grant(), all) {
+	isFirst := len(last.Ranges) == 0 || last.Stage.Beside
+	if local != nil && !isFirst && !p.fixed.HasClaims() && !blocks.HasLost(p.config.Node, last.Grant(), all) {
 		return local, nil
 	}
 	local, err := p.in.LocalPods.Refresh()
@@ -158,6 +219,18 @@ func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Sn
 	f := blocks.Facts{
 		Now: time.Now(), Partial: plan.Partial, Blocks: plan.Blocks, Nodes: plan.Nodes, Void: plan.Void,
 		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{}, Host: map[netip.Addr]bool{},
+	}
+	f.Others, f.Located, f.Old = plan.Others, plan.Located, slices.Clone(plan.Old.Addrs)
+	for _, gateway := range plan.Old.Gateways {
+		f.Old = append(f.Old, gateway.Addr())
+	}
+	for addr, holder := range plan.Located {
+		if holder != self {
+			f.Remote = append(f.Remote, addr)
+		}
+	}
+	for _, addr := range plan.Old.Addrs { // so that ADD avoids those that have no lease
+		f.Foreign[addr] = true
 	}
 	for _, addr := range local.HostAddrs {
 		f.Host[addr] = true

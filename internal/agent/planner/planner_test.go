@@ -10,6 +10,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/move"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
@@ -49,13 +50,21 @@ type rig struct {
 	retired   reconcile.Output[[]*cluster.Block]
 	out       reconcile.Output[Plan]
 	loop      *reconcile.Loop
+	stage     reconcile.Output[move.Stage]
+	connected bool
 }
 
-func newRig() *rig {
+func newRig() *rig { return newRigWith(here) }
+
+func newRigWith(c config.Config) *rig {
 	r := &rig{}
 	r.verdict.Publish(&ranges.Verdict{})
 	r.fresh.Publish(&cluster.Freshness{HasPods: true})
-	r.loop = New(here, Inputs{&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.fresh, &r.verdict, &r.local, &r.installed, &r.retired}, &r.out)
+	r.stage.Publish(&move.Stage{})
+	r.loop = New(c, Inputs{
+		&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.fresh, &r.verdict, &r.local, &r.installed, &r.retired, &r.stage,
+		func(netip.Addr, func(netip.Addr) bool) bool { return r.connected },
+	}, &r.out)
 	r.Nodes.Set("here", &cluster.Node{Name: "here"})
 	r.local.Publish(&pods.Snapshot{})
 	return r
@@ -167,7 +176,7 @@ func TestEachStalePodIsListedOnceWithItsCause(t *testing.T) {
 	plans := []blocks.Plan{{Range: whole, Share: grant.Share{Gateway: prefix("10.32.0.1/12")}, Lost: []netip.Addr{addr("10.32.1.2")}}}
 	const want = "[{ 10.32.0.3 its gateway is no longer the node's} { 10.32.0.4 an earlier network attached it} " +
 		"{a/lost 10.32.1.2 its block belongs to another node now} {a/flannel 10.244.0.2 its address is outside the cluster's range}]"
-	if got := fmt.Sprint(findStalePods(here, all, local, plans)); got != want {
+	if got := fmt.Sprint(findStalePods(here, all, local, &Plan{Ranges: plans, AllRanges: here.Ranges})); got != want {
 		t.Errorf("got %s", got)
 	}
 }

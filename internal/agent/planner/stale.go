@@ -4,15 +4,15 @@ import (
 	"net/netip"
 	"slices"
 
-	"weave-cni/internal/agent/blocks"
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/pods"
 	"weave-cni/internal/api"
+	"weave-cni/internal/node"
 )
 
 // findStalePods lists the local pods that need a restart to reach the whole cluster.
-func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot, plans []blocks.Plan) (stale []api.StalePod) {
+func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot, plan *Plan) (stale []api.StalePod) {
 	names := map[netip.Addr]string{}
 	add := func(addr netip.Addr, cause string) {
 		samePod := func(s api.StalePod) bool { return s.Address == addr || (s.Pod != "" && s.Pod == names[addr]) }
@@ -33,7 +33,7 @@ func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot
 			if names[addr] == "" {
 				names[addr] = pod.String()
 			}
-			if !c.InRange(addr) {
+			if !cluster.InAny(plan.AllRanges, addr) {
 				add(addr, "its address is outside the cluster's range")
 			}
 		}
@@ -41,13 +41,13 @@ func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot
 	for addr := range local.Foreign {
 		add(addr, "an earlier network attached it")
 	}
-	for _, p := range plans {
+	for _, p := range plan.Ranges {
 		for _, addr := range p.Lost {
 			add(addr, "its block belongs to another node now")
 		}
 		for _, veth := range local.HostVeths {
 			for _, addr := range veth.Addrs() {
-				if p.Range.Contains(addr) && !slices.Contains(veth.Label.Gateways, p.Share.Gateway) {
+				if p.Range.Contains(addr) && !slices.Contains(veth.Label.Gateways, p.Share.Gateway) && !hasOldGateway(veth, plan.Old) {
 					add(addr, "its gateway is no longer the node's")
 				}
 			}
@@ -60,4 +60,10 @@ func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot
 	}
 	slices.SortFunc(stale, func(a, b api.StalePod) int { return a.Address.Compare(b.Address) })
 	return stale
+}
+
+func hasOldGateway(veth node.HostVeth, old Old) bool {
+	return slices.ContainsFunc(veth.Label.Gateways, func(gateway netip.Prefix) bool {
+		return slices.ContainsFunc(old.Gateways, func(kept netip.Prefix) bool { return kept.Addr() == gateway.Addr() })
+	})
 }

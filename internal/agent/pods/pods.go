@@ -4,6 +4,7 @@ package pods
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,8 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
+	"weave-cni/internal/cniconf"
 	"weave-cni/internal/node"
 	"weave-cni/internal/node/grant"
 	"weave-cni/internal/node/settings"
@@ -34,6 +37,11 @@ type Snapshot struct {
 	HostVeths   []node.HostVeth
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
+	// OldBridge is the index of the bridge on which the network that the cluster moves from attaches pods, or 0.
+	OldBridge int
+	// OldNames has the runtime's record of those pods, by the index of their host veths.
+	OldNames map[int]cniconf.Cached
+
 	// LeasesUnknown means that the store cannot be read. Leases are then the last that were.
 	LeasesUnknown bool
 	ReadOnly      bool // the directory of the grant and the store is
@@ -56,6 +64,25 @@ func (s *Snapshot) Leased() map[netip.Addr]bool {
 		}
 	}
 	return leased
+}
+
+// AddrsOf returns the addresses of a host veth.
+func (s *Snapshot) AddrsOf(veth node.HostVeth) []netip.Addr {
+	if len(veth.AltNames) == 0 { // before Linux 5.5
+		if i := slices.IndexFunc(s.Leases, func(lease ipam.Lease) bool { return lease.Link.Index == veth.Index }); i >= 0 {
+			return s.Leases[i].Addrs
+		}
+	}
+	return veth.Addrs()
+}
+
+// OldPods returns those of Foreign that are on the cluster's bridge, or on the old one.
+func (s *Snapshot) OldPods() map[netip.Addr]netutil.Link {
+	old := maps.Clone(s.Foreign)
+	maps.DeleteFunc(old, func(_ netip.Addr, link netutil.Link) bool {
+		return link.Master == 0 || (link.Master != s.Bridge.Index && link.Master != s.OldBridge)
+	})
+	return old
 }
 
 // A Source is what other controllers see of the [Watcher]. Load returns nil while the links cannot be read.
@@ -83,8 +110,10 @@ type Watcher struct {
 }
 
 // New returns a watcher of the pods in the ranges.
-func New(ranges []netip.Prefix, host *node.Node, in Inputs) *Watcher {
-	w := &Watcher{read: func() (*Snapshot, error) { return readSnapshot(host, ranges) }}
+func New(c config.Config, host *node.Node, in Inputs) *Watcher {
+	w := &Watcher{}
+	old := newOldNetwork(c.MoveFrom, func(delay time.Duration) { w.Loop.Trigger(delay) })
+	w.read = func() (*Snapshot, error) { return readSnapshot(host, c.AllRanges(), old) }
 	w.Loop = &reconcile.Loop{Name: "pods", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: w.reconcile}
 	in.Links.Subscribe(func() {
 		if len(in.Policies.List()) > 0 {
@@ -114,7 +143,7 @@ func (w *Watcher) Refresh() (*Snapshot, error) {
 	return w.Load(), err
 }
 
-func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
+func readSnapshot(host *node.Node, ranges []netip.Prefix, old *oldNetwork) (*Snapshot, error) {
 	s := &Snapshot{}
 	s.Grant, _ = grant.Load() // an unreadable grant grants nothing
 	s.ReadOnly = errors.Is(unix.Access(settings.DefaultDataDir, unix.W_OK), unix.EROFS)
@@ -133,6 +162,7 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 	if s.Foreign, err = host.ForeignPods(links, ranges); err != nil {
 		return nil, err
 	}
+	old.describe(s, links)
 	if s.HostAddrs, err = host.OwnAddrs(ranges); err != nil {
 		return nil, err
 	}
@@ -151,6 +181,7 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix) (*Snapshot, error) {
 
 // reconcileLeases drops the leases whose link is gone, and removes leased addresses from Foreign. Such an
 // address looks foreign if weave-ipam gave it to another plugin, or if its host veth had no label yet.
+// An old pod gets its lease before its label, and must not go missing in between.
 func (s *Snapshot) reconcileLeases(isGone func(ipam.Link) bool) {
 	listed := map[int]bool{}
 	for _, veth := range s.HostVeths {
@@ -159,7 +190,13 @@ func (s *Snapshot) reconcileLeases(isGone func(ipam.Link) bool) {
 	s.Leases = slices.DeleteFunc(s.Leases, func(lease ipam.Lease) bool {
 		return lease.Link.Index != 0 && !listed[lease.Link.Index] && isGone(lease.Link)
 	})
+	beingAdopted := s.OldPods()
+	maps.DeleteFunc(beingAdopted, func(_ netip.Addr, link netutil.Link) bool {
+		return !slices.ContainsFunc(s.Leases, func(lease ipam.Lease) bool { return lease.Link.Index == link.Index })
+	})
 	for addr := range s.Leased() {
-		delete(s.Foreign, addr)
+		if _, stays := beingAdopted[addr]; !stays {
+			delete(s.Foreign, addr)
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -79,10 +80,19 @@ func (c *compiler) bridgeTable() nft.Table {
 
 var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
+// isNoPod matches the ports of any bridge that lead to no pod. Flannel's host veths are known only once they are admitted.
+func (c *compiler) isNoPod(port nft.Field) nft.Rule {
+	rule := nft.Rule{nft.Not(nft.Is(port, c.VethPrefix))}
+	if slices.ContainsFunc(c.veths, func(v Veth) bool { return !strings.HasPrefix(v.Name, c.VethPrefix) }) {
+		return rule.With(nft.Not(nft.In(port, admission.Admitted)))
+	}
+	return rule
+}
+
 func (c *compiler) fromPods() []nft.Rule {
 	hasOwnMAC := nft.PairIn(nft.InName, nft.SourceMAC, admission.OwnMACs)
 	rules := []nft.Rule{
-		{nft.Not(nft.Is(nft.InName, c.VethPrefix)), nft.Accept},
+		c.isNoPod(nft.InName).With(nft.Accept),
 		// A later plugin may give a pod any MAC except another pod's, which would divert that pod's frames.
 		{nft.Not(hasOwnMAC), nft.In(nft.SourceMAC, admission.TakenMACs), nft.Count, nft.Drop},
 	}
@@ -127,7 +137,7 @@ var linkLocal, linkGroups = netip.MustParsePrefix("fe80::/10"), netip.MustParseP
 
 // toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
 func (c *compiler) toPods() []nft.Rule {
-	rules := []nft.Rule{{nft.Not(nft.Is(nft.OutName, c.VethPrefix)), nft.Accept}}
+	rules := []nft.Rule{c.isNoPod(nft.OutName).With(nft.Accept)}
 	admitted, notIsolated := nft.In(nft.OutName, admission.Admitted), nft.In(nft.OutName, admission.NotIsolated)
 	for _, ip := range c.families {
 		rules = append(rules,

@@ -72,7 +72,7 @@ func (c *compiler) baseRules(d cluster.Direction, dropForged, judge familyRules)
 	rules := []nft.Rule{{nft.Established, nft.Accept}}
 	for _, ip := range c.families {
 		rules = append(rules, c.alwaysAccept(ip)...)
-		if d == cluster.Ingress {
+		if d == cluster.Ingress && !c.OnFlannel {
 			rules = append(rules, dropForged(ip)...)
 		}
 		rules = append(rules, judge(ip)...)
@@ -109,7 +109,7 @@ func (c *compiler) addDirection(d cluster.Direction) (judge familyRules) {
 	return func(ip nft.IP) []nft.Rule {
 		pod, _ := ends(ip, d)
 		rules := []nft.Rule{{ip.Packet, nft.Dispatch(pod, c.verdictMap(verdictMaps[d]+ip.Suffix, ip, verdicts))}}
-		if d == cluster.Ingress || c.NoBridgeTable {
+		if d == cluster.Ingress || c.NoBridgeTable || c.OnFlannel {
 			rules = append(rules, c.dropUnadmitted(ip, pod)...)
 		}
 		return rules

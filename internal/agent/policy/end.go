@@ -51,7 +51,7 @@ func (x *explainer) lookUp(r reference) (e end, known bool) {
 }
 
 func (x *explainer) endAt(addr netip.Addr) end {
-	e := end{addrs: []netip.Addr{addr}, pod: x.holders[addr], node: x.nodeAt[addr], home: x.owners.of(addr)}
+	e := end{addrs: []netip.Addr{addr}, pod: x.holders[addr], node: x.nodeAt[addr], home: x.owners.Of(addr)}
 	if e.node != nil {
 		e.name, e.home = "node "+e.node.Name, e.node.Name
 	} else if e.pod != nil {

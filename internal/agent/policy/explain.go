@@ -38,7 +38,7 @@ type explainer struct {
 
 func newExplainer(w *World, facts Facts) *explainer {
 	x := &explainer{
-		World: w, Facts: facts, owners: newOwners(w.Ranges, w.AllBlocks), nodeAt: map[netip.Addr]*cluster.Node{},
+		World: w, Facts: facts, owners: w.owners(), nodeAt: map[netip.Addr]*cluster.Node{},
 		held: reasonsByAddr(facts.HeldHere), noted: map[topic]bool{},
 	}
 	for _, n := range w.Nodes {

@@ -7,27 +7,10 @@ import (
 	"weave-cni/internal/agent/cluster"
 )
 
-// owners say whose block an address is in. That node decides who holds the address: it is where the packets go.
-type owners struct {
-	nodes map[netip.Prefix]string
-	bits  map[int]int // a block's prefix length, by the length of its addresses
-}
+// owners say which node decides who holds an address: the one to which the packets go.
+type owners struct{ cluster.Owners }
 
-func newOwners(ranges []netip.Prefix, blocks []*cluster.Block) owners {
-	o := owners{make(map[netip.Prefix]string, len(blocks)), map[int]int{}}
-	for _, b := range blocks {
-		if slices.Contains(ranges, b.Range) {
-			o.nodes[b.CIDR], o.bits[b.CIDR.Addr().BitLen()] = b.Node, b.CIDR.Bits()
-		}
-	}
-	return o
-}
-
-// of returns "" for an address in no block.
-func (o owners) of(addr netip.Addr) string {
-	block, _ := addr.Prefix(o.bits[addr.BitLen()]) // the length is of the right family
-	return o.nodes[block]
-}
+func (w *World) owners() owners { return owners{cluster.NewOwners(w.Ranges, w.AllBlocks, w.Located)} }
 
 // holders returns the Pod that lists each address, or nil if two do. In a block, only the Pods of its owner count.
 // The exception is a Pod on this node, which an earlier network may have attached: it counts if none of the owner's does.
@@ -35,7 +18,7 @@ func (o owners) holders(self string, pods []*cluster.Pod) map[netip.Addr]*cluste
 	holders, foreign := make(map[netip.Addr]*cluster.Pod, len(pods)), map[netip.Addr]*cluster.Pod{}
 	for _, pod := range pods {
 		for _, addr := range pod.Addrs {
-			switch owner := o.of(addr); {
+			switch owner := o.Of(addr); {
 			case pod.HostNetwork:
 			case owner == "" || owner == pod.Node:
 				addHolder(holders, addr, pod)
@@ -64,7 +47,7 @@ func (o owners) gateways(nodes map[string]*cluster.Node) map[netip.Addr]*cluster
 	gateways := make(map[netip.Addr]*cluster.Node, len(nodes))
 	for _, n := range nodes {
 		for _, gateway := range n.Published.Gateways {
-			if o.of(gateway) == n.Name {
+			if o.Of(gateway) == n.Name {
 				gateways[gateway] = n
 			}
 		}

@@ -20,6 +20,7 @@ type World struct {
 	Ranges        []netip.Prefix
 	Nodes         map[string]*cluster.Node
 	AllBlocks     []*cluster.Block
+	Located       cluster.Locations
 	Reports       []*cluster.Report
 	Blocks        []netip.Prefix // the node's
 	Clean         []netip.Addr   // the addresses in those that have no conntrack entries, and that no host veth was admitted with
@@ -33,6 +34,8 @@ type World struct {
 	TrustedLinks []string
 	// DirectRouting means that they may also arrive by the node's own link, in connections that the datapath has labelled.
 	DirectRouting bool
+	// OnFlannel means that flannel still attaches the pods. Its host veths have other names, and its packets may come by any link.
+	OnFlannel bool
 
 	pods     []*cluster.Pod
 	holders  map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
@@ -54,7 +57,7 @@ type Veth struct {
 // Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
 // it passes no packets, and Admit returns it.
 func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []Held) {
-	owners := newOwners(w.Ranges, w.AllBlocks)
+	owners := w.owners()
 	w.pods, w.veths, w.gateways = withReported(pods, w.Reports), nil, owners.gateways(w.Nodes)
 	w.holders = owners.holders(node, w.pods)
 	local, listedHere := map[string]*cluster.Pod{}, map[netip.Addr]*cluster.Pod{}

@@ -3,7 +3,6 @@ package probe
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"sort"
@@ -22,19 +21,24 @@ const timeout = time.Second
 type Network struct {
 	// Ping sends packets of a size until one is answered or the timeout passes, as [ping.Until] does.
 	Ping func(addr netip.Addr, size int, timeout time.Duration) error
-	// Knock opens a TCP connection and closes it, as [Knock] does.
+	// Knock opens a TCP connection and closes it.
 	Knock func(netip.AddrPort) error
 	// Hear reports whether an address pings this node within the timeout, as [ping.Heard] does.
 	Hear func(addr netip.Addr, timeout time.Duration) bool
 }
 
-// Knock waits long enough for the kernel to send a second SYN.
-func Knock(to netip.AddrPort) error {
-	conn, err := net.DialTimeout("tcp", to.String(), timeout*3/2)
-	if err == nil {
-		_ = conn.Close()
+// Sockets returns the real network. All that it sends has the mark.
+func Sockets(mark ping.Mark) Network {
+	dialer := mark.Dialer()
+	dialer.Timeout = timeout * 3 / 2 // long enough for the kernel to send a second SYN
+	knock := func(to netip.AddrPort) error {
+		conn, err := dialer.Dial("tcp", to.String())
+		if err == nil {
+			_ = conn.Close()
+		}
+		return err
 	}
-	return err
+	return Network{Ping: mark.Until, Knock: knock, Hear: ping.Heard}
 }
 
 // check probes one target. last is its result from before, which saves searching for the same path MTU again.

@@ -14,6 +14,7 @@ import (
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/api"
+	"weave-cni/internal/usertext"
 )
 
 // maxNamed bounds the objects that a warning names.
@@ -23,7 +24,10 @@ const maxNamed = 10
 type Verdict struct {
 	Refusal string // the reason for the Node's condition, or "" if the ranges may be used
 	// Void are the ranges of other blocks that cannot work, so that a cluster which began with one can leave it.
-	Void     []netip.Prefix
+	// It has Others too, whose blocks likewise do not set the cluster's range.
+	Void []netip.Prefix
+	// Others are the ranges in which pods may have addresses besides the node's own, while the range changes.
+	Others   []netip.Prefix
 	Warnings []string
 }
 
@@ -87,7 +91,21 @@ func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block
 		}
 		v.Warnings = append(v.Warnings, overlap.Error())
 	}
-	checked := slices.Clone(c.Ranges)
+	v.Others = cluster.OtherRanges(c.Ranges, c.PreviousRanges, nodes, func(other netip.Prefix) bool {
+		return cluster.FindOverlap(other, c.Node, nodes, services) == nil
+	})
+	for _, previous := range c.PreviousRanges {
+		if overlap := cluster.FindOverlap(previous, c.Node, nodes, services); overlap != nil && overlap.Fatal {
+			return Verdict{Refusal: api.ReasonRangeOverlap}, fmt.Errorf("WEAVE_PREVIOUS_RANGE has %s, which overlaps %s; correct it",
+				previous, overlap.With)
+		}
+	}
+	if inTheWay := blocksIn(c.FixedRanges, all); inTheWay != "" {
+		v.Warnings = append(v.Warnings, "WEAVE_FIXED_RANGE overlaps blocks, whose addresses no Pod can have as fixed ones: "+inTheWay+
+			"; choose a part of the range that no block uses")
+	}
+	v.Void = slices.Clone(v.Others)
+	checked := slices.Concat(c.Ranges, v.Others)
 	for _, b := range all {
 		if slices.Contains(checked, b.Range) {
 			continue
@@ -102,6 +120,17 @@ func judge(c config.Config, nodes map[string]*cluster.Node, all []*cluster.Block
 		v.Refusal = api.ReasonRangeMismatch
 	}
 	return v, err
+}
+
+func blocksIn(parts []netip.Prefix, all []*cluster.Block) string {
+	var found []netip.Prefix
+	for _, b := range all {
+		if slices.ContainsFunc(parts, b.CIDR.Overlaps) {
+			found = append(found, b.CIDR)
+		}
+	}
+	slices.SortFunc(found, netip.Prefix.Compare)
+	return usertext.Join(found[:min(len(found), maxNamed)], ", ")
 }
 
 // isUnworkable reports whether a range cuts off this node, or another that has claimed blocks.

@@ -3,6 +3,7 @@ package reduce
 import (
 	"encoding/json"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -40,6 +41,22 @@ type storedPeers[T any] struct {
 	Peers T `json:"peers"`
 }
 
+type storedAddresses struct {
+	header
+	Old   []netip.Addr           `json:"old,omitempty"`
+	Fixed []cluster.FixedAddress `json:"fixed,omitempty"`
+}
+
+type storedRangeChanges struct {
+	header
+	Changes []cluster.RangeChange `json:"changes"`
+}
+
+type storedMove struct {
+	header
+	api.Move
+}
+
 // parseAnnotations leaves zero what is missing, or is not understood.
 func parseAnnotations(annotations map[string]string) (p cluster.Published) {
 	for text := range strings.SplitSeq(annotations[api.GatewaysAnnotation], ",") {
@@ -55,6 +72,11 @@ func parseAnnotations(annotations map[string]string) (p cluster.Published) {
 	p.Testimony = parseJSON[storedPeers[cluster.Testimony]](annotations[api.UnansweredAnnotation]).Peers
 	p.Detours = parseJSON[storedPeers[[]string]](annotations[api.DetoursAnnotation]).Peers
 	slices.Sort(p.Detours)
+	addresses := parseJSON[storedAddresses](annotations[api.AddressesAnnotation])
+	p.OldAddrs, p.Fixed = addresses.Old, addresses.Fixed
+	p.RangeChanges = slices.DeleteFunc(parseJSON[storedRangeChanges](annotations[api.RangesAnnotation]).Changes,
+		func(c cluster.RangeChange) bool { return !c.IsValid() })
+	p.Move = parseJSON[storedMove](annotations[api.MoveAnnotation]).Move
 	return p
 }
 
@@ -77,10 +99,14 @@ func parseJSON[T interface{ isKnown() bool }](text string) (zero T) {
 // AnnotationsOf returns them for a patch, in which nil removes one.
 func AnnotationsOf(p cluster.Published) map[string]*string {
 	version := header{annotationVersion}
+	isMember := p.Move.State != api.MoveUndone
 	return map[string]*string{
-		api.GatewaysAnnotation:   new(usertext.Join(p.Gateways, ",")),
-		api.MTUAnnotation:        new(strconv.Itoa(p.MTU)),
-		api.ProbeAnnotation:      new(strconv.Itoa(int(p.ProbePort))),
+		api.GatewaysAnnotation:   onlyIf(isMember, usertext.Join(p.Gateways, ",")),
+		api.MTUAnnotation:        onlyIf(isMember, strconv.Itoa(p.MTU)),
+		api.ProbeAnnotation:      onlyIf(isMember, strconv.Itoa(int(p.ProbePort))),
+		api.AddressesAnnotation:  onlyIf(len(p.OldAddrs)+len(p.Fixed) > 0, toJSON(storedAddresses{version, p.OldAddrs, p.Fixed})),
+		api.RangesAnnotation:     onlyIf(len(p.RangeChanges) > 0, toJSON(storedRangeChanges{version, p.RangeChanges})),
+		api.MoveAnnotation:       onlyIf(p.Move.State != "", toJSON(storedMove{version, p.Move})),
 		api.PortAnnotation:       onlyIf(p.Port != 0, strconv.Itoa(int(p.Port))),
 		api.DirectAnnotation:     onlyIf(p.DirectMAC != cluster.MAC{}, net.HardwareAddr(p.DirectMAC[:]).String()),
 		api.BlocksAnnotation:     onlyIf(p.Holding.Serial != 0, toJSON(storedHolding{version, p.Holding})),

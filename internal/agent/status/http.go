@@ -18,7 +18,7 @@ import (
 // A Server runs until ctx is done, or until it fails.
 type Server = func(ctx context.Context) error
 
-// Listen opens the HTTP addresses and the socket. All that is served is read-only,
+// Listen opens the HTTP addresses. All that is served is read-only,
 // and pods' names are served only on the socket, which only root can open.
 func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 	status, metrics := r.handlers()
@@ -40,9 +40,11 @@ func Listen(c config.Config, r *Reporter) (servers []Server, err error) {
 		listening[s.address] = true
 		servers = append(servers, httpServer(listener, s.handler))
 	}
-	// The socket comes last: binding the ports has shown that no other agent is running.
-	return append(servers, r.keepSocket(api.Socket)), nil
+	return servers, nil
 }
+
+// OpenSocket must come after Listen: binding the ports has shown that no other agent is running.
+func (r *Reporter) OpenSocket() Server { return r.keepSocket(api.Socket) }
 
 func httpServer(listener net.Listener, handler http.Handler) Server {
 	server := &http.Server{Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute}

@@ -52,6 +52,9 @@ func NewPublisher(api API, r *Reporter) *reconcile.Loop {
 
 func (p *publisher) reconcile(ctx context.Context) error {
 	routed, condition := p.reporter.Datapath.Load(), p.condition()
+	if p.reporter.move(routed).IsUnderWay() {
+		condition = cluster.Condition{} // pods' network is still the old one's to speak for
+	}
 	messages := warnings(routed, condition)
 	p.log(messages)
 	return errors.Join(p.publish(ctx, routed, condition), p.recordEvents(ctx, messages))
@@ -71,16 +74,23 @@ func (p *publisher) publish(ctx context.Context, routed *datapath.Status, condit
 	want.Condition, want.Holding = cmp.Or(condition, want.Condition), r.Ledger.Holding.Value()
 	if routed.Active() {
 		want.ProbePort, want.Testimony = routed.ProbePort, paths.Testify(routed.Paths, want.Testimony)
-		want.MTU, want.Gateways = cmp.Or(r.Config.MTU, routed.Underlay.PodMTU), nil
-		for _, gateway := range routed.Gateways {
-			want.Gateways = append(want.Gateways, gateway.Addr())
-		}
+		want.MTU, want.Gateways = cmp.Or(r.Config.MTU, routed.OfferedMTU()), routed.AllGateways()
+		publishAddresses(&want, routed)
 		publishPaths(&want, self, routed)
 	}
+	want.Move = r.move(routed)
 	if reflect.DeepEqual(want, self.Published) {
 		return nil
 	}
 	return p.api.Publish(ctx, self, want)
+}
+
+// publishAddresses draws other nodes' traffic, so beside the old network it waits until the tunnels are there.
+func publishAddresses(want *cluster.Published, routed *datapath.Status) {
+	want.Fixed, want.RangeChanges = routed.Plan.Fixed, routed.Plan.RangeChanges
+	if routed.InSync || !routed.Stage.Beside || len(routed.Old.Addrs) == 0 {
+		want.OldAddrs = routed.Old.Addrs
+	}
 }
 
 // publishPaths tells the peers which ways are open. They act on it at once, so a key or a MAC waits until the kernel is ready for it.

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"weave-cni/internal/agent/cluster"
@@ -19,6 +21,7 @@ import (
 	"weave-cni/internal/agent/enforcer"
 	"weave-cni/internal/agent/installer"
 	"weave-cni/internal/agent/ledger"
+	"weave-cni/internal/agent/mover"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/ranges"
@@ -47,6 +50,8 @@ type Reporter struct {
 	Datapath  reconcile.Input[datapath.Status]
 	Probes    reconcile.Input[paths.Probes]
 	Up        reconcile.Input[installer.Up]
+
+	Idle atomic.Bool // the agent of a move has nothing left to do
 }
 
 func (r *Reporter) report() api.Report {
@@ -57,6 +62,7 @@ func (r *Reporter) report() api.Report {
 		Peers: []api.Peer{}, StalePods: []api.StalePod{}, Policy: api.Policy{Enabled: r.Config.EnforcePolicy, Held: []string{}},
 		DirectRouting: r.Config.DirectRouting, Encryption: r.describeEncryption(),
 	}
+	report.Move = r.move(routed)
 	if enforced := r.Policy.Load(); enforced != nil {
 		report.Policy = enforced.Summary
 	}
@@ -112,7 +118,42 @@ func (r *Reporter) describeRange(whole netip.Prefix) api.Range {
 
 // ready reports whether a new pod would have a network.
 func (r *Reporter) ready() bool {
-	return r.Up.Load() != nil && !slices.ContainsFunc(r.Loops, func(l *reconcile.Loop) bool { return l.Status().Reason != "" })
+	if r.Idle.Load() {
+		return true
+	}
+	return r.isUp() && !slices.ContainsFunc(r.Loops, func(l *reconcile.Loop) bool { return l.Status().Reason != "" })
+}
+
+// isUp reports whether the node has got to the end of its start. Beside the old network, that is when it listens.
+func (r *Reporter) isUp() bool {
+	routed := r.Datapath.Value()
+	return r.Up.Load() != nil || (routed.Stage.Beside && routed.InSync)
+}
+
+// move returns how far the kernel is with the move, since other nodes act on that at once.
+func (r *Reporter) move(routed *datapath.Status) (m api.Move) {
+	if r.Config.MoveFrom == "" {
+		return m
+	}
+	if routed.Active() && (routed.InSync || (routed.Stage.Beside && len(routed.Old.Gateways) == 0)) {
+		m = routed.Stage.Move
+	} else if self := r.Cache.Nodes.Get(r.Config.Node); self != nil && self.Published.Move.HasReached(api.MoveListening) {
+		m.State = self.Published.Move.State
+	}
+	m.From, m.State = r.Config.MoveFrom, cmp.Or(m.State, api.MoveStarting)
+	m.Attempt = cmp.Or(m.Attempt, mover.OrderIn(&r.Cache.Orders).Attempt)
+	for _, loop := range r.Loops {
+		s := loop.Status()
+		if s.Reason == "" || time.Since(s.FailingSince) < conditionDelay {
+			continue
+		}
+		if cause, _ := errors.AsType[reconcile.Error](s.Err); cause.Quiet {
+			m.Waiting = strings.TrimPrefix(reconcile.OneLine(s.Err), "waiting for ")
+		} else {
+			m.Failure = cmp.Or(m.Failure, reconcile.OneLine(s.Err))
+		}
+	}
+	return m
 }
 
 // cacheState reports whether the cache has synced. If it is incomplete or out of date, problem says why.
@@ -150,7 +191,7 @@ func (r *Reporter) problems(routed *datapath.Status) []string {
 		errs = append(errs, fmt.Errorf("WEAVE_MTU is %d, but the link of %s leaves pods %d, so large packets are fragmented or lost; "+
 			"lower WEAVE_MTU, or leave it out", r.Config.MTU, routed.Underlay.Addr, routed.Underlay.PodMTU))
 	}
-	if r.Up.Load() == nil && cmp.Or(errs...) == nil {
+	if !r.isUp() && cmp.Or(errs...) == nil {
 		errs = append(errs, errors.New("starting: "+r.startingStep(routed)))
 	}
 	problems := []string{}

@@ -52,7 +52,12 @@ func Take(plan api.SurveyPlan) (s api.Survey, err error) {
 		return s, fmt.Errorf("read the host's mounts: %w", err)
 	}
 	s.SharedRoot, s.HasIPTables, s.ProxyMode = isRootShared(string(mounts)), hostHas("iptables"), proxyMode()
-	s.SupportsIPVS = features.Detect(host).Origin
+	kernel := features.Detect(host)
+	s.SupportsIPVS = kernel.Origin
+	if plan.From != "" { // the old network's configuration and routes are then no obstacles
+		s.Old, s.OtherNetwork = new(surveyOld(host, plan.From, kernel)), otherThan(plan.From, s.OtherNetwork)
+		plan.Ranges = slices.DeleteFunc(plan.Ranges, s.Old.Range.Overlaps)
+	}
 	s.Overlaps, err = overlappingRoutes(host, plan.Ranges)
 	return s, err
 }

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"weave-cni/internal/agent/cluster"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -24,13 +26,16 @@ type Address struct {
 // Address finds who holds one.
 func (s *State) Address(addr netip.Addr, holders []Holder, leases []Answer[[]Lease]) Address {
 	a := Address{Address: addr, Pods: []string{}}
-	for _, whole := range s.Ranges() {
+	for _, whole := range s.PodRanges() {
 		if whole.Contains(addr) {
 			a.Range = whole.String()
 		}
 	}
 	if b := s.BlockOf(addr); b != nil {
 		a.Block, a.Node = b.CIDR.String(), b.Node
+	}
+	if home := s.HomeOf(addr); home != nil && home.Name != a.Node {
+		a.Block, a.Node = cluster.HostPrefix(addr).String(), home.Name
 	}
 	var places []string
 	for _, h := range holders {

@@ -117,10 +117,7 @@ func (s *State) Disagreements(holders []Holder, leases []Answer[[]Lease]) []Find
 
 // misplaced finds Pods that share an address, or have one outside their node's blocks.
 func (s *State) misplaced(holders []Holder) (findings []Finding) {
-	owners, first, ranges := map[netip.Prefix]string{}, map[netip.Addr]Holder{}, s.Ranges()
-	for _, b := range s.Blocks {
-		owners[b.CIDR] = b.Node
-	}
+	owners, first, ranges := s.owners(), map[netip.Addr]Holder{}, s.PodRanges()
 	for _, h := range holders {
 		if h.Leaving || s.Node(h.Node) == nil {
 			continue
@@ -134,8 +131,8 @@ func (s *State) misplaced(holders []Holder) (findings []Finding) {
 			}
 			first[addr] = h
 			place := "is outside the pod range"
-			if i := slices.IndexFunc(ranges, func(r netip.Prefix) bool { return r.Contains(addr) }); i >= 0 {
-				owner := owners[cluster.LayoutOf(ranges[i]).BlockOf(addr)]
+			if cluster.InAny(ranges, addr) {
+				owner := owners.Of(addr)
 				if owner == h.Node {
 					continue
 				}

@@ -32,7 +32,7 @@ const (
 	checkRanges, checkNetwork, checkProxy, checkDirectories = "ranges", "network", "proxy", "directories"
 
 	otherRange = "kubectl weave install --range CIDR"
-	movingDocs = "see Moving a cluster, in docs/weave-net.md"
+	movingDocs = "kubectl weave migrate --dry-run   # see docs/migration.md"
 )
 
 // NotInstalled is the finding for a cluster without us.
@@ -57,7 +57,7 @@ func (s *State) Preflight(settings manifest.Settings, env Environment) []Finding
 		findings = append(findings, failure("kubernetes", "the API would not validate AddressBlocks",
 			"Kubernetes is "+env.Kubernetes+", and must be 1.25 or later", "upgrade Kubernetes"))
 	}
-	findings = slices.Concat(findings, s.checkRanges(settings.Ranges(), env), s.otherNetworks(env))
+	findings = slices.Concat(findings, s.checkRanges(settings, env), s.otherNetworks(env))
 	for _, a := range env.Surveys {
 		if a.Err != nil {
 			findings = append(findings, failure("survey", "no pod of our image runs on the node", a.Err.Error(),
@@ -74,13 +74,14 @@ func (s *State) Preflight(settings manifest.Settings, env Environment) []Finding
 	return Merge(findings)
 }
 
-func (s *State) checkRanges(ranges []netip.Prefix, env Environment) (findings []Finding) {
+func (s *State) checkRanges(settings manifest.Settings, env Environment) (findings []Finding) {
 	nodes, inUse := map[string]*cluster.Node{}, s.Ranges()
 	for _, n := range s.Nodes {
 		nodes[n.Name] = n.Node
 	}
-	for _, whole := range ranges {
+	for _, whole := range settings.Ranges() {
 		sameFamily := func(other netip.Prefix) bool { return other.Addr().Is4() == whole.Addr().Is4() }
+		isInUse := func(other netip.Prefix) bool { return sameFamily(other) && slices.Contains(inUse, other) }
 		if overlap := cluster.FindOverlap(whole, "", nodes, env.Services); overlap != nil {
 			f := failure(checkRanges, "the agents would refuse the range", fmt.Sprintf("the pod range %s overlaps %s", whole, overlap.With),
 				otherRange)
@@ -89,15 +90,15 @@ func (s *State) checkRanges(ranges []netip.Prefix, env Environment) (findings []
 			}
 			findings = append(findings, f)
 		}
-		if i := slices.IndexFunc(inUse, sameFamily); i >= 0 && !slices.Contains(inUse, whole) {
+		if i := slices.IndexFunc(inUse, sameFamily); i >= 0 && !slices.Contains(inUse, whole) && !slices.ContainsFunc(settings.PreviousRanges(), isInUse) {
 			findings = append(findings, failure(checkRanges, "the agents would refuse the range",
 				fmt.Sprintf("the cluster's AddressBlocks are of %s, and not of %s", inUse[i], whole),
-				"kubectl weave install --range "+usertext.Join(inUse, ",")+"   # or change the range as docs/kubernetes.md describes"))
+				"kubectl weave install --range "+usertext.Join(inUse, ",")+"   # or, to change it, add --env "+manifest.PreviousVariable+"="+inUse[i].String()))
 		}
 		if i := slices.IndexFunc(env.ProxyRanges, sameFamily); i >= 0 && !covers(env.ProxyRanges[i], whole) {
 			findings = append(findings, warning(checkProxy, "through a Service, policies would see a node as the source",
 				fmt.Sprintf("kube-proxy's clusterCIDR is %s, so it masquerades pods of %s", env.ProxyRanges[i], whole),
-				"kubectl weave install --range "+usertext.Join(env.ProxyRanges, ",")))
+				"kubectl weave install --range "+usertext.Join(env.ProxyRanges, ",")+"   # or first empty clusterCIDR, and restart kube-proxy"))
 		}
 		if blocks := cluster.LayoutOf(whole).Count(); blocks < uint64(len(s.Nodes)) {
 			findings = append(findings, failure(checkRanges, "some nodes would get no addresses",
@@ -154,7 +155,7 @@ func checkSurvey(node string, found api.Survey, settings manifest.Settings) (fin
 			settings.BinDir, settings.ConfDir),
 		fmt.Sprintf("kubectl weave install --bin-dir %s --conf-dir %s", cmp.Or(found.BinDirs...), found.ConfDir)))
 	report(found.OtherNetwork != "", failure(checkNetwork, "pods would go on joining another network",
-		found.OtherNetwork+" sorts before our configuration, and the runtime uses the first", "remove that file on the node; "+movingDocs))
+		found.OtherNetwork+" sorts before our configuration, and the runtime uses the first", "remove that file on the node; or "+movingDocs))
 	report(len(found.Overlaps) > 0, failure(checkRanges, "the node would not reach some hosts, or some pods",
 		"the node has routes into the pod range: "+strings.Join(found.Overlaps, ", "), otherRange))
 	report(!found.HasIPTables,

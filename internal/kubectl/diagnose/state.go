@@ -102,12 +102,15 @@ func (s *State) Installed() bool {
 	return s.Objects.DaemonSet != nil && manifest.IsAgent(&s.Objects.DaemonSet.Spec.Template.Spec)
 }
 
+// HelmAnnotation names the release that owns an object.
+const HelmAnnotation = "meta.helm.sh/release-name"
+
 // HelmRelease names the one that owns the DaemonSet, or returns "".
 func (s *State) HelmRelease() string {
 	if s.Objects.DaemonSet == nil {
 		return ""
 	}
-	return s.Objects.DaemonSet.Annotations["meta.helm.sh/release-name"]
+	return s.Objects.DaemonSet.Annotations[HelmAnnotation]
 }
 
 // Settings returns those of the DaemonSet, if we are installed.

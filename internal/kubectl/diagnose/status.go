@@ -21,6 +21,8 @@ type Status struct {
 	MTU        int                       `json:"mtu"`
 	Ranges     []RangeUse                `json:"ranges"`
 	Policy     PolicyStatus              `json:"policy"`
+	Move       *MoveStatus               `json:"migration,omitempty"`
+	OldPods    int                       `json:"oldPods"` // of an earlier network or range
 	Findings   []Finding                 `json:"findings"`
 	ByNode     []NodeStatus              `json:"byNode"`
 }
@@ -55,7 +57,9 @@ func (s *State) Status(reports []Answer[api.Report], stuck ...Finding) Status {
 	for _, n := range s.Nodes {
 		status.addNode(n)
 	}
-	findings := slices.Clone(stuck)
+	var findings []Finding
+	status.Move, findings = s.moveStatus()
+	findings = append(findings, stuck...)
 	versions, used := map[string]string{}, map[string]int{}
 	for _, a := range reports {
 		if a.Err != nil {

@@ -125,7 +125,7 @@ func (s *State) whyOnNode(n *Node, facts PodFacts, lastError string) (verdict st
 		return "The pod is still starting, and nothing shows a fault of the network" + waitingFor(pod, facts.Events) + ".", nil
 	case len(ofPod) > 0:
 		return "The pod's network does not work as it should.", append(ofPod, ofNode...)
-	case lease == nil && facts.Leases != nil && facts.Leases.Err == nil:
+	case lease == nil && facts.Leases != nil && facts.Leases.Err == nil && !n.Published.Move.IsUnderWay():
 		return "The pod is not on the pod network.", append(ofNode, failure(checkPod, "the pod does not reach pods on other nodes",
 			"it has an address and no lease: another network plugin attached it, or an uninstall took its link",
 			restartPod(PodName(pod)), n.Name))

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -19,18 +20,28 @@ func HasOurCondition(n *corev1.Node) bool {
 	})
 }
 
+type object = map[string]any
+
 // ForgetNode returns the strategic merge patch that removes all that an agent has written on its Node.
 func ForgetNode(n *corev1.Node) map[string]any {
-	type object = map[string]any
-	annotations := object{}
-	for key := range n.Annotations {
-		if IsOurs(key) {
-			annotations[key] = nil
-		}
-	}
-	patch := object{"metadata": object{"annotations": annotations}}
+	patch := object{}
+	maps.Copy(patch, WithoutAnnotations(n, IsOurs))
 	if HasOurCondition(n) {
 		patch["status"] = object{"conditions": []object{{"type": corev1.NodeNetworkUnavailable, "$patch": "delete"}}}
 	}
 	return patch
+}
+
+// WithoutAnnotations returns the patch that removes some of a Node's, or nil if it has none of them.
+func WithoutAnnotations(n *corev1.Node, isUnwanted func(key string) bool) map[string]any {
+	annotations := object{}
+	for key := range n.Annotations {
+		if isUnwanted(key) {
+			annotations[key] = nil
+		}
+	}
+	if len(annotations) == 0 {
+		return nil
+	}
+	return object{"metadata": object{"annotations": annotations}}
 }

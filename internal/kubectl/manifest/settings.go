@@ -35,6 +35,7 @@ type Settings struct {
 	Env             []corev1.EnvVar
 	// DeadNodes widens a rolling update: each counts as unavailable, and the first would otherwise halt it.
 	DeadNodes int
+	From      string // the network that a survey is to look at
 }
 
 // Defaults returns the manifest's own settings.
@@ -57,6 +58,7 @@ func SettingsOf(spec *corev1.PodSpec) Settings {
 // With returns the settings, with those that are set in other in their place.
 func (s Settings) With(other Settings) Settings {
 	s.Image, s.BinDir, s.ConfDir = cmp.Or(other.Image, s.Image), cmp.Or(other.BinDir, s.BinDir), cmp.Or(other.ConfDir, s.ConfDir)
+	s.From = cmp.Or(other.From, s.From)
 	if len(other.PullSecrets) > 0 {
 		s.PullSecrets = other.PullSecrets
 	}
@@ -119,6 +121,12 @@ func (s Settings) Ranges() []netip.Prefix {
 		return nil
 	}
 	ranges, _ := ParseRanges(cmp.Or(s.Variable(RangeVariable), defaultRange))
+	return ranges
+}
+
+// PreviousRanges returns those of WEAVE_PREVIOUS_RANGE.
+func (s Settings) PreviousRanges() []netip.Prefix {
+	ranges, _ := ParseRanges(s.Variable(PreviousVariable)) // the agent reports one that is invalid
 	return ranges
 }
 

@@ -57,7 +57,7 @@ func hostPod(s Settings, task, node string, command ...string) *corev1.Pod {
 
 // SurveyPod prints an [api.Survey]. It has only the volume that is read-only, since the others would create directories.
 func SurveyPod(s Settings, node string) *corev1.Pod {
-	plan := must(json.Marshal(api.SurveyPlan{Ranges: s.Ranges(), BinDir: s.BinDir, ConfDir: s.ConfDir}))
+	plan := must(json.Marshal(api.SurveyPlan{Ranges: s.Ranges(), BinDir: s.BinDir, ConfDir: s.ConfDir, From: s.From}))
 	pod := hostPod(s, "survey", node, api.AgentPath, api.TaskSurvey, string(plan))
 	c := &pod.Spec.Containers[0]
 	c.Env = slices.DeleteFunc(slices.Clone(s.Env), func(v corev1.EnvVar) bool { return v.ValueFrom != nil }) // it needs no Secret

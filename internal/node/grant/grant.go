@@ -6,6 +6,9 @@
 //	block 10.32.0.0/26
 //	avoid 10.32.0.5
 //	exhausted
+//	fixed-range 10.47.0.0/16
+//	fixed 10.47.0.5 NAMESPACE/POD UID
+//	taken 10.47.0.6 WHO HAS IT
 //	end
 package grant
 
@@ -40,6 +43,9 @@ type Share struct {
 	Blocks    []netip.Prefix
 	Avoid     []netip.Addr // in the blocks, but held by foreign pods
 	Exhausted bool         // the cluster has no block left to claim
+
+	FixedRange netip.Prefix // zero if there is none
+	Fixed      []Fixed
 }
 
 // A Grant has a share for each family.
@@ -58,11 +64,13 @@ func (g Grant) Find(addr netip.Addr) (Share, bool) {
 	return Share{}, false
 }
 
-// Block returns the granted block that addr is in, or the zero prefix.
+// Block returns the granted block that addr is in, or the zero prefix. A fixed address is a block of one.
 func (g Grant) Block(addr netip.Addr) netip.Prefix {
 	s, _ := g.Find(addr)
 	if i := slices.IndexFunc(s.Blocks, func(b netip.Prefix) bool { return b.Contains(addr) }); i >= 0 {
 		return s.Blocks[i]
+	} else if s.FindFixed(addr).Pod != "" {
+		return netip.PrefixFrom(addr, addr.BitLen())
 	}
 	return netip.Prefix{}
 }
@@ -148,6 +156,12 @@ func (g Grant) String() string {
 		if s.Exhausted {
 			lines = append(lines, "exhausted")
 		}
+		if s.FixedRange.IsValid() {
+			lines = append(lines, "fixed-range "+s.FixedRange.String())
+		}
+		for _, fixed := range s.Fixed {
+			lines = append(lines, fixed.line())
+		}
 	}
 	return strings.Join(lines, "\n") + "\nend\n"
 }
@@ -190,6 +204,12 @@ func (s *Share) parseLine(key, value string) (ok bool) {
 		return s.Gateway.Contains(addr)
 	case "exhausted":
 		s.Exhausted = true
+	case "fixed-range":
+		s.FixedRange, _ = netip.ParsePrefix(value)
+		return s.Gateway.Overlaps(s.FixedRange)
+	case "fixed", "taken":
+		s.Fixed = append(s.Fixed, parseFixedLine(key, value))
+		return s.Gateway.Contains(s.Fixed[len(s.Fixed)-1].Addr)
 	}
 	return true
 }

@@ -46,6 +46,8 @@ type Settings struct {
 	IPTables string `json:"iptables,omitempty"`
 	// NoHairpin turns hairpinMode off in the configuration that an install writes.
 	NoHairpin bool `json:"noHairpin,omitempty"`
+	// FixedAddresses has that configuration ask the runtime for Pods' annotations.
+	FixedAddresses bool `json:"fixedAddresses,omitempty"`
 }
 
 // MarkerName is a file beside the plugin that says that the node's settings differ from the defaults.

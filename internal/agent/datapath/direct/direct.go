@@ -86,11 +86,18 @@ func AddGuard(t nft.Table, link string, all []paths.Path, ranges []netip.Prefix,
 // LoosenReversePath turns a strict rp_filter on the link into a loose one. A peer's probes, and its first packets,
 // come this way while its blocks are still routed into the tunnel.
 func LoosenReversePath(host *node.Node, link string) error {
-	key := "ipv4/conf/" + link + "/rp_filter"
-	all, _ := host.Sysctl("ipv4/conf/all/rp_filter")
-	own, _ := host.Sysctl(key)
-	if max(all, own) != "1" { // the kernel takes the higher of the two
+	if !IsStrict(host, link) {
 		return nil
 	}
-	return host.SetSysctl(key, "2")
+	return host.SetSysctl(ReversePathKey(link), "2")
+}
+
+// ReversePathKey names a link's rp_filter.
+func ReversePathKey(link string) string { return "ipv4/conf/" + link + "/rp_filter" }
+
+// IsStrict reports whether a link's rp_filter is.
+func IsStrict(host *node.Node, link string) bool {
+	all, _ := host.Sysctl(ReversePathKey("all"))
+	own, _ := host.Sysctl(ReversePathKey(link))
+	return max(all, own) == "1" // the kernel takes the higher of the two
 }

@@ -32,14 +32,28 @@ type Flow struct {
 	original, reply tuple
 }
 
-// Find returns the connections that are translated to one of the gateways, and go to a pod for which isRemote is true.
-func Find(gateways []netip.Prefix, isRemote func(netip.Addr) bool) (flows []Flow, err error) {
+// Find returns the connections that are translated to one of the sources, and go to an address for which isPod is true.
+func Find(sources []netip.Addr, isPod func(netip.Addr) bool) ([]Flow, error) {
+	return list(func(f Flow) bool {
+		return slices.Contains(sources, f.reply.destination.Addr()) && f.hasStatus(statusSourceNAT) && isPod(f.reply.source.Addr())
+	})
+}
+
+// IsConnected reports whether an open connection joins the address to a pod, or whether that cannot be told.
+func IsConnected(addr netip.Addr, isPod func(netip.Addr) bool) bool {
+	flows, err := list(func(f Flow) bool {
+		from, to := f.reply.source.Addr(), f.reply.destination.Addr()
+		return !f.isClosed() && ((from == addr && isPod(to)) || (to == addr && isPod(from)))
+	})
+	return len(flows) > 0 || err != nil
+}
+
+// list leaves out the protocols that have no ports.
+func list(keep func(Flow) bool) (flows []Flow, err error) {
 	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_DUMP)
 	request.AddData(&nl.Nfgenmsg{})
 	err = request.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
-		f := parseFlow(slices.Clone(message))
-		toGateway := slices.ContainsFunc(gateways, func(g netip.Prefix) bool { return g.Addr() == f.reply.destination.Addr() })
-		if toGateway && f.hasStatus(statusSourceNAT) && f.reply.source.Port() != 0 && isRemote(f.reply.source.Addr()) {
+		if f := parseFlow(slices.Clone(message)); f.reply.source.Port() != 0 && keep(f) {
 			flows = append(flows, f)
 		}
 		return true
@@ -48,6 +62,11 @@ func Find(gateways []netip.Prefix, isRemote func(netip.Addr) bool) (flows []Flow
 		return nil, fmt.Errorf("list conntrack entries: %w", err)
 	}
 	return flows, nil
+}
+
+func (f Flow) isClosed() bool {
+	state := f.attrs.in(nl.CTA_PROTOINFO).in(nl.CTA_PROTOINFO_TCP).get(nl.CTA_PROTOINFO_TCP_STATE)
+	return len(state) == 1 && (state[0] == nl.TCP_CONNTRACK_TIME_WAIT || state[0] == nl.TCP_CONNTRACK_CLOSE)
 }
 
 // Pin makes masqueraded connections forget their link: it deletes each entry, and creates it again with the same translation.

@@ -41,7 +41,7 @@ func (d *Driver) ensureUnicast(c Config) (netutil.Link, error) {
 	}
 	if errors.Is(err, unix.EADDRINUSE) {
 		return link, fmt.Errorf("%w; something else holds UDP %d: find it with ss -ulpn or ip -d link show type vxlan, and remove it",
-			err, c.Port)
+			err, c.ListenPort)
 	} else if err != nil {
 		return link, err
 	}
@@ -79,7 +79,7 @@ func (d *Driver) isolate(port netutil.Link) error {
 
 // ensureTunnel reuses an existing device if it can, so that a restart loses no packet.
 func (d *Driver) ensureTunnel(c Config, name string, want netutil.VXLAN) (netutil.Link, error) {
-	want.Port = int(c.Port)
+	want.Port = int(c.ListenPort)
 	mac := deviceMAC(c.Node, name)
 	link, err := d.host.Link(name)
 	switch {

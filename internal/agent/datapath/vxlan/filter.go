@@ -2,11 +2,9 @@ package vxlan
 
 import (
 	"cmp"
-	"encoding/binary"
 	"net/netip"
 	"slices"
 
-	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/node"
@@ -24,6 +22,13 @@ func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, c
 		admitGateways(t, c, peers)
 	}
 	d.tracking.addChains(t, c, podLinks)
+	if c.ListenPort != c.Port {
+		for name, chain := range t.Chains {
+			if chain.Hook != (nft.Hook{}) {
+				prepend(t, name, OfOthers(c.Port).With(nft.Accept))
+			}
+		}
+	}
 	if d.ProbePort() != 0 {
 		t.Chains["probes"] = ProbeAnswers(nft.Rule{nft.Is(nft.InName, nft.Name(node.UnicastTunnel))})
 	}
@@ -88,21 +93,24 @@ func admitGateways(t nft.Table, c Config, peers []paths.Path) {
 	const gateways = "gateways4"
 	ip, addrs := nft.IPv4, []string(nil)
 	for _, peer := range peers {
-		if gateway := cluster.OfFamily(peer.Gateways(), false); gateway.IsValid() && peer.Published.Encryption != nil {
-			addrs = append(addrs, nft.Addr(gateway))
+		for _, gateway := range peer.Gateways() {
+			if gateway.Is4() && peer.Published.Encryption != nil {
+				addrs = append(addrs, nft.Addr(gateway))
+			}
 		}
 	}
 	slices.Sort(addrs)
 	t.Sets[gateways] = nft.Set{Key: []nft.Field{ip.Source}, Elements: slices.Compact(addrs)}
 	toPort := nft.ToUDPPort(c.Port).With(ip.Packet)
 	fromGateway := toPort.With(nft.In(ip.Source, gateways), nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))),
-		nft.Is(nft.VNI, string(binary.BigEndian.AppendUint32(nil, encryptedFloodVNI<<8))), nft.Accept)
+		hasVNI(encryptedFloodVNI), nft.Accept)
 	toGateway := toPort.With(nft.In(ip.Destination, gateways))
 	own := cmp.Or(c.floodGateway(), netip.IPv4Unspecified())
-	prepend := func(name string, rules ...nft.Rule) {
-		t.Chains[name] = nft.Chain{Hook: t.Chains[name].Hook, Rules: append(rules, t.Chains[name].Rules...)}
-	}
-	prepend("input", fromGateway)
-	prepend("forward", fromGateway, toGateway.With(nft.Count, nft.Drop)) // the first is for a relay
-	prepend("output", toGateway.With(nft.Not(nft.Is(ip.Source, nft.Addr(own))), nft.Count, nft.Drop))
+	prepend(t, "input", fromGateway)
+	prepend(t, "forward", fromGateway, toGateway.With(nft.Count, nft.Drop)) // the first is for a relay
+	prepend(t, "output", toGateway.With(nft.Not(nft.Is(ip.Source, nft.Addr(own))), nft.Count, nft.Drop))
+}
+
+func prepend(t nft.Table, chain string, rules ...nft.Rule) {
+	t.Chains[chain] = nft.Chain{Hook: t.Chains[chain].Hook, Rules: append(rules, t.Chains[chain].Rules...)}
 }

@@ -5,6 +5,7 @@ package vxlan
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -24,6 +25,30 @@ const (
 	encryptedFloodVNI = 6786
 )
 
+// VNIs returns all of ours.
+func VNIs() []uint32 { return []uint32{unicastVNI, floodVNI, encryptedFloodVNI} }
+
+func hasVNI(vni uint32) nft.Step {
+	return nft.Is(nft.VNI, string(binary.BigEndian.AppendUint32(nil, vni<<8)))
+}
+
+// OwnVNIs returns a match for each of ours.
+func OwnVNIs() (matches []nft.Step) {
+	for _, vni := range VNIs() {
+		matches = append(matches, hasVNI(vni))
+	}
+	return matches
+}
+
+// OfOthers matches the VXLAN packets to a port that are another network's.
+func OfOthers(port uint16) nft.Rule {
+	rule := nft.ToUDPPort(port)
+	for _, ours := range OwnVNIs() {
+		rule = append(rule, nft.Not(ours))
+	}
+	return rule
+}
+
 // ProbePort is the TCP port of a gateway that other nodes probe.
 const ProbePort = 6785
 
@@ -32,9 +57,11 @@ type Config struct {
 	Node     string
 	Underlay netip.Addr
 	Port     uint16
-	MTU      int
-	Ranges   []netip.Prefix
-	Gateways []netip.Prefix
+	// ListenPort is another than Port while Weave Net holds that. Its packets must then pass the filter untouched.
+	ListenPort uint16
+	MTU        int
+	Ranges     []netip.Prefix
+	Gateways   []netip.Prefix
 	// Encrypted asks for a second flood device, whose packets go from gateway to gateway, and so through WireGuard.
 	Encrypted bool
 }
@@ -79,18 +106,24 @@ func NextHop(peer paths.Peer, ipv6 bool) netip.Addr {
 	if ipv6 {
 		return netip.AddrFrom16([16]byte(append([]byte{0xfe, 0x80, 9: 0}, MAC(peer.Name)...)))
 	}
+	if peer.Hop.IsValid() {
+		return peer.Hop
+	}
 	return peer.Blocks[0].Addr().Next()
 }
 
 // Neighbours returns the neighbours and forwarding entries for a peer. It keeps its next hops on the unicast device whatever its
 // path is: they cost nothing, and tell the next agent whose routes are whose.
 func (l Links) Neighbours(path paths.Path) (neighbours []netutil.Neighbour) {
-	if len(path.Blocks) == 0 || path.Kind == paths.None {
+	destinations := path.Destinations()
+	if len(destinations) == 0 || path.Kind == paths.None {
 		return nil
 	}
 	mac := [6]byte(MAC(path.Name))
-	for _, block := range path.Blocks {
-		neighbours = append(neighbours, netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: NextHop(path.Peer, block.Addr().Is6())})
+	for _, ipv6 := range []bool{false, true} {
+		if slices.ContainsFunc(destinations, func(p netip.Prefix) bool { return p.Addr().Is6() == ipv6 }) {
+			neighbours = append(neighbours, netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: NextHop(path.Peer, ipv6)})
+		}
 	}
 	if path.Kind.IsClear() {
 		return append(neighbours,

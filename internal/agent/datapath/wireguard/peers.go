@@ -63,7 +63,7 @@ func PeersFor(all []paths.Path) Peers {
 	for _, path := range all {
 		if key, has := keys[cmp.Or(path.Via, path.Name)]; has {
 			peer := peers[key]
-			peer.allowedIPs = append(peer.allowedIPs, path.Blocks...)
+			peer.allowedIPs = append(peer.allowedIPs, path.Destinations()...)
 			peers[key] = peer
 		}
 	}

@@ -1,0 +1,18 @@
+{{- with include "weave.moveStep" . -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: weave-net-migration
+  namespace: kube-system
+  labels:
+    name: weave-net-migration
+data:
+  version: "1"
+  step: {{ . }}
+  {{- with include "weave.word" $.Values.migration.through }}
+  through: {{ quote . }}
+  {{- end }}
+  {{- with include "weave.word" $.Values.migration.attempt }}
+  attempt: {{ quote . }}
+  {{- end }}
+{{- end }}
