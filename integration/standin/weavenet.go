@@ -48,6 +48,7 @@ const makeSegment = `ip link add weave mtu 1376 up type bridge; ip link add data
 	-A WEAVE-NPC -d 224.0.0.0/4 -j ACCEPT
 	-A WEAVE-NPC -m physdev --physdev-is-bridged --physdev-out vethwe-bridge -j ACCEPT
 	-A WEAVE-NPC -m state --state NEW -j WEAVE-NPC-DEFAULT
+	-A WEAVE-NPC-DEFAULT -d 10.0.0.0/8 -j ACCEPT
 	COMMIT
 	END`
 
@@ -111,12 +112,12 @@ const attach = `mkdir -p %[1]s; exec 9>%[1]slock; flock 9
 	ip link set vethwepl%.7[3]s type bridge_slave hairpin on
 	nsenter --net=%[4]s sh -ec "sysctl -qw net.ipv4.conf.eth0.arp_notify=1 net.ipv4.neigh.eth0.base_reachable_time_ms=5000
 		ip address add $addr/%[6]d dev eth0; ip link set eth0 up; ip route add default via %[5]s"
-	if %[7]t; then iptables -w -A WEAVE-NPC-DEFAULT -d $addr -j ACCEPT; fi
+	if %[7]t; then iptables -w -I WEAVE-NPC-DEFAULT -d $addr -j RETURN; fi
 	echo $addr`
 
 const detach = `ip link delete vethwepl%.7[2]s 2>/dev/null || true
 	for lease in $(grep -lx %[2]s %[1]s10.* || true); do
-		iptables -w -D WEAVE-NPC-DEFAULT -d ${lease##*/} -j ACCEPT 2>/dev/null || true; rm $lease
+		iptables -w -D WEAVE-NPC-DEFAULT -d ${lease##*/} -j RETURN 2>/dev/null || true; rm $lease
 	done`
 
 func weaveNetPlugin(command string) error {
@@ -141,8 +142,8 @@ func weaveNetPlugin(command string) error {
 	for n := 1; n < 16; n++ {
 		candidates = append(candidates, nthAddr(gateway.Masked(), self, n).String())
 	}
-	isOpen := !strings.Contains(os.Getenv("CNI_ARGS"), "K8S_POD_NAME=locked")
-	addr, err := sh(attach, leaseDir, strings.Join(candidates, " "), id, os.Getenv("CNI_NETNS"), gateway.Addr(), gateway.Bits(), isOpen)
+	isLocked := strings.Contains(os.Getenv("CNI_ARGS"), "K8S_POD_NAME=locked")
+	addr, err := sh(attach, leaseDir, strings.Join(candidates, " "), id, os.Getenv("CNI_NETNS"), gateway.Addr(), gateway.Bits(), isLocked)
 	if err == nil {
 		_, err = fmt.Printf(`{"cniVersion": "1.0.0", "ips": [{"address": "%s/%d", "gateway": %q}]}`, addr, gateway.Bits(), gateway.Addr())
 	}
