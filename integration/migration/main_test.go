@@ -50,11 +50,17 @@ func flannel(backend string) []string {
 func newLab(t *testing.T, env string, manifests []string) *harness.Lab {
 	l := harness.NewLab(t, env)
 	for _, name := range nodes {
+		enableForwarding(l, name)
 		harness.SwitchSh(t, "cd %s; cp standin bridge host-local portmap loopback %s/lab/bin", harness.PluginDir(), l.Run("root %s", name))
 	}
 	l.Apply(manifests...)
 	awaitOldNetwork(l)
 	return l
+}
+
+// enableForwarding does what kubeadm asks for, and neither old network sees to.
+func enableForwarding(l *harness.Lab, name string) {
+	l.Nodes[name].Sh("sysctl -qw net.ipv4.ip_forward=1")
 }
 
 func awaitOldNetwork(l *harness.Lab) {

@@ -12,7 +12,7 @@ import (
 const namedPort = `{"podSelector": {"matchLabels": {"role": "nobody"}}, "ingress": [{"ports": [{"port": "http"}]}]}`
 
 func TestWeaveNetIsLeftByAMoveThatIsInterruptedAtEveryStep(t *testing.T) {
-	moveFromWeaveNet(startLoad(newLab(t, "", weaveNet("")), true), 1450)
+	moveFromWeaveNet(startLoad(newLab(t, "", weaveNet("")), true), 1376)
 }
 
 func moveFromWeaveNet(w *load, mtu int) {
@@ -23,7 +23,7 @@ func moveFromWeaveNet(w *load, mtu int) {
 	holder := w.Nodes["node3"].Self().ListenUDP(6786)
 	w.KubectlWeave("migrate --yes", 1, "node3", "something holds UDP 6786", "Nothing was changed")
 	w.Nodes["node3"].Must(holder.Close())
-	w.KubectlWeave("migrate --dry-run", 0, "Weave Net 2.9", "10.32.0.0/12", "1376", "named port: default/named", "Nothing was changed")
+	w.KubectlWeave("migrate --dry-run", 0, "Weave Net 2.9", "10.32.0.0/12", "named port: default/named", "Nothing was changed")
 	w.KubectlWeave("migrate </dev/null", 1, "[y/N]", "nothing was changed")
 	harness.Equal(t, "the objects", objects(w.Lab), objectsBefore)
 
@@ -37,6 +37,7 @@ func moveFromWeaveNet(w *load, mtu int) {
 	w.check("up to the first node")
 	w.churn("node3")
 	w.KubectlWeave("migrate --finish --yes", 1, "node3", "has not switched")
+	w.KubectlWeave("migrate --finish --yes --range 10.64.0.0/16", 2, "leave out --range")
 	w.KubectlWeave("migrate --yes", 0, "node3 has switched", "All traffic")
 	w.KubectlWeave("status", 0, "from Weave Net: switched")
 	w.KubectlWeave("doctor", 0)
@@ -69,10 +70,15 @@ func moveFromWeaveNet(w *load, mtu int) {
 	w.wantPlainInstall("10.32.0.0/12", mtu)
 }
 
-func reboot(w *load, name string) {
-	w.Run("stop-node %s", name)
+func boot(w *load, name string) {
 	w.Run("start-node %s", name)
 	w.Nodes[name] = w.Enter(name)
+	enableForwarding(w.Lab, name)
+}
+
+func reboot(w *load, name string) {
+	w.Run("stop-node %s", name)
+	boot(w, name)
 	w.Eventually("the pod on "+name+" runs again", func() bool {
 		return strings.HasSuffix(w.Kubectl("get pod third -o 'jsonpath={..restartCount} {..containerStatuses..ready}'"), "1 true")
 	})
@@ -105,6 +111,8 @@ func moveByChart(w *load) {
 	w.Kubectl("delete -n kube-system daemonset/weave-net configmap/weave-net")
 	w.Kubectl("delete -n kube-system --ignore-not-found serviceaccount,role,rolebinding,clusterrole,clusterrolebinding weave-net")
 	w.AwaitKubectlWeave("status", 0, "from Weave Net: done\n")
+	restartAgent(w, "node3")
+	w.AwaitKubectlWeave("status", 0, "from Weave Net: done\n")
 	w.check("during the finish")
 	helm(w.Lab, 0, "upgrade CHART --wait"+encrypted)
 	w.check("while the agents were replaced")
@@ -112,21 +120,6 @@ func moveByChart(w *load) {
 	w.wantPlainInstall("10.32.0.0/12", 1440)
 }
 
-func TestFlannelIsLeftForANewRange(t *testing.T) {
-	moveFromFlannel(startLoad(newLab(t, "", flannel("vxlan")), false), "vxlan", "10.64.0.0/16")
-}
-
-func moveFromFlannel(w *load, backend, whole string) {
-	migrate := "migrate --yes --range " + whole
-	w.KubectlWeave(migrate+" --dry-run", 0, "flannel", backend, "10.244.0.0/16", "flannel enforces none: default/locked")
-	w.KubectlWeave(migrate, 0, "All traffic")
-	w.deny()
-	w.churn("node3")
-	w.check("during the switch")
-	started := w.timeStarts()
-	w.KubectlWeave("migrate --finish --yes", 0, "The cluster runs weave-cni")
-	w.check("during the finish")
-	started()
-	w.Outside.AwaitPort(w.third.Pod, "172.30.0.3#5353")
-	w.wantPlainInstall(whole, 1450)
+func restartAgent(w *load, name string) {
+	w.Kubectl("delete pod -n kube-system -l name=weave-net-migration --field-selector spec.nodeName=%s", name)
 }

@@ -9,7 +9,7 @@ import (
 
 const subnetFile = "/run/flannel/subnet.env"
 
-const flannelRules = `sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+const flannelRules = `sysctl -qw net.bridge.bridge-nf-call-iptables=1
 	iptables -w -n -L FLANNEL-FWD >/dev/null 2>&1 || iptables-restore -n <<-END
 	*nat
 	-N FLANNEL-POSTRTG

@@ -23,7 +23,7 @@ const checkRoutes = `! ip route show root %s | grep -v 'dev weave '`
 const makeSegment = `ip link add weave mtu 1376 up type bridge; ip link add datapath mtu 1376 up type bridge nf_call_iptables 0
 	ip link add vethwe-bridge mtu 1376 master weave up type veth peer name vethwe-datapath mtu 1376
 	ip link set vethwe-datapath master datapath up; ip link set weave address 02:77:00:00:00:0%[3]d
-	sysctl -qw net.ipv4.ip_forward=1 net.ipv4.conf.datapath.arp_ignore=8; ip link set weave type bridge nf_call_iptables 1
+	sysctl -qw net.ipv4.conf.datapath.arp_ignore=8; ip link set weave type bridge nf_call_iptables 1
 	ip address add %[2]s dev weave
 	iptables-restore -n <<-END
 	*nat
@@ -83,16 +83,17 @@ func startWeaveNet(self int) error {
 	if err = errors.Join(err, install("weave-plugin-2.9.0", "portmap", "loopback"), startSleeve(peers, password)); err != nil {
 		return err
 	}
-	listener, err := net.Listen("tcp", routerAddr)
-	if err != nil {
-		return err
+	report := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"Version": "2.9.0", "Router": {"Encryption": %t, "TrustedSubnets": []}, "IPAM": {"Range": %q}}`,
+			password != "", whole)
+	})
+	for _, address := range []string{":6783", ":6782", routerAddr} {
+		listener, err := net.Listen("tcp", address)
+		if err != nil {
+			return err
+		}
+		go func() { _ = http.Serve(listener, report) }()
 	}
-	go func() {
-		_ = http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			_, _ = fmt.Fprintf(w, `{"Version": "2.9.0", "Router": {"Encryption": %t, "TrustedSubnets": []}, "IPAM": {"Range": %q}}`,
-				password != "", whole)
-		}))
-	}()
 	return nil
 }
 

@@ -90,6 +90,8 @@ type OldNetwork struct {
 	Trusted   []netip.Prefix `json:"trustedSubnets"`
 	Peers     []string       `json:"peers"` // by name
 	Obstacles []string       `json:"obstacles"`
+	// OurMTU is the least that we would give pods on the node.
+	OurMTU int `json:"ourMTU"`
 	// NoWireGuard means that the node would encrypt with wireguard-go.
 	NoWireGuard bool `json:"noWireGuard"`
 }

@@ -50,6 +50,8 @@ type move struct {
 	order      *corev1.ConfigMap // nil if no move is under way
 	installed  bool              // our own DaemonSet is there
 	attempt    string
+
+	flannelConfig string // the ConfigMap with its settings; its pods may mount others that are not its own
 }
 
 func (t *tool) migrateCommand() *cobra.Command {
@@ -100,6 +102,8 @@ func (m *move) run(ctx context.Context) (err error) {
 	}
 	if m.given, err = m.parse(); err != nil {
 		return err
+	} else if len(m.given.Env) > 0 && (m.rollback || m.finish) {
+		return usagef("--finish and --rollback go by the settings with which the move began; leave out --range, --preset and --env")
 	}
 	if err := m.read(ctx); err != nil {
 		return err

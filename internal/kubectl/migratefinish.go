@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"weave-cni/internal/api"
@@ -64,8 +63,11 @@ func (m *move) replaceOldNetwork(ctx context.Context) (bool, error) {
 		if ok, err := m.awaitAll(ctx, api.MoveFinishing); !ok {
 			return false, err
 		}
+		if err := m.readFlannel(ctx); err != nil {
+			return false, err
+		}
 		m.progress.say("Deleting %s", m.From.Title())
-		if err := m.deleteAll(ctx, oldObjects(m.From, m.daemonSets)); err != nil {
+		if err := m.deleteAll(ctx, m.oldObjects()); err != nil {
 			return false, err
 		}
 	}
@@ -74,11 +76,11 @@ func (m *move) replaceOldNetwork(ctx context.Context) (bool, error) {
 }
 
 // oldObjects has the DaemonSets last, since they tell of the rest. Weave Net's other objects have the names of ours, which replace them.
-func oldObjects(old *diagnose.OldNetwork, all []*appsv1.DaemonSet) (objects []*unstructured.Unstructured) {
-	d := old.DaemonSet
+func (m *move) oldObjects() (objects []*unstructured.Unstructured) {
+	old, d := m.From, m.From.DaemonSet
 	if old.Name == api.Flannel {
-		for _, name := range old.ConfigMaps() {
-			objects = append(objects, manifest.Reference("v1", "ConfigMap", d.Namespace, name))
+		if m.flannelConfig != "" {
+			objects = append(objects, manifest.Reference("v1", "ConfigMap", d.Namespace, m.flannelConfig))
 		}
 		if account := d.Spec.Template.Spec.ServiceAccountName; strings.Contains(account, api.Flannel) {
 			const rbac = "rbac.authorization.k8s.io/v1"
@@ -86,7 +88,7 @@ func oldObjects(old *diagnose.OldNetwork, all []*appsv1.DaemonSet) (objects []*u
 				manifest.Reference(rbac, "ClusterRole", "", account), manifest.Reference("v1", "ServiceAccount", d.Namespace, account))
 		}
 	}
-	for _, idle := range all { // those for other architectures
+	for _, idle := range m.daemonSets { // those for other architectures
 		if idle != d && diagnose.NetworkOf(idle) == old.Name {
 			objects = append(objects, manifest.Reference("apps/v1", "DaemonSet", idle.Namespace, idle.Name))
 		}

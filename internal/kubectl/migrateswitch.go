@@ -89,14 +89,15 @@ func (m *move) describe(settings manifest.Settings) {
 }
 
 func (m *move) readFlannel(ctx context.Context) error {
+	if m.From.Name != api.Flannel {
+		return nil
+	}
 	for _, name := range m.From.ConfigMaps() {
-		if m.From.Name != api.Flannel {
-			break
-		}
 		config, err := m.api.ConfigMaps(m.From.DaemonSet.Namespace).Get(ctx, name)
 		if err != nil {
 			return err
-		} else if config != nil {
+		} else if config != nil && config.Data[diagnose.FlannelConfigKey] != "" {
+			m.flannelConfig = name
 			m.From.ReadFlannel(config.Data[diagnose.FlannelConfigKey])
 		}
 	}

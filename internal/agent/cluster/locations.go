@@ -27,7 +27,7 @@ func (p Published) Addresses() []netip.Addr {
 // Locations say which node has each address that is not to be found by its block. Each gets a host route.
 type Locations map[netip.Addr]string
 
-// Locate believes what the nodes publish, but lets none take another's gateway, or an address that a Pod on another node has.
+// Locate believes what the nodes publish, but lets none take a gateway or a Pod's address out of another's block.
 // It calls pods only if two nodes could have an address.
 func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block, pods func() []*Pod) Locations {
 	claimants := map[netip.Addr][]string{}

@@ -110,4 +110,11 @@ func IsPortFree(port uint16) bool {
 }
 
 // HasEnded reports whether no process of the old network is left. Its Pod may have been deleted by force.
-func HasEnded(network string) bool { return network != api.WeaveNet || IsPortFree(cluster.DefaultPort) }
+// It tries the router's TCP port, since the UDP one becomes that of our WireGuard.
+func HasEnded(network string) bool {
+	if network != api.WeaveNet {
+		return true
+	}
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{Port: cluster.DefaultPort})
+	return err == nil && listener.Close() == nil
+}

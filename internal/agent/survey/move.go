@@ -3,6 +3,7 @@ package survey
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"path/filepath"
 	"strings"
 
@@ -40,6 +41,9 @@ func surveyOld(host *node.Node, network string, kernel features.Kernel) api.OldN
 		if need(err == nil, "something holds TCP %s, which the move needs; find it with ss -tlpn", address); err == nil {
 			_ = listener.Close()
 		}
+	}
+	if uplink, err := host.Uplink(); err == nil {
+		old.OurMTU = uplink.MTU - paths.WireGuard.Overhead(netip.IPv4Unspecified())
 	}
 	_, noWireGuard := netlink.GenlFamilyGet("wireguard")
 	old.NoWireGuard = noWireGuard != nil

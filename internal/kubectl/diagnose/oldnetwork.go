@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -29,6 +30,7 @@ type OldNetwork struct {
 
 	DaemonSet *appsv1.DaemonSet `json:"-"`
 	hasIPv6   bool
+	ourMTU    int // the least of the nodes'
 }
 
 // FindOldNetworks returns those that run on some node, as far as their DaemonSets tell.
@@ -125,7 +127,7 @@ func (o *OldNetwork) ReadSurveys(surveys []Answer[api.Survey]) {
 		if found == nil {
 			continue
 		}
-		o.Range, o.MTU = cmp.Or(found.Range, o.Range), min(cmp.Or(o.MTU, found.MTU), cmp.Or(found.MTU, o.MTU))
+		o.Range, o.MTU, o.ourMTU = cmp.Or(found.Range, o.Range), leastKnown(o.MTU, found.MTU), leastKnown(o.ourMTU, found.OurMTU)
 		if found.Version != "" && !heard {
 			heard, o.Version, o.Encrypted = true, found.Version, false
 			o.Trusted = append([]netip.Prefix{}, found.Trusted...)
@@ -133,6 +135,8 @@ func (o *OldNetwork) ReadSurveys(surveys []Answer[api.Survey]) {
 		o.Encrypted = o.Encrypted || found.Encrypted
 	}
 }
+
+func leastKnown(a, b int) int { return min(cmp.Or(a, b), cmp.Or(b, a)) }
 
 // Settings returns ours for the move: what the old network had, and over that what the user has given.
 func (o *OldNetwork) Settings(given manifest.Settings) manifest.Settings {
@@ -148,9 +152,13 @@ func (o *OldNetwork) Settings(given manifest.Settings) manifest.Settings {
 			set(manifest.PreviousVariable, o.Range.String())
 		}
 	}
+	// Else the MTU would rise when the last old pod goes, and the pods that have started by then would lose large datagrams.
+	if o.MTU > 0 && o.MTU < o.ourMTU {
+		set("WEAVE_MTU", strconv.Itoa(o.MTU))
+	}
 	if o.Name == api.WeaveNet {
 		spec := o.DaemonSet.Spec.Template.Spec
-		for _, name := range []string{"WEAVE_MTU", "NO_MASQ_LOCAL", "EXPECT_NPC", "IPTABLES_BACKEND"} {
+		for _, name := range []string{"NO_MASQ_LOCAL", "EXPECT_NPC", "IPTABLES_BACKEND"} {
 			set(name, o.variable(name))
 		}
 		for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
