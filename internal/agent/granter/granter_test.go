@@ -69,7 +69,7 @@ func planOf(granted ...netip.Prefix) blocks.Plan {
 
 func (r *rig) route(plan blocks.Plan, inSync, wasInSync bool) error {
 	r.routed.Publish(&datapath.Status{
-		State: datapath.State{Ranges: []netip.Prefix{whole}}, Plan: &planner.Plan{Ranges: []blocks.Plan{plan}},
+		State: datapath.State{OwnRanges: []netip.Prefix{whole}}, Plan: &planner.Plan{Ranges: []blocks.Plan{plan}},
 		InSync: inSync, WasInSync: wasInSync,
 	})
 	return r.loop.Reconcile(r.t.Context())
@@ -118,7 +118,7 @@ func TestALostBlockIsWithdrawnOnAFullDiskToo(t *testing.T) {
 func TestAPartialPlanGrantsNothing(t *testing.T) {
 	r := newRig(t)
 	plan := &planner.Plan{Partial: true, Ranges: []blocks.Plan{planOf(first)}}
-	r.routed.Publish(&datapath.Status{State: datapath.State{Ranges: []netip.Prefix{whole}}, Plan: plan, InSync: true, WasInSync: true})
+	r.routed.Publish(&datapath.Status{State: datapath.State{OwnRanges: []netip.Prefix{whole}}, Plan: plan, InSync: true, WasInSync: true})
 	r.want(r.loop.Reconcile(t.Context()), false)
 }
 

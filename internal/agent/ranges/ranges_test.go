@@ -23,15 +23,15 @@ func TestARangeIsHeldAgainstServicesNodesAndBlocks(t *testing.T) {
 		services          cluster.Services
 		want              string
 	}{
-		"a free range":          {"10.42.0.0/16", "", k3s, "{ [] []} <nil>"},
+		"a free range":          {"10.42.0.0/16", "", k3s, "{ [] [] []} <nil>"},
 		"the Service range":     {"10.32.0.0/12", "10.32.0.0/12", k3s, "[]} the pod range 10.32.0.0/12 overlaps the Service range"},
 		"before ServiceCIDRs":   {"10.32.0.0/12", "", cluster.Services{API: k3s.API}, "holds the API's address, 10.43.0.1"},
 		"a part of it, new":     {"10.43.8.0/24", "", k3s, "RangeOverlap"},
-		"a part of it, running": {"10.43.8.0/24", "10.43.8.0/24", k3s, "{ [] [the pod range 10.43.8.0/24 overlaps"},
+		"a part of it, running": {"10.43.8.0/24", "10.43.8.0/24", k3s, "{ [] [] [the pod range 10.43.8.0/24 overlaps"},
 		"its own address":       {"192.168.1.0/24", "192.168.1.0/24", k3s, "RangeOverlap"},
 		"another's, new":        {"192.168.2.0/24", "", k3s, "RangeOverlap"},
-		"another's, running":    {"192.168.2.0/24", "192.168.2.0/24", k3s, "{ [] [the pod range 192.168.2.0/24 overlaps"},
-		"a corrected range":     {"10.42.0.0/16", "10.32.0.0/12", k3s, "{ [10.32.0.0/12] []} <nil>"},
+		"another's, running":    {"192.168.2.0/24", "192.168.2.0/24", k3s, "{ [] [] [the pod range 192.168.2.0/24 overlaps"},
+		"a corrected range":     {"10.42.0.0/16", "10.32.0.0/12", k3s, "{ [10.32.0.0/12] [] []} <nil>"},
 		"a stray Node's":        {"10.42.0.0/16", "192.168.2.0/24", k3s, "RangeMismatch"},
 		"a range that differs":  {"10.42.0.0/16", "10.244.0.0/16", k3s, "RangeMismatch"},
 	} {

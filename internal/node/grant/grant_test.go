@@ -22,7 +22,8 @@ func fixture(t testing.TB) string {
 
 func TestVersion1StillOpens(t *testing.T) {
 	g, err := parse(fixture(t))
-	const want = "[{10.32.0.1/12 [10.32.0.0/26 10.40.3.64/26] [10.32.0.5] true} {fd00:32::41/64 [fd00:32::40/122] [] false}]"
+	const want = "[{10.32.0.1/12 [10.32.0.0/26 10.40.3.64/26] [10.32.0.5] true invalid Prefix []} " +
+		"{fd00:32::41/64 [fd00:32::40/122] [] false invalid Prefix []}]"
 	if got := fmt.Sprint([]Share(g)); got != want || err != nil {
 		t.Fatalf("got %s, %v", got, err)
 	}
