@@ -50,7 +50,7 @@ linters:
             weave-cni/internal/version, weave-cni/ipam, weave-cni/netutil]
           deny: *nothing-else-of-ours
         shared:
-          files: ["**/internal/{api,cniconf,hostexec,hostport,weavenet,nftrace,ping}/**"]
+          files: ["**/internal/{api,cniconf,flannel,hostexec,hostport,weavenet,nftrace,ping}/**"]
           deny:
             - {pkg: weave-cni/internal/cli, desc: the tool is a layer above}
             - {pkg: weave-cni/internal/doctor, desc: the tool is a layer above}
@@ -100,7 +100,7 @@ linters:
             - {pkg: weave-cni/internal/agent, desc: this package is below the controllers}
         agent-decisions:
           list-mode: lax
-          files: ["**/internal/agent/{blocks,paths,policy,keys}/*.go"]
+          files: ["**/internal/agent/{blocks,move,paths,policy,keys}/*.go"]
           allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft]
           deny:
             - {pkg: weave-cni/internal/agent, desc: decisions know no controller}
@@ -110,8 +110,14 @@ linters:
             - {pkg: os, desc: decisions are pure}
         agent-mechanisms:
           list-mode: lax
-          files: ["**/internal/agent/{reconcile,nft,migrate}/*.go", "**/internal/agent/datapath/*/*.go"]
+          files: ["**/internal/agent/{reconcile,nft}/*.go", "**/internal/agent/datapath/*/*.go"]
           allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft, weave-cni/internal/agent/paths]
+          deny: *no-controller
+        agent-migrate:
+          list-mode: lax
+          files: ["**/internal/agent/migrate/*.go"]
+          allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/datapath/vxlan, weave-cni/internal/agent/move$,
+            weave-cni/internal/agent/paths]
           deny: *no-controller
         agent-api-controllers:
           files: ["**/internal/agent/{claims,ranges,reports,status}/*.go"]
