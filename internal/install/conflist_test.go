@@ -1,6 +1,7 @@
 package install
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -104,4 +105,49 @@ func TestUninstallRestoresWhatExclusiveDisabledUnlessItWasReplaced(t *testing.T)
 	must(t, j.removeConflist())
 	must(t, j.restoreOtherNetworks())
 	wantConfigs(t, j, files{"05.conf": flannel, ConflistName + ".bak": edited, "20.conf": "new", "20.conf.weave-disabled": flannel})
+}
+
+func TestThePluginGetsPodsAnnotationsOnlyWhileThereAreFixedAddresses(t *testing.T) {
+	j := scratchJob(t, nil)
+	j.settings.NoHairpin = true
+	for _, fixed := range []bool{false, true, false} {
+		j.settings.FixedAddresses = fixed
+		must(t, j.writeConflist())
+		c, _, err := j.configs()
+		must(t, errors.Join(err, c.Err))
+		if strings.Contains(string(c.Data), `"io.kubernetes.cri.pod-annotations": true`) != fixed || !unedited(c.Data) {
+			t.Errorf("with fixed addresses %t, the conflist is %s", fixed, c.Data)
+		}
+	}
+}
+
+func TestWeaveNetsConflistIsRenewedOnlyOnRequestAndIfUnedited(t *testing.T) {
+	const theirs = `{
+    "cniVersion": "0.3.0",
+    "name": "weave",
+    "plugins": [
+        {"name": "weave", "type": "weave-net", "hairpinMode": true},
+        {"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}
+    ]
+}
+`
+	for name, c := range map[string]struct {
+		text           string
+		renew, renewed bool
+	}{
+		"2.8":       {theirs, true, true},
+		"2.9":       {strings.Replace(theirs, `"plugins"`, `"disableCheck": true, "plugins"`, 1), true, true},
+		"not asked": {theirs, false, false},
+		"edited":    {strings.Replace(theirs, `"hairpinMode"`, `"mtu": 1300, "hairpinMode"`, 1), true, false},
+		"chained":   {strings.Replace(theirs, `"snat": true}`, `"snat": true}, {"type": "bandwidth"}`, 1), true, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j, want := scratchJob(t, files{ConflistName: c.text}), c.text
+			if j.Renew = c.renew; c.renewed {
+				want = conflist(false, true, false)
+			}
+			must(t, j.writeConflist())
+			wantConfigs(t, j, files{ConflistName: want})
+		})
+	}
 }

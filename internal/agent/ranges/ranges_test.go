@@ -54,3 +54,26 @@ func TestARangeThatCutsOffAnotherMemberCanBeLeft(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestOnlyARangeThatIsNamedAsPreviousMayDiffer(t *testing.T) {
+	old, next := prefix("10.32.0.0/12"), prefix("10.64.0.0/12")
+	all := []*cluster.Block{{Node: "there", CIDR: prefix("10.32.0.0/26"), Range: old}}
+	one := func(r netip.Prefix) []netip.Prefix { return []netip.Prefix{r} }
+	for name, c := range map[string]struct {
+		config  config.Config
+		changes []cluster.RangeChange // that a peer has published
+		want    string
+	}{
+		"named":         {config.Config{Ranges: one(next), PreviousRanges: one(old)}, nil, "{ [10.32.0.0/12] [10.32.0.0/12] []} <nil>"},
+		"a peer's word": {config.Config{Ranges: one(old)}, []cluster.RangeChange{{Range: next, Previous: old}}, "64.0.0/12] []} <nil>"},
+		"misnamed":      {config.Config{Ranges: one(next), PreviousRanges: one(prefix("10.32.0.0/13"))}, nil, "RangeMismatch"},
+		"the Services'": {config.Config{Ranges: one(old), PreviousRanges: one(prefix("10.96.0.0/12"))}, nil, "WEAVE_PREVIOUS_RANGE has"},
+		"a fixed range": {config.Config{Ranges: one(old), FixedRanges: one(prefix("10.32.0.0/24"))}, nil, "as fixed ones: 10.32.0.0/26"},
+	} {
+		nodes := map[string]*cluster.Node{"there": {Name: "there", Published: cluster.Published{RangeChanges: c.changes}}}
+		services := cluster.Services{Ranges: one(prefix("10.96.0.0/12"))}
+		if got := fmt.Sprintln(judge(c.config, nodes, all, services)); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}

@@ -60,6 +60,7 @@ func TestWithinKeepsToBothBounds(t *testing.T) {
 
 func FuzzGrant(f *testing.F) {
 	f.Add(fixture(f))
+	f.Add(withFixed)
 	f.Fuzz(func(t *testing.T, text string) {
 		g, err := parse(text)
 		if err != nil {
