@@ -52,6 +52,9 @@ func (p *FixedPlanner) Plan(f FixedFacts) (publish []cluster.FixedAddress, tell 
 	first, rivals := p.firstAskers(f.Pods), p.rivals(f)
 	for _, addr := range p.askedHere(f.Pods) {
 		claim, isHeld := claims[addr]
+		if last := p.claims[addr]; !isHeld && last.won && p.isAskedFor(f.Pods, last.FixedAddress) { // its grant may be on its way
+			claim, isHeld, claims[addr] = last, true, last
+		}
 		pod := first[addr]
 		switch holder := cmp.Or(rivals[addr], describeBlock(f.Owners, addr)); {
 		case isHeld && p.isAskedFor(f.Pods, claim.FixedAddress):

@@ -50,6 +50,18 @@ func TestAFixedAddressIsGrantedOnlyOnceTheWatchShowsThatVeryClaim(t *testing.T) 
 	}
 }
 
+func TestAClaimThatHasBeenWonStandsWhileItsGrantIsOnItsWay(t *testing.T) {
+	p, rival := FixedPlanner{Node: "me", Ranges: fixedRanges}, asker("old", "you", 1, theFixed)
+	f := FixedFacts{Pods: []*cluster.Pod{asker("vm", "me", 5, theFixed)}, Nodes: map[string]*cluster.Node{}}
+	claims, _ := p.Plan(f)
+	f.Nodes["me"] = claimant("me", claims)
+	_, told := p.Plan(f)
+	f.Nodes["you"], f.Pods = claimant("you", claimOf(rival)), append(f.Pods, rival)
+	if publish, tell := p.Plan(f); !slices.Equal(publish, claims) || !slices.Equal(tell, told) {
+		t.Errorf("after telling %v it claims %v, and tells %v", told, publish, tell)
+	}
+}
+
 func TestAPodThatWaitsIsToldWhoHasItsAddress(t *testing.T) {
 	mine, older, younger := asker("vm", "me", 5, theFixed), asker("old", "you", 1, theFixed), asker("new", "you", 9, theFixed)
 	running, predecessor := asker("new", "you", 9, theFixed), asker("vm", "me", 1, theFixed)
@@ -112,26 +124,31 @@ type fixedModel struct {
 type fixedAgent struct {
 	FixedPlanner
 	nodesSeen, podsSeen int
-	publish             []cluster.FixedAddress
-	tell                []grant.Fixed
+	planned, routed     fixedPlan // the Node and the grant follow the datapath, and that the planner, each in its own time
 	granted, leased     []cluster.FixedAddress
 }
 
+type fixedPlan struct {
+	publish []cluster.FixedAddress
+	tell    []grant.Fixed
+}
+
 func (m *fixedModel) plan(a *fixedAgent) {
-	a.publish, a.tell = a.Plan(FixedFacts{Nodes: m.nodes[a.nodesSeen], Pods: m.pods[a.podsSeen], Granted: a.granted, Leased: a.leased})
-	a.writeGrant()
+	facts := FixedFacts{Nodes: m.nodes[a.nodesSeen], Pods: m.pods[a.podsSeen], Granted: a.granted, Leased: a.leased}
+	a.planned.publish, a.planned.tell = a.Plan(facts)
 }
 
 func (m *fixedModel) publish(a *fixedAgent) {
-	if nodes := maps.Clone(m.nodes[len(m.nodes)-1]); nodes[a.Node] == nil || !slices.Equal(nodes[a.Node].Published.Fixed, a.publish) {
-		nodes[a.Node] = claimant(a.Node, a.publish)
+	nodes := maps.Clone(m.nodes[len(m.nodes)-1])
+	if nodes[a.Node] == nil || !slices.Equal(nodes[a.Node].Published.Fixed, a.routed.publish) {
+		nodes[a.Node] = claimant(a.Node, a.routed.publish)
 		m.nodes = append(m.nodes, nodes)
 	}
 }
 
 func (a *fixedAgent) writeGrant() {
 	a.granted = nil
-	if f := (grant.Share{Fixed: a.tell}).FindFixed(theFixed); f.Pod != "" {
+	if f := (grant.Share{Fixed: a.routed.tell}).FindFixed(theFixed); f.Pod != "" {
 		a.granted = []cluster.FixedAddress{{Addr: f.Addr, Pod: f.Pod, UID: f.UID}}
 	}
 }
@@ -150,7 +167,7 @@ func (m *fixedModel) runPods(a *fixedAgent) {
 
 func (m *fixedModel) step(random *rand.Rand) {
 	a, pods := m.agents[random.IntN(len(m.agents))], slices.Clone(m.pods[len(m.pods)-1])
-	switch dice := random.IntN(40); {
+	switch dice := random.IntN(55); {
 	case dice == 0 && len(pods) > 1:
 		at := random.IntN(len(pods))
 		m.pods = append(m.pods, slices.Delete(pods, at, at+1))
@@ -160,6 +177,7 @@ func (m *fixedModel) step(random *rand.Rand) {
 		a.FixedPlanner = FixedPlanner{Node: a.Node, Ranges: a.Ranges, serial: a.serial} // a restart; the clock keeps serials apart
 		a.nodesSeen, a.podsSeen = len(m.nodes)-1, len(m.pods)-1
 		m.plan(a)
+		a.routed = a.planned
 	case dice < 8:
 		a.podsSeen = min(a.podsSeen+1, len(m.pods)-1)
 	case dice < 18:
@@ -168,6 +186,10 @@ func (m *fixedModel) step(random *rand.Rand) {
 		m.plan(a)
 	case dice < 35:
 		m.publish(a)
+	case dice < 43:
+		a.routed = a.planned
+	case dice < 50:
+		a.writeGrant()
 	default:
 		m.runPods(a)
 	}
@@ -183,13 +205,16 @@ func (m *fixedModel) holders() (names []string) {
 }
 
 func TestAFixedAddressNeverHasTwoHoldersAndInTheEndHasOne(t *testing.T) {
-	for seed := range uint64(500) {
+	for seed := range uint64(2000) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		m := &fixedModel{nodes: []map[string]*cluster.Node{{}}, pods: [][]*cluster.Pod{{asker("first", "x", 50, theFixed)}}}
-		for _, name := range []string{"x", "y", "z"} {
-			m.agents = append(m.agents, &fixedAgent{FixedPlanner: FixedPlanner{Node: name, Ranges: fixedRanges}})
+		m := &fixedModel{nodes: []map[string]*cluster.Node{{}}, pods: [][]*cluster.Pod{nil}}
+		for i, name := range []string{"x", "y", "z"} { // all claim at once, since each has yet to see that an older Pod has got a node
+			m.pods = append(m.pods, append(slices.Clone(m.pods[i]), asker("vm", name, int64(50-i), theFixed)))
+			m.agents = append(m.agents, &fixedAgent{FixedPlanner: FixedPlanner{Node: name, Ranges: fixedRanges}, podsSeen: i + 1})
+			m.plan(m.agents[i])
+			m.agents[i].routed = m.agents[i].planned
 		}
-		for step := range 1000 {
+		for step := range 250 {
 			if m.step(random); len(m.holders()) > 1 {
 				t.Fatalf("seed %d, step %d: pods on %v have the address", seed, step, m.holders())
 			}
@@ -198,7 +223,9 @@ func TestAFixedAddressNeverHasTwoHoldersAndInTheEndHasOne(t *testing.T) {
 			for _, a := range m.agents {
 				a.nodesSeen, a.podsSeen = len(m.nodes)-1, len(m.pods)-1
 				m.plan(a)
+				a.routed = a.planned
 				m.publish(a)
+				a.writeGrant()
 				m.runPods(a)
 			}
 		}
