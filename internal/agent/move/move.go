@@ -46,7 +46,7 @@ type Facts struct {
 // The caller proves the node before MoveSwitched, and takes the node over before MoveDone.
 func Next(f Facts) (state, waiting string) {
 	switch step := f.Order.Step; {
-	case f.State == api.MoveDone || step == "":
+	case f.State == api.MoveDone || f.State == api.MoveUndone || step == "":
 		return f.State, ""
 	case step == api.StepFinish && f.IsGone:
 		return f.finish()

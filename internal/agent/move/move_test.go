@@ -82,6 +82,7 @@ func TestARollbackKeepsTheTunnelsUntilNoNodeSendsThroughThem(t *testing.T) {
 		"it never began":         {"rollback", "starting", "", oldIsDown, "undone"},
 		"it has stopped":         {"rollback", "stopped", "", oldIsGone, "stopped: the step finish"},
 		"a peer is done":         {"rollback", "stopped", "a=done", nil, "stopped: the step finish"},
+		"a new order too soon":   {"switch", "undone", "", nil, "undone"},
 		"it is done":             {"rollback", "done", "", nil, "done"},
 	}.check(t)
 }
