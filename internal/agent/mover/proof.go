@@ -93,7 +93,9 @@ func (m *controller) findLost(byTunnel bool) *witness {
 	_, silent := m.pingAll(m.proof.witnesses, byTunnel)
 	_, silent = m.pingAll(silent, byTunnel)
 	if byTunnel { // a policy may have begun to bite
-		silent, _ = m.pingAll(silent, false)
+		var denied []witness
+		silent, denied = m.pingAll(silent, false)
+		m.proof.witnesses = slices.DeleteFunc(m.proof.witnesses, func(w witness) bool { return slices.Contains(denied, w) })
 	}
 	for _, w := range silent {
 		if n := m.in.Nodes.Get(w.node); n != nil && slices.Contains(n.Published.OldAddrs, w.addr) {

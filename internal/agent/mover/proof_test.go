@@ -97,6 +97,13 @@ func TestANodeSendsOnlyThroughTunnelsThatItHasSeenWork(t *testing.T) {
 			func(r *rig) { r.answers = func(byTunnel, _ bool) bool { return !byTunnel } },
 			"listening; 10.40.0.1 on there answers through Weave Net, and not through our tunnel",
 		},
+		"a policy begins to bite": {
+			func(r *rig) {
+				bites := false
+				r.answers = func(byTunnel, _ bool) bool { bites = bites || byTunnel; return !bites }
+			},
+			"sent switched",
+		},
 		"one ping is lost": {
 			func(r *rig) {
 				pings := 0
