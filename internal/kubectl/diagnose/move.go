@@ -104,7 +104,7 @@ func (f MoveFacts) checkNetwork(settings manifest.Settings) (findings []Finding)
 	report(old.Name == api.Flannel && old.Backend == "", failure(checkNetwork, "flannel's backend is not known",
 		"no ConfigMap of its DaemonSet has a "+FlannelConfigKey+" that can be read", withOutage))
 	report(old.hasIPv6, failure(checkNetwork, unsupported, "flannel has IPv6, and only IPv4 pods can be adopted", withOutage))
-	report(old.Name == api.Flannel && !strings.Contains(old.arguments(), "-ip-masq") && old.variable("FLANNELD_IP_MASQ") == "",
+	report(old.Name == api.Flannel && !old.masquerades(),
 		warning(checkNetwork, "after --finish, hosts outside will see nodes as the source of pods' traffic", "flannel runs without --ip-masq",
 			`to keep that, set "ipMasq": false in 10-weave.conflist on each node afterwards`))
 	isEncrypted := settings.Variable("WEAVE_ENCRYPTION") == api.EncryptionRequired

@@ -88,6 +88,7 @@ func TestAMoveFromFlannelNamesWhatStandsInTheWay(t *testing.T) {
 		"WireGuard":       {"--ip-masq", "wireguard", false, []string{"failure|must be vxlan or host-gw"}},
 		"no settings":     {"--ip-masq", "", false, []string{"failure|net-conf.json"}},
 		"IPv6":            {"--ip-masq", "vxlan", true, []string{"failure|has IPv6"}},
+		"turned off":      {"--ip-masq=false", "vxlan", false, []string{"warning|without --ip-masq"}},
 		"no masquerading": {"--kube-subnet-mgr", "vxlan", false, []string{"warning|without --ip-masq"}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -61,6 +61,7 @@ func NetworkOf(d *appsv1.DaemonSet) string {
 var (
 	versionIn      = regexp.MustCompile(`\d+\.\d+\.\d+`)
 	trustedSubnets = regexp.MustCompile(`--trusted-subnets[= ]+(\S+)`)
+	ipMasq         = regexp.MustCompile(`-ip-masq(?:=(\w+))?`)
 )
 
 // Title returns its name for a sentence.
@@ -77,6 +78,16 @@ func (o *OldNetwork) variable(name string) string {
 
 func (o *OldNetwork) arguments() string {
 	return strings.Join(slices.Concat(o.daemon().Command, o.daemon().Args, []string{o.variable("EXTRA_ARGS")}), " ")
+}
+
+// masquerades reads flannel's flag, or else its variable.
+func (o *OldNetwork) masquerades() bool {
+	value := o.variable("FLANNELD_IP_MASQ")
+	if match := ipMasq.FindStringSubmatch(o.arguments()); match != nil {
+		value = cmp.Or(match[1], "true")
+	}
+	on, _ := strconv.ParseBool(value)
+	return on
 }
 
 func (o *OldNetwork) readWeaveNet() {
