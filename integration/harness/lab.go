@@ -38,7 +38,8 @@ func NewLab(t *testing.T, env string) *Lab {
 		if t.Failed() {
 			output, _ := trySwitch("",
 				`%[1]s kubectl get nodes,pods,events -A -o wide
-				%[1]s kubectl logs -n kube-system -l 'name in (weave-net,weave-net-migration)' --prefix --tail -1 | awk '!/blocked by Weave NPC/ || ++denials <= 20'`,
+				%[1]s kubectl logs -n kube-system -l 'name in (weave-net,weave-net-migration)' --prefix --tail -1 |
+					awk '!/blocked by Weave NPC/ || ++denials <= 20'`,
 				l.command)
 			t.Log(output)
 		}

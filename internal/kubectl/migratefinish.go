@@ -24,7 +24,8 @@ func (m *move) finishMove(ctx context.Context) error {
 		m.Findings = m.state.FinishPreflight()
 	}
 	m.Plan = []string{
-		"Delete the old network's DaemonSet. There is no way back from that. New pods wait for some seconds, until it has stopped everywhere.",
+		"Delete the old network's DaemonSet. There is no way back from that. " +
+			"New pods wait for some seconds, until it has stopped everywhere.",
 		"Adopt its pods where they run, install our plugin, and remove its links, rules and files.",
 		fmt.Sprintf("Hand each node over to the DaemonSet %s, as a plain install, and delete %s.", api.AppName, api.MoveName),
 	}
@@ -111,7 +112,8 @@ func (m *move) installPlain(ctx context.Context) (bool, error) {
 		return finished, err
 	}
 	status, err := m.status(ctx, state)
-	m.Findings = append(status.Findings, diagnose.MoveFailure(api.AppName, "its agents have not all become ready"))
+	status.Findings = append(status.Findings, diagnose.MoveFailure(api.AppName, "its agents have not all become ready"))
+	m.Findings = status.Findings
 	return false, err
 }
 
@@ -150,7 +152,8 @@ func (m *move) rollBack(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	objects := slices.DeleteFunc(manifest.Objects(manifest.Settings{}), func(o *unstructured.Unstructured) bool { return o.GetName() == api.AppName })
+	objects := slices.DeleteFunc(manifest.Objects(manifest.Settings{}),
+		func(o *unstructured.Unstructured) bool { return o.GetName() == api.AppName })
 	if secret != nil && secret.Labels["name"] == api.MoveName {
 		objects = append(objects, manifest.Reference("v1", "Secret", api.Namespace, secret.Name))
 	}

@@ -22,9 +22,11 @@ import (
 // moveTraffic starts the agents, and has one node after another switch to them.
 func (m *move) moveTraffic(ctx context.Context) error {
 	if m.From == nil {
-		return faultError{errors.New("found no DaemonSet of Weave Net or flannel; for other networks see With an outage, in docs/migration.md")}
+		return faultError{errors.New("found no DaemonSet of Weave Net or flannel; " +
+			"for other networks see With an outage, in docs/migration.md")}
 	} else if m.installed {
-		return faultError{errors.New("weave-cni is installed beside " + m.From.Title() + " already; see With an outage, in docs/migration.md")}
+		return faultError{errors.New("weave-cni is installed beside " + m.From.Title() +
+			" already; see With an outage, in docs/migration.md")}
 	}
 	settings, err := m.plan(ctx)
 	if err != nil {

@@ -28,7 +28,8 @@ func CheckRanges(ranges []netip.Prefix, all []*cluster.Block, void []netip.Prefi
 		}
 		if !shared || slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() == b.Range.Addr().Is4() }) {
 			return fmt.Errorf("IPALLOC_RANGE is %v, but the cluster's range is %s, by the AddressBlock %s of %s; "+
-				"set the same range on this node, or to change the cluster's, name that in WEAVE_PREVIOUS_RANGE", ranges, b.Range, b.Name, b.Node)
+				"set the same range on this node, or to change the cluster's, name that in WEAVE_PREVIOUS_RANGE",
+				ranges, b.Range, b.Name, b.Node)
 		}
 	}
 	return nil

@@ -223,7 +223,8 @@ func (k *kernel) pruneChains(s *State, wanted []netutil.Chain) error {
 	for _, c := range wanted {
 		names = append(names, c.String())
 	}
-	if slices.Equal(k.prunedTo, names) || len(s.segmentOf(s.OwnRanges...).Gateways) < len(s.OwnRanges) { // until then, not all the wanted chains are known
+	// Until each range has its gateway, not all the wanted chains are known.
+	if slices.Equal(k.prunedTo, names) || len(s.segmentOf(s.OwnRanges...).Gateways) < len(s.OwnRanges) {
 		return nil
 	}
 	tables, err := netutil.Tables()

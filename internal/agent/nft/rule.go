@@ -132,7 +132,10 @@ func SetUDPPort(f Field, port uint16) Step { return Step{op: opSet, field: f, a:
 
 // ToHost has a bridge take a frame as if it had been sent to the bridge's MAC.
 func ToHost(bridgeMAC net.HardwareAddr) []Step {
-	return []Step{{op: opSet, field: packetType, a: Byte(uint8(unix.PACKET_HOST))}, {op: opSet, field: destinationMAC, a: string(bridgeMAC)}}
+	return []Step{
+		{op: opSet, field: packetType, a: Byte(uint8(unix.PACKET_HOST))},
+		{op: opSet, field: destinationMAC, a: string(bridgeMAC)},
+	}
 }
 
 // In matches a field that is in the set.

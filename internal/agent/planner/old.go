@@ -120,7 +120,8 @@ func (k *gatewayKeeper) keepOld(f oldFacts, now time.Time) Old {
 
 func usesGateway(local *pods.Snapshot, addr netip.Addr, onlyAdopted bool) bool {
 	return slices.ContainsFunc(local.HostVeths, func(v node.HostVeth) bool {
-		return (v.Label.Adopted || !onlyAdopted) && slices.ContainsFunc(v.Label.Gateways, func(g netip.Prefix) bool { return g.Addr() == addr })
+		return (v.Label.Adopted || !onlyAdopted) &&
+			slices.ContainsFunc(v.Label.Gateways, func(g netip.Prefix) bool { return g.Addr() == addr })
 	})
 }
 

@@ -32,9 +32,9 @@ func (r *Reporter) explain(request api.Request) api.Response {
 		return api.Response{Error: err.Error(), BadRequest: true}
 	}
 	w := &policy.World{
-		Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName(), Ranges: slices.Concat(r.Config.Ranges, r.Ranges.Value().Others),
-		Located: r.Plan.Value().Located,
-		Nodes:   r.Ledger.Nodes.ByName(), AllBlocks: r.Ledger.Blocks.List(), Reports: r.Cache.Reports.List(),
+		Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName(),
+		Ranges: slices.Concat(r.Config.Ranges, r.Ranges.Value().Others), Located: r.Plan.Value().Located,
+		Nodes: r.Ledger.Nodes.ByName(), AllBlocks: r.Ledger.Blocks.List(), Reports: r.Cache.Reports.List(),
 	}
 	w.Admit(r.Config.Node, r.Cache.Pods.List(), nil)
 	facts := policy.Facts{Node: r.Config.Node, PolicyOff: !r.Config.EnforcePolicy, Stale: problem}

@@ -44,7 +44,8 @@ func NewFixedEvents(c config.Config, pods *cluster.Store[cluster.Pod], warn PodW
 
 // whyIgnored returns "" for a Pod that has its addresses, or has none yet.
 func whyIgnored(c config.Config, pod *cluster.Pod) string {
-	lacksOne := len(pod.Fixed.Addrs) == 0 || slices.ContainsFunc(pod.Fixed.Addrs, func(a netip.Addr) bool { return !slices.Contains(pod.Addrs, a) })
+	lacksOne := len(pod.Fixed.Addrs) == 0 ||
+		slices.ContainsFunc(pod.Fixed.Addrs, func(a netip.Addr) bool { return !slices.Contains(pod.Addrs, a) })
 	if len(pod.Addrs) == 0 || !lacksOne {
 		return ""
 	}
@@ -53,5 +54,6 @@ func whyIgnored(c config.Config, pod *cluster.Pod) string {
 	if len(c.FixedRanges) == 0 {
 		cause = "the agents have no WEAVE_FIXED_RANGE; set that, and restart the Pod"
 	}
-	return fmt.Sprintf("the Pod has %s, and not what its annotation %s asks for: %s", usertext.Join(pod.Addrs, ","), grant.FixedAnnotation, cause)
+	return fmt.Sprintf("the Pod has %s, and not what its annotation %s asks for: %s",
+		usertext.Join(pod.Addrs, ","), grant.FixedAnnotation, cause)
 }

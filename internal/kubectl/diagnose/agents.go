@@ -53,7 +53,7 @@ func (s *State) missingAgent(n *Node) Finding {
 	case !selected:
 		f.Cause = fmt.Sprintf("the DaemonSet's nodeSelector (%s) or its affinity leaves the node out",
 			labels.Set(template.Spec.NodeSelector))
-		if len(n.Blocks) == 0 && isTrue(n.Object, corev1.NodeReady) { // it has another network, and may be left out on purpose
+		if len(n.Blocks) == 0 && isNodeReady(n.Object) { // it has another network, and may be left out on purpose
 			f.Severity = Warning
 		}
 	case tainted:
@@ -80,9 +80,9 @@ func keepsDaemonsAway(t *corev1.Taint) bool {
 	return t.Effect != corev1.TaintEffectPreferNoSchedule
 }
 
-func isTrue(n *corev1.Node, kind corev1.NodeConditionType) bool {
+func isNodeReady(n *corev1.Node) bool {
 	return slices.ContainsFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == kind && c.Status == corev1.ConditionTrue
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }
 

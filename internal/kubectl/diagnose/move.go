@@ -53,7 +53,7 @@ func (f MoveFacts) checkNode(n *Node) []Finding {
 		})
 	}
 	switch {
-	case !isTrue(n.Object, corev1.NodeReady):
+	case !isNodeReady(n.Object):
 		return []Finding{failure(checkMove, "the move would stop at this node", "the node is not Ready",
 			"kubectl describe node "+n.Name+"   # repair it, or shut it down and delete its Node", n.Name)}
 	case !slices.ContainsFunc(f.Daemons, isUp):
@@ -72,7 +72,8 @@ func (s *State) checkOld(node string, found api.OldNetwork, old *OldNetwork, set
 		findings = append(findings, failure(checkRanges, "some old pods would be lost",
 			fmt.Sprintf("%s has the range %s on this node, and %s on others", old.Title(), found.Range, old.Range), again, node))
 	}
-	if strangers := slices.DeleteFunc(slices.Clone(found.Peers), func(name string) bool { return s.Node(name) != nil }); len(strangers) > 0 {
+	strangers := slices.DeleteFunc(slices.Clone(found.Peers), func(name string) bool { return s.Node(name) != nil })
+	if len(strangers) > 0 {
 		slices.Sort(strangers)
 		findings = append(findings, warning(checkMove, "pods will not reach containers on those peers after --finish",
 			"Weave Net has peers that are not Nodes: "+List(strangers), "none, if they are gone or need no pods", node))
@@ -83,7 +84,8 @@ func (s *State) checkOld(node string, found api.OldNetwork, old *OldNetwork, set
 	}
 	if found.NoWireGuard && settings.Variable("WEAVE_ENCRYPTION") == api.EncryptionRequired {
 		findings = append(findings, warning(checkMove, "encrypted traffic will pause whenever the agent restarts, as once during --finish",
-			"the kernel has no WireGuard, so the agent runs wireguard-go", "modprobe wireguard   # on the node; Linux has it since 5.6", node))
+			"the kernel has no WireGuard, so the agent runs wireguard-go",
+			"modprobe wireguard   # on the node; Linux has it since 5.6", node))
 	}
 	return findings
 }
@@ -105,8 +107,8 @@ func (f MoveFacts) checkNetwork(settings manifest.Settings) (findings []Finding)
 		"no ConfigMap of its DaemonSet has a "+FlannelConfigKey+" that can be read", withOutage))
 	report(old.hasIPv6, failure(checkNetwork, unsupported, "flannel has IPv6, and only IPv4 pods can be adopted", withOutage))
 	report(old.Name == api.Flannel && !old.masquerades(),
-		warning(checkNetwork, "after --finish, hosts outside will see nodes as the source of pods' traffic", "flannel runs without --ip-masq",
-			`to keep that, set "ipMasq": false in 10-weave.conflist on each node afterwards`))
+		warning(checkNetwork, "after --finish, hosts outside will see nodes as the source of pods' traffic",
+			"flannel runs without --ip-masq", `to keep that, set "ipMasq": false in 10-weave.conflist on each node afterwards`))
 	isEncrypted := settings.Variable("WEAVE_ENCRYPTION") == api.EncryptionRequired
 	report(old.Encrypted && !isEncrypted, failure(checkMove, "what is encrypted would be in the clear",
 		"Weave Net encrypts, so WEAVE_ENCRYPTION must be required", "leave out that --env; it can be changed once the move is over"))
@@ -136,7 +138,8 @@ func (f MoveFacts) checkPolicies(settings manifest.Settings) (findings []Finding
 	}
 	report := func(policies []string, why string) {
 		if len(policies) > 0 && settings.EnforcesPolicy() {
-			findings = append(findings, warning(checkPolicy, Plural(len(policies), "NetworkPolicy")+" will begin to bite with the first step",
+			findings = append(findings, warning(checkPolicy,
+				Plural(len(policies), "NetworkPolicy")+" will begin to bite with the first step",
 				why+": "+strings.Join(policies, ", "), "kubectl get networkpolicy -A   # read them; --env EXPECT_NPC=0 enforces none"))
 		}
 	}

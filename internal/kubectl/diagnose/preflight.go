@@ -90,15 +90,18 @@ func (s *State) checkRanges(settings manifest.Settings, env Environment) (findin
 			}
 			findings = append(findings, f)
 		}
-		if i := slices.IndexFunc(inUse, sameFamily); i >= 0 && !slices.Contains(inUse, whole) && !slices.ContainsFunc(settings.PreviousRanges(), isInUse) {
+		if i := slices.IndexFunc(inUse, sameFamily); i >= 0 && !slices.Contains(inUse, whole) &&
+			!slices.ContainsFunc(settings.PreviousRanges(), isInUse) {
 			findings = append(findings, failure(checkRanges, "the agents would refuse the range",
 				fmt.Sprintf("the cluster's AddressBlocks are of %s, and not of %s", inUse[i], whole),
-				"kubectl weave install --range "+usertext.Join(inUse, ",")+"   # or, to change it, add --env "+manifest.PreviousVariable+"="+inUse[i].String()))
+				"kubectl weave install --range "+usertext.Join(inUse, ",")+
+					"   # or, to change it, add --env "+manifest.PreviousVariable+"="+inUse[i].String()))
 		}
 		if i := slices.IndexFunc(env.ProxyRanges, sameFamily); i >= 0 && !covers(env.ProxyRanges[i], whole) {
 			findings = append(findings, warning(checkProxy, "through a Service, policies would see a node as the source",
 				fmt.Sprintf("kube-proxy's clusterCIDR is %s, so it masquerades pods of %s", env.ProxyRanges[i], whole),
-				"kubectl weave install --range "+usertext.Join(env.ProxyRanges, ",")+"   # or first empty clusterCIDR, and restart kube-proxy"))
+				"kubectl weave install --range "+usertext.Join(env.ProxyRanges, ",")+
+					"   # or first empty clusterCIDR, and restart kube-proxy"))
 		}
 		if blocks := cluster.LayoutOf(whole).Count(); blocks < uint64(len(s.Nodes)) {
 			findings = append(findings, failure(checkRanges, "some nodes would get no addresses",
@@ -155,7 +158,8 @@ func checkSurvey(node string, found api.Survey, settings manifest.Settings) (fin
 			settings.BinDir, settings.ConfDir),
 		fmt.Sprintf("kubectl weave install --bin-dir %s --conf-dir %s", cmp.Or(found.BinDirs...), found.ConfDir)))
 	report(found.OtherNetwork != "", failure(checkNetwork, "pods would go on joining another network",
-		found.OtherNetwork+" sorts before our configuration, and the runtime uses the first", "remove that file on the node; or "+movingDocs))
+		found.OtherNetwork+" sorts before our configuration, and the runtime uses the first",
+		"remove that file on the node; or "+movingDocs))
 	report(len(found.Overlaps) > 0, failure(checkRanges, "the node would not reach some hosts, or some pods",
 		"the node has routes into the pod range: "+strings.Join(found.Overlaps, ", "), otherRange))
 	report(!found.HasIPTables,

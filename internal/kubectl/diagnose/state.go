@@ -150,7 +150,7 @@ func (n *Node) IsReady() bool { return n.CanBeAsked() && containerStatus(n.Agent
 
 // IsSchedulable reports whether the Node is Ready, and has its network.
 func (n *Node) IsSchedulable() bool {
-	return isTrue(n.Object, corev1.NodeReady) && !n.Published.Condition.Unavailable
+	return isNodeReady(n.Object) && !n.Published.Condition.Unavailable
 }
 
 // AgentRestarts returns how often the agent's container has been restarted.

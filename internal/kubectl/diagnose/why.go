@@ -224,7 +224,7 @@ func phaseOf(pod *corev1.Pod) string {
 }
 
 func describeNode(n *Node) string {
-	state := map[bool]string{true: "Ready", false: "NotReady"}[isTrue(n.Object, corev1.NodeReady)]
+	state := map[bool]string{true: "Ready", false: "NotReady"}[isNodeReady(n.Object)]
 	if n.Silent {
 		return "down"
 	} else if reason := n.Published.Condition.Reason; reason != "" {

@@ -41,7 +41,8 @@ func MoveObjects(s Settings, network string) []*unstructured.Unstructured {
 		}
 		if object.GetKind() == "Role" {
 			object.Object["rules"] = append(object.Object["rules"].([]any), map[string]any{
-				"apiGroups": []any{""}, "resources": []any{"configmaps"}, "resourceNames": []any{api.MoveName}, "verbs": []any{"list", "watch"},
+				"apiGroups": []any{""}, "resources": []any{"configmaps"}, "resourceNames": []any{api.MoveName},
+				"verbs": []any{"list", "watch"},
 			})
 		}
 	}
