@@ -17,7 +17,7 @@ type Labels = map[string]string
 type KubePod struct {
 	*Pod
 	Namespace, Name, NodeName, UID string
-	Labels                         Labels
+	Labels, Annotations            Labels
 	Ports                          []ContainerPort
 }
 
@@ -53,10 +53,11 @@ func (c *Cluster) Relabel(path string, l Labels) {
 }
 
 func (p KubePod) manifest() string {
-	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": %q, "name": %q, "labels": %s}, "spec": {
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Pod",
+		"metadata": {"namespace": %q, "name": %q, "labels": %s, "annotations": %s}, "spec": {
 		"nodeName": %q, "terminationGracePeriodSeconds": 1, "automountServiceAccountToken": false,
 		"containers": [{"name": "main", "image": "localhost/busybox:lab", "command": ["sleep", "inf"], "ports": %s}]}}`,
-		p.Namespace, p.Name, ToJSON(p.Labels), p.NodeName, ToJSON(p.Ports))
+		p.Namespace, p.Name, ToJSON(p.Labels), ToJSON(p.Annotations), p.NodeName, ToJSON(p.Ports))
 }
 
 // CreatePod creates the Pod object alone, and returns it with its UID.
