@@ -78,6 +78,7 @@ func (p *Planner) Plan(f Facts) Plan {
 	r.usedElsewhere, r.usedHere = map[netip.Prefix]bool{}, map[netip.Prefix]bool{}
 	r.unshareable = map[netip.Prefix]bool{}
 	r.classifyBlocks()
+	r.avoidOldEnds()
 	r.locatePods()
 	r.chooseGateway()
 	r.countAddresses()
@@ -149,6 +150,17 @@ func (r *round) owns(block netip.Prefix) bool { return slices.Contains(r.own, r.
 
 func (r *round) claimable(block netip.Prefix) bool {
 	return r.owners[block] == nil && !r.usedElsewhere[block] && !r.IsSkipped(block)
+}
+
+// avoidOldEnds keeps new pods off the ends of a range that has grown. To old pods and gateways those are broadcast or anycast addresses.
+func (r *round) avoidOldEnds() {
+	for _, other := range r.Others {
+		for _, addr := range []netip.Addr{other.Addr(), grant.LastAddr(other)} {
+			if r.Range.Contains(addr) && r.owns(r.BlockOf(addr)) && slices.Contains(slices.Collect(r.Usable(r.BlockOf(addr))), addr) {
+				r.Share.Avoid = append(r.Share.Avoid, addr)
+			}
+		}
+	}
 }
 
 func (r *round) locatePods() {

@@ -63,6 +63,9 @@ func ownRoutes(s *State, bridge netutil.Link) (routes []netutil.Route) {
 		return nil
 	}
 	for _, whole := range s.Ranges {
+		if slices.ContainsFunc(s.Ranges, func(r netip.Prefix) bool { return r.Bits() < whole.Bits() && r.Overlaps(whole) }) {
+			continue // its route could outrank that of one of the wider range's blocks
+		}
 		// Without this unreachable route, a packet for an unclaimed block would leave by the default route.
 		routes = append(routes, netutil.Route{Dst: whole, Refuses: true, Metric: unreachableMetric})
 	}
