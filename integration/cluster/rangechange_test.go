@@ -47,14 +47,42 @@ func TestEveryAddressOfAGrownRangeWorksBesideOldPods(t *testing.T) {
 	})
 }
 
+func TestAFixedAddressOutlivesItsRangeAndAChangeCanBeTakenBack(t *testing.T) {
+	const first, second = "10.32.0.0/12", "10.50.0.0/16"
+	r := &rangeChange{Cluster: harness.NewCluster(t, fixedRange)}
+	nodes := r.Join(2)
+	vm, old := scheduleFixed(nodes[0], "vm", fixed4).run(), nodes[1].RunPod(harness.PodWithRole("old", "friend"))
+	old.AwaitReach(vm.Pod)
+	r.flows = nodes[0].NewFlows().AddUnicast(old.Pod, vm.Pod).AddNewConnections(vm.Pod, old.Pod)
+	var pods []*harness.Pod
+	for i, env := range [][]string{
+		{"IPALLOC_RANGE=" + second, "WEAVE_PREVIOUS_RANGE=" + first, "WEAVE_FIXED_RANGE=10.50.255.0/24"},
+		{"IPALLOC_RANGE=" + first, "WEAVE_PREVIOUS_RANGE=" + second},
+	} {
+		for _, m := range nodes {
+			p := m.Restart(env...).RunPod(harness.PodWithRole(fmt.Sprint(m.Name, "-", i), "friend"))
+			r.await(fmt.Sprint("once ", m.Name, " has ", env[0]))
+			for _, other := range append(pods, vm.Pod, old.Pod) {
+				r.wantTrueSources(p.Pod, other)
+				r.wantTrueSources(other, p.Pod)
+				m.Self().AwaitReach(other)
+			}
+			pods = append(pods, p.Pod)
+		}
+		r.setDaemonSet(env...)
+		r.wantOldPods(2)
+	}
+	nodes[0].WantHealthy()
+}
+
 func changeRange(t *testing.T, from, to string) {
 	r := &rangeChange{Cluster: harness.NewCluster(t, "IPALLOC_RANGE="+from), from: from, to: to}
 	nodes := r.Join(3)
 	r.startLoad()
 
 	nodes[0].StopAgent()
-	nodes[0].StartAgent("IPALLOC_RANGE=" + to).AwaitCondition("True RangeMismatch")
-	nodes[0].AwaitProblem("WEAVE_PREVIOUS_RANGE")
+	nodes[0].StartAgent("IPALLOC_RANGE=" + to).AwaitProblem("name that in WEAVE_PREVIOUS_RANGE")
+	harness.Equal(t, "its readiness", nodes[0].Report().Ready, false)
 	r.await("beside an agent whose range merely differs")
 
 	r.setDaemonSet("IPALLOC_RANGE="+to, "WEAVE_PREVIOUS_RANGE="+from)
@@ -85,6 +113,7 @@ func (r *rangeChange) startLoad() {
 	r.ApplyPolicy("default", "friends", harness.FromFriends)
 	for _, m := range nodes {
 		m.AwaitPolicies(1)
+		m.Sh("iptables -P FORWARD DROP; ip6tables -P FORWARD DROP")
 		m.Sh("sysctl -qw net.netfilter.nf_conntrack_udp_timeout=1") // a node keeps its old gateway while it has a connection
 		r.old = append(r.old, m.RunPod(harness.PodWithRole("old-"+m.Name, "friend")))
 	}
@@ -167,7 +196,7 @@ func (r *rangeChange) await(when string) {
 func (r *rangeChange) setDaemonSet(env ...string) {
 	const set = "set env -n kube-system daemonset/weave-net "
 	r.API.Kubectl(r.T, set+strings.Join(env, " "))
-	r.T.Cleanup(func() { r.API.Kubectl(r.T, set+"IPALLOC_RANGE- WEAVE_PREVIOUS_RANGE-") })
+	r.T.Cleanup(func() { r.API.Kubectl(r.T, set+"IPALLOC_RANGE- WEAVE_PREVIOUS_RANGE- WEAVE_FIXED_RANGE-") })
 }
 
 func (r *rangeChange) wantOldPods(count int) {
