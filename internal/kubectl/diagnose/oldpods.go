@@ -36,8 +36,11 @@ func (s *State) HomeOf(addr netip.Addr) *Node { return s.Node(s.owners().Of(addr
 
 // OldPodTest returns what tells the pods that another network attached, or that have an earlier range, or nil if there can be none.
 func (s *State) OldPodTest() func(Holder) bool {
-	current, adopted := s.Settings().Ranges(), map[netip.Addr]bool{}
+	current, adopted, fixed := s.Settings().Ranges(), map[netip.Addr]bool{}, map[netip.Addr]bool{}
 	for _, n := range s.Nodes {
+		for _, claim := range n.Published.Fixed {
+			fixed[claim.Addr] = true
+		}
 		for _, addr := range n.Published.OldAddrs {
 			adopted[addr] = true
 		}
@@ -50,6 +53,8 @@ func (s *State) OldPodTest() func(Holder) bool {
 	}
 	owners := cluster.NewOwners(s.Ranges(), earlier, nil)
 	return func(h Holder) bool {
-		return slices.ContainsFunc(h.Addrs, func(addr netip.Addr) bool { return adopted[addr] || owners.Of(addr) != "" })
+		return slices.ContainsFunc(h.Addrs, func(addr netip.Addr) bool {
+			return adopted[addr] || owners.Of(addr) != "" || (fixed[addr] && !cluster.InAny(current, addr))
+		})
 	}
 }
