@@ -20,6 +20,7 @@ type cluster struct {
 	Connected   bool              `json:"connected"`
 	HasPassword bool              `json:"hasPassword"`
 	DaemonSet   *appsv1.DaemonSet `json:"daemonSet"`
+	Moves       map[string]string `json:"moves,omitempty"` // the nodes' states
 }
 
 // applied is a cluster after kubectl apply, and kubectl set env with each NAME=VALUE.
@@ -106,8 +107,8 @@ func TestWhatCannotBeAdoptedIsRefused(t *testing.T) {
 		withController.pod().Containers = append(withController.pod().Containers, corev1.Container{Name: "weave-npc"})
 		launched.agent().Command = []string{"/home/weave/launch.sh"}
 		inline.agent().Env[1] = corev1.EnvVar{Name: "WEAVE_PASSWORD", Value: "hunter2"}
-		h.on(t, withController).wantRefusal(t, "", "docs/weave-net.md")
-		h.on(t, launched).wantRefusal(t, "", "docs/weave-net.md")
+		h.on(t, withController).wantRefusal(t, "", "migration.from=weave-net")
+		h.on(t, launched).wantRefusal(t, "", "migration.from=weave-net")
 		h.on(t, inline).wantRefusal(t, "", "does not take WEAVE_PASSWORD from a Secret")
 	})
 }

@@ -21,7 +21,9 @@ func SplitOverlapping(all []*cluster.Block) (kept, younger []*cluster.Block) {
 		for _, bits := range lengths {
 			wider, _ := inner.CIDR.Addr().Prefix(bits) // a length of the other family finds nothing
 			if outer := byCIDR[wider]; outer != nil && bits < inner.CIDR.Bits() {
-				younger = append(younger, slices.MaxFunc([]*cluster.Block{inner, outer}, byAge))
+				if loser := slices.MaxFunc([]*cluster.Block{inner, outer}, byAge); !slices.Contains(younger, loser) {
+					younger = append(younger, loser)
+				}
 			}
 		}
 	}

@@ -20,6 +20,7 @@ func TestOfTwoBlocksThatOverlapTheYoungerGoes(t *testing.T) {
 		"10.5.0.0/26 10.5.0.64/28 fd00::/122":   "[10.5.0.0/26 10.5.0.64/28 fd00::/122] []",
 		"10.5.0.0/26 10.5.0.16/28 10.5.0.48/28": "[10.5.0.0/26] [10.5.0.16/28 10.5.0.48/28]",
 		"10.5.0.0/28 10.5.0.0/26 10.5.0.64/26":  "[10.5.0.0/28 10.5.0.64/26] [10.5.0.0/26]",
+		"10.5.0.0/28 10.5.0.16/28 10.5.0.0/26":  "[10.5.0.0/28 10.5.0.16/28] [10.5.0.0/26]",
 		"fd00::10/124 10.5.0.0/26 fd00::/122":   "[fd00::10/124 10.5.0.0/26] [fd00::/122]",
 	} {
 		var all []*cluster.Block
@@ -54,6 +55,17 @@ func TestNoBlockIsClaimedOverOneOfAnotherRangeOrInTheFixedRange(t *testing.T) {
 				t.Fatalf("%s: node%d claims %s, of %d", name, i, plan.Claim, plan.Unclaimed)
 			}
 		}
+	}
+}
+
+func TestNewPodsGetNeitherEndOfARangeThatHasGrown(t *testing.T) {
+	whole := netip.MustParsePrefix("10.5.0.0/22")
+	f := Facts{Others: []netip.Prefix{netip.MustParsePrefix("10.5.1.0/24")}, Nodes: map[string]*cluster.Node{"me": {}}}
+	for _, block := range []string{"10.5.1.0/26", "10.5.1.192/26"} {
+		f.Blocks = append(f.Blocks, &cluster.Block{Node: "me", CIDR: netip.MustParsePrefix(block), Range: whole})
+	}
+	if share := NewPlanner("me", whole).Plan(f).Share; fmt.Sprint(share.Avoid, share.Gateway) != "[10.5.1.0 10.5.1.255] 10.5.1.1/22" {
+		t.Errorf("ADD avoids %v, and the gateway is %s", share.Avoid, share.Gateway)
 	}
 }
 

@@ -136,21 +136,21 @@ func (f MoveFacts) checkPolicies(settings manifest.Settings) (findings []Finding
 		slices.Sort(found)
 		return found
 	}
-	report := func(policies []string, why string) {
+	const bite = " will begin to bite with the first step"
+	report := func(policies []string, change, why string) {
 		if len(policies) > 0 && settings.EnforcesPolicy() {
-			findings = append(findings, warning(checkPolicy,
-				Plural(len(policies), "NetworkPolicy")+" will begin to bite with the first step",
+			findings = append(findings, warning(checkPolicy, Plural(len(policies), "NetworkPolicy")+change,
 				why+": "+strings.Join(policies, ", "), "kubectl get networkpolicy -A   # read them; --env EXPECT_NPC=0 enforces none"))
 		}
 	}
 	if f.Old.Name == api.Flannel || f.Old.variable("EXPECT_NPC") == "0" {
-		report(names(nil), f.Old.Title()+" enforces none")
+		report(names(nil), bite, f.Old.Title()+" enforces none")
 		return findings
 	}
 	report(names(func(p networkingv1.NetworkPolicyPort) bool { return p.Port != nil && p.Port.Type == intstr.String }),
-		"Weave Net rejects a policy with a named port")
+		bite, "Weave Net rejects a policy with a named port")
 	report(names(func(p networkingv1.NetworkPolicyPort) bool { return p.EndPort != nil }),
-		"Weave Net ignores endPort, so after --finish these allow more ports")
+		" will allow more ports after --finish", "Weave Net ignores endPort")
 	return findings
 }
 

@@ -114,7 +114,7 @@ func TestThePoliciesThatWillBeginToBiteAreNamed(t *testing.T) {
 		given string
 		want  []string
 	}{
-		"Weave Net":      {weaveNetWith(t, ""), "", []string{"named port: a/named ", "more ports: a/span "}},
+		"Weave Net":      {weaveNetWith(t, ""), "", []string{"named port: a/named ", "more ports|endPort: a/span "}},
 		"it stays off":   {weaveNetWith(t, "EXPECT_NPC=0"), "", nil},
 		"it is to be on": {weaveNetWith(t, "EXPECT_NPC=0"), "EXPECT_NPC=1", all},
 		"flannel":        {flannelWith(t, "--ip-masq"), "", all},
@@ -149,12 +149,14 @@ func TestAPodIsOldIfItWasAdoptedOrHasAnEarlierRange(t *testing.T) {
 		t.Error("a plain cluster may have old pods")
 	}
 	o.Blocks[1].Name, o.Blocks[1].Spec.CIDR, o.Blocks[1].Spec.Range = "10-5-0-0-26", "10.5.0.0/26", "10.5.0.0/16"
-	o.Nodes[1].Annotations[api.AddressesAnnotation] = `{"version": 1, "old": ["10.32.1.9"], "fixed": [{"address": "10.47.0.5"}]}`
+	o.Nodes[1].Annotations[api.AddressesAnnotation] = `{"version": 1, "old": ["10.32.1.9"],
+		"fixed": [{"address": "10.47.0.5"}, {"address": "10.5.255.5"}]}`
 	o.Nodes[1].Annotations[api.RangesAnnotation] = `{"version": 1, "changes": [
 		{"range": "10.32.0.0/12", "previous": "10.5.0.0/16"}, {"range": "10.32.0.0/12", "previous": "10.244.0.0/16"}]}`
 	s := NewState(o)
 	for text, want := range map[string]string{
 		"10.32.1.8": "false node1", "10.32.1.9": "true node2", "10.5.0.2": "true node2", "10.47.0.5": "false node2",
+		"10.5.255.5": "true node2",
 	} {
 		if got := fmt.Sprint(s.OldPodTest()(Holder{Addrs: addrs(text)}), " ", s.HomeOf(netip.MustParseAddr(text)).Name); got != want {
 			t.Errorf("%s: whether it is old, and its node, are %s", text, got)

@@ -59,8 +59,8 @@ func TestWeaveNetsSettingsAreCarriedOverUnlessOthersAreGiven(t *testing.T) {
 	const stock, encrypted = "IPALLOC_RANGE=10.32.0.0/12", "IPALLOC_RANGE=10.32.0.0/12|WEAVE_ENCRYPTION=required"
 	for name, c := range map[string]struct{ theirs, given, want string }{
 		"none":               {"", "", stock},
-		"as typed":           {"IPALLOC_RANGE= 10.5.0.1/16\n|WEAVE_MTU=8916 |CONN_LIMIT=9", "", "IPALLOC_RANGE=10.5.0.0/16|WEAVE_MTU=8916"},
-		"one is given":       {"WEAVE_MTU=8916|HAIRPIN_MODE=false", "WEAVE_MTU=1400", stock + "|WEAVE_MTU=1400|HAIRPIN_MODE=false"},
+		"as typed":           {"IPALLOC_RANGE= 10.5.0.1/16\n|EXPECT_NPC=0 |CONN_LIMIT=9", "", "IPALLOC_RANGE=10.5.0.0/16|EXPECT_NPC=0"},
+		"one is given":       {"EXPECT_NPC=0|HAIRPIN_MODE=false", "EXPECT_NPC=1", stock + "|EXPECT_NPC=1|HAIRPIN_MODE=false"},
 		"a new range":        {"", "IPALLOC_RANGE=10.64.0.0/12", "IPALLOC_RANGE=10.64.0.0/12|WEAVE_PREVIOUS_RANGE=10.32.0.0/12"},
 		"a second family":    {"", "IPALLOC_RANGE=fd00::/64,10.32.0.0/12", "IPALLOC_RANGE=fd00::/64,10.32.0.0/12"},
 		"a password":         {"WEAVE_PASSWORD=hunter2", "", encrypted},
@@ -74,6 +74,19 @@ func TestWeaveNetsSettingsAreCarriedOverUnlessOthersAreGiven(t *testing.T) {
 		got := oldNetworkOf(weaveNetWith(t, c.theirs)).Settings(manifest.Settings{Env: variables(c.given)})
 		if fmt.Sprint(got.Env) != fmt.Sprint(variables(c.want)) {
 			t.Errorf("%s: got %v", name, got.Env)
+		}
+	}
+}
+
+func TestTheOldMTUIsKeptOnlyIfItIsBelowOurs(t *testing.T) {
+	for theirs, want := range map[int]string{0: "", 1376: "1376", 1440: "", 65535: ""} {
+		old := oldNetworkOf(weaveNetWith(t, ""))
+		old.ReadSurveys([]Answer[api.Survey]{
+			{Value: api.Survey{Old: &api.OldNetwork{MTU: theirs, OurMTU: 8950}}},
+			{Value: api.Survey{Old: &api.OldNetwork{MTU: theirs, OurMTU: 1440}}},
+		})
+		if got := old.Settings(manifest.Settings{}).Variable("WEAVE_MTU"); got != want {
+			t.Errorf("from %d: got %q, want %q", theirs, got, want)
 		}
 	}
 }
