@@ -147,7 +147,10 @@ func (w *load) wantPlainInstall(whole string, mtu int) {
 	if !netip.MustParsePrefix(whole).Contains(fresh.Addrs[0]) {
 		t.Errorf("a new pod has %s", fresh.Addrs[0])
 	}
-	harness.Equal(t, "a large datagram to an old pod", fresh.Datagram(w.server.Pod, w.server.Addrs[0], 4000), 4000)
+	for _, old := range []*harness.KubePod{w.third, w.server} { // on its node, and on another
+		harness.Equal(t, "a large datagram to an old pod", fresh.Datagram(old.Pod, old.Addrs[0], 4000), 4000)
+		harness.Equal(t, "a large datagram from an old pod", old.Datagram(fresh.Pod, fresh.Addrs[0], 4000), 4000)
+	}
 	fresh.CannotReachPod(w.locked.Pod)
 	w.AwaitKubectlWeave("status", 0, "Old pods:", "Problems:    none")
 	w.AwaitKubectlWeave("ips", 0, "Leases, Pods and blocks agree")

@@ -84,7 +84,8 @@ func traces(l *harness.Lab, names ...string) (text string) {
 		text += l.Run(`exec %s sh -c 'ip -br link | cut -d" " -f1 | cut -d@ -f1 | grep -v "^veth[0-9a-f]\|^vethwepl"
 			ip -4 route show table all | sed "s/ linkdown//"; ip rule; nft list tables | grep -Ev " (filter|nat|mangle|kube-proxy)$"
 			iptables-save | grep -i "weave\|flannel" | grep -v "^-A WEAVE-NPC-DEFAULT" | sed "s/ \[.*//" | sort
-			cd /proc/sys/net/ipv4; grep . conf/[efw]*/rp_filter conf/[efw]*/proxy_arp; ls /opt/cni/bin /etc/cni/net.d /var/lib/weave'`, name)
+			cd /proc/sys/net/ipv4; grep . conf/[efw]*/rp_filter conf/[efw]*/proxy_arp ../bridge/bridge-nf-call-iptables
+			ls /opt/cni/bin /etc/cni/net.d /var/lib/weave'`, name)
 		text += l.Kubectl("get node %s -o 'jsonpath={.metadata.annotations} {.status.conditions[*].reason}'", name)
 	}
 	return text

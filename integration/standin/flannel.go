@@ -9,8 +9,7 @@ import (
 
 const subnetFile = "/run/flannel/subnet.env"
 
-const flannelRules = `sysctl -qw net.bridge.bridge-nf-call-iptables=1
-	iptables -w -n -L FLANNEL-FWD >/dev/null 2>&1 || iptables-restore -n <<-END
+const flannelRules = `iptables -w -n -L FLANNEL-FWD >/dev/null 2>&1 || iptables-restore -n <<-END
 	*nat
 	-N FLANNEL-POSTRTG
 	-A POSTROUTING -m comment --comment "flanneld masq" -j FLANNEL-POSTRTG

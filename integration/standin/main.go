@@ -1,4 +1,4 @@
-// Command standin plays Weave Net or flannel for the tests of a move, on nodes named node1 to node4.
+// Command standin plays Weave Net or flannel for the tests of a move, on nodes named node1 to node3.
 // It has their links, rules, ports and files, as seen on the real ones, and none of their code.
 //
 //	standin weave-net
@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	maxNodes   = 4
+	maxNodes   = 3
 	pluginDir  = "/opt/cni/bin/"
 	searchPath = "PATH=/usr/sbin:/usr/bin:/sbin:/bin"
 )

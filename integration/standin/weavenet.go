@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -26,7 +27,11 @@ const makeSegment = `ip link add weave mtu 1376 up type bridge; ip link add data
 	sysctl -qw net.ipv4.conf.datapath.arp_ignore=8; ip link set weave type bridge nf_call_iptables 1
 	ip address add %[2]s dev weave
 	iptables-restore -n <<-END
+	*mangle
+	-N WEAVE-CANARY
+	COMMIT
 	*nat
+	-N WEAVE-CANARY
 	-N WEAVE
 	-A POSTROUTING -j WEAVE
 	-A WEAVE -s %[1]s -d 224.0.0.0/4 -j RETURN
@@ -34,15 +39,19 @@ const makeSegment = `ip link add weave mtu 1376 up type bridge; ip link add data
 	-A WEAVE -s %[1]s ! -d %[1]s -j MASQUERADE
 	COMMIT
 	*filter
+	-N WEAVE-CANARY
 	-N WEAVE-NPC
 	-N WEAVE-NPC-DEFAULT
 	-N WEAVE-NPC-EGRESS
+	-A INPUT -d 127.0.0.1/32 -p tcp --dport 6784 -m addrtype ! --src-type LOCAL -m conntrack ! --ctstate RELATED,ESTABLISHED \
+		-m comment --comment "Block non-local access to Weave Net control port" -j DROP
 	-A INPUT -i weave -j WEAVE-NPC-EGRESS
 	-I FORWARD 1 -i weave -j WEAVE-NPC-EGRESS
 	-I FORWARD 2 -o weave -j WEAVE-NPC
-	-I FORWARD 3 -o weave -j DROP
-	-I FORWARD 4 -i weave ! -o weave -j ACCEPT
-	-I FORWARD 5 -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
+	-I FORWARD 3 -o weave -m state --state NEW -j NFLOG --nflog-group 86
+	-I FORWARD 4 -o weave -j DROP
+	-I FORWARD 5 -i weave ! -o weave -j ACCEPT
+	-I FORWARD 6 -o weave -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
 	-A WEAVE-NPC-EGRESS -m state --state RELATED,ESTABLISHED -j ACCEPT
 	-A WEAVE-NPC -m state --state RELATED,ESTABLISHED -j ACCEPT
 	-A WEAVE-NPC -d 224.0.0.0/4 -j ACCEPT
@@ -78,7 +87,8 @@ func startWeaveNet(self int) error {
 		}
 	}
 	_, err := sh(`mkdir -p %[1]s /var/lib/weave /etc/cni/net.d %[4]s; touch /var/lib/weave/weave-netdata.db; echo %[2]d >%[1]snode
-		ln -sf weave-plugin-2.9.0 %[4]sweave-net; cd /etc/cni/net.d; test -e 10-weave.conflist || echo '%[3]s' >10-weave.conflist`,
+		ln -sf weave-plugin-2.9.0 %[4]sweave-net; ln -sf weave-plugin-2.9.0 %[4]sweave-ipam
+		cd /etc/cni/net.d; test -e 10-weave.conflist || echo '%[3]s' >10-weave.conflist`,
 		leaseDir, self, weaveNetConflist, pluginDir)
 	if err = errors.Join(err, install("weave-plugin-2.9.0", "portmap", "loopback"), startSleeve(peers, password)); err != nil {
 		return err
@@ -97,13 +107,15 @@ func startWeaveNet(self int) error {
 	return nil
 }
 
-// nthAddr scatters addresses as years of borrowing would: the nodes take turns, with a gap after each round. A node's first is its gateway.
+// nthAddr scatters addresses as years of borrowing would: two nodes take turns, with a gap after each round.
+// The last has the upper half of the range. A node's first address is its gateway, so that one's looks like a network's address.
 func nthAddr(whole netip.Prefix, self, n int) netip.Addr {
-	addr := whole.Addr()
-	for range self + n*4*maxNodes {
-		addr = addr.Next()
+	offset := self + 16*n
+	if self == maxNodes {
+		offset = 1<<(31-whole.Bits()) + n
 	}
-	return addr
+	first := binary.BigEndian.Uint32(whole.Addr().AsSlice())
+	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, first+uint32(offset))))
 }
 
 // A pod whose name starts with "locked" stands for one that a policy isolates.

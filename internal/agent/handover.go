@@ -91,7 +91,10 @@ func (w *wiring) runMove(ctx context.Context, lock int, host *node.Node, stopLoo
 		_, noLock := os.Lstat(moveLockPath)
 		return w.stage.Value().State == api.MoveUndone || (w.stage.Value().State == api.MoveDone && noLock != nil)
 	}
-	if !await(ctx, reconcile.Settle, isOver) || w.stage.Value().State == api.MoveDone {
+	if over := await(ctx, reconcile.Settle, isOver); !over || w.stage.Value().State == api.MoveDone {
+		if !over && w.stage.Value().State == api.MoveDone && w.routed.Value().Userspace {
+			linger(isOver)
+		}
 		return nil
 	}
 	stopLoops()
@@ -104,6 +107,15 @@ func (w *wiring) runMove(ctx context.Context, lock int, host *node.Node, stopLoo
 		return step == api.StepRollback || step == ""
 	})
 	return nil
+}
+
+// linger keeps wireguard-go running for a successor, since Helm deletes one DaemonSet as it creates the other.
+func linger(hasSuccessor func() bool) {
+	const timeout = 20 * time.Second // within the pod's grace period
+	slog.Info("waiting for the next agent, which takes over wireguard-go's traffic")
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	await(ctx, reconcile.Settle, hasSuccessor)
 }
 
 // idle keeps the pod ready, and its container from being restarted, for as long as the reason holds.

@@ -124,7 +124,8 @@ func (e *exam) checkMTU() (string, error) {
 	}
 	veths, err := e.Node.HostVeths()
 	for _, v := range veths {
-		if v.Master == bridge.Index && bridge.Index != 0 && v.MTU != bridge.MTU {
+		isRouted := v.Label.Adopted && v.MTU > bridge.MTU // the node routes what it sends to our pods, and so fragments it
+		if v.Master == bridge.Index && bridge.Index != 0 && v.MTU != bridge.MTU && !isRouted {
 			cause := fmt.Sprintf("%s has MTU %d, but the bridge %s has %d", v.Name, v.MTU, bridge.Name, bridge.MTU)
 			e.warn(podSymptom, cause, restartCommand(pods[v.Name], "the container "+quote(v.Label.ContainerID)))
 		}

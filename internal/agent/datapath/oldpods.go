@@ -38,6 +38,9 @@ func (k *kernel) ensureSysctls(s *State) error {
 	if s.needsProxyARP() {
 		wanted["ipv4/conf/"+node.ClusterBridge+"/proxy_arp"], wanted["ipv4/neigh/"+node.ClusterBridge+"/proxy_delay"] = "1", "0"
 	}
+	if s.Stage.Beside && !s.besideWeaveNet() { // for policy between two pods on cni0; flannel leaves this to the host
+		wanted["bridge/bridge-nf-call-iptables"] = "1"
+	}
 	if len(wanted) == 0 && !s.Stage.Beside && k.borrowsNothing {
 		return nil
 	}
