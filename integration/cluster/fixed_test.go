@@ -221,7 +221,8 @@ func TestPolicyFollowsAFixedAddress(t *testing.T) {
 	c := harness.NewCluster(t, fixedRange)
 	nodes := c.Join(2)
 	c.ApplyPolicy("default", "friends", harness.FromFriends)
-	friend, stranger := nodes[0].RunPod(harness.PodWithRole("friend", "friend")), nodes[0].RunPod(harness.PodWithRole("stranger", "stranger"))
+	friend := nodes[0].RunPod(harness.PodWithRole("friend", "friend"))
+	stranger := nodes[0].RunPod(harness.PodWithRole("stranger", "stranger"))
 	for _, m := range nodes {
 		m.AwaitPolicies(1)
 		server := scheduleFixed(m, "server", fixed4).run()

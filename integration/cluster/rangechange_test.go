@@ -230,7 +230,8 @@ func (r *rangeChange) awaitNoTrace(m *harness.Member) {
 		state := m.Rules() + m.Sh("nft list ruleset; ip -o address; ip route; ip -6 route") + r.API.Kubectl(r.T, "get -o yaml node "+m.Name)
 		traces = slices.DeleteFunc(strings.Split(state, "\n"), func(line string) bool {
 			return !strings.Contains(line, "weave-paths") && !slices.ContainsFunc(prefixes(r.from), func(old netip.Prefix) bool {
-				return strings.Contains(line, old.String()) || (strings.Contains(line, " inet") && strings.Contains(line, " scope host weave"))
+				return strings.Contains(line, old.String()) ||
+					(strings.Contains(line, " inet") && strings.Contains(line, " scope host weave"))
 			})
 		})
 		return len(traces) == 0

@@ -31,8 +31,8 @@ const lockedPolicy = `{"podSelector": {"matchLabels": {"role": "locked"}}, "poli
 
 func startLoad(l *harness.Lab, isWeaveNet bool) *load {
 	w := &load{
-		Lab: l, client: pod("node1", "client", "none"), server: pod("node2", "server", "server"), neighbour: pod("node2", "neighbour", "none"),
-		locked: pod("node2", "locked", "locked"), third: pod("node3", "third", "none"), flows: l.Nodes["node1"].NewFlows(),
+		Lab: l, flows: l.Nodes["node1"].NewFlows(), client: pod("node1", "client", "none"), third: pod("node3", "third", "none"),
+		server: pod("node2", "server", "server"), neighbour: pod("node2", "neighbour", "none"), locked: pod("node2", "locked", "locked"),
 	}
 	w.third.Ports = []harness.ContainerPort{{Number: 53, HostPort: 5353, Protocol: "UDP"}}
 	l.Apply(harness.PolicyManifest("default", "locked", lockedPolicy))
@@ -173,8 +173,8 @@ func (w *load) wantPlainInstall(whole string, mtu int) {
 		}()
 		w.Eventually(name+" keeps nothing for old pods", func() bool {
 			left = traces(w.Lab, name) + w.Nodes[name].Sh("ip -4 address show weave; iptables-save -t nat")
-			for _, trace := range []string{"weave-old-pods", "weave-move", "proxy_arp:1", "scope host weave", "internal/addresses", "migration",
-				"lookup 6784", "5353", "cni0", "flannel.", "FLANNEL", "NPC", "datapath", "netdata", "2.9.0"} {
+			for _, trace := range []string{"weave-old-pods", "weave-move", "proxy_arp:1", "scope host weave", "internal/addresses",
+				"migration", "lookup 6784", "5353", "cni0", "flannel.", "FLANNEL", "NPC", "datapath", "netdata", "2.9.0"} {
 				if strings.Contains(left, trace) {
 					return false
 				}

@@ -24,7 +24,8 @@ func standIn(namespace, name, label, image, arguments, env, volumes, ready strin
 				"env": [{"name": "HOSTNAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}} %[6]s],
 				"readinessProbe": {%[8]s, "periodSeconds": 1}, "securityContext": {"privileged": true},
 				"volumeMounts": [{"name": "host", "mountPath": "/host", "mountPropagation": "HostToContainer"}]}],
-			"volumes": [{"name": "host", "hostPath": {"path": "/"}} %[7]s]}}}}`, namespace, name, label, image, arguments, env, volumes, ready)
+			"volumes": [{"name": "host", "hostPath": {"path": "/"}} %[7]s]}}}}`,
+		namespace, name, label, image, arguments, env, volumes, ready)
 }
 
 func weaveNet(env string) []string {
@@ -40,7 +41,8 @@ func flannel(backend string) []string {
 		`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "kube-flannel"}}`,
 		fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "kube-flannel", "name": "kube-flannel-cfg"},
 			"data": {"net-conf.json": "{\"Network\": \"10.244.0.0/16\", \"Backend\": {\"Type\": \"%s\"}}"}}`, backend),
-		standIn("kube-flannel", "kube-flannel-ds", `"app": "flannel"`, "kube-flannel", fmt.Sprintf(`"flannel", "--ip-masq", %q`, backend), "",
+		standIn("kube-flannel", "kube-flannel-ds", `"app": "flannel"`, "kube-flannel",
+			fmt.Sprintf(`"flannel", "--ip-masq", %q`, backend), "",
 			`, {"name": "flannel-cfg", "configMap": {"name": "kube-flannel-cfg"}}`,
 			`"exec": {"command": ["test", "-e", "/host/run/flannel/subnet.env"]}`),
 	}

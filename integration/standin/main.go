@@ -85,7 +85,8 @@ func install(name string, references ...string) error {
 	self, err := os.Executable()
 	if err == nil {
 		_, err = sh(`mkdir -p %[1]s /etc/cni/net.d; cp %[2]s %[1]s.new; mv %[1]s.new %[1]s%[3]s
-			for p in %[4]s; do test -e %[1]s$p || cp %[5]s/$p %[1]s; done`, pluginDir, self, name, strings.Join(references, " "), filepath.Dir(self))
+			for p in %[4]s; do test -e %[1]s$p || cp %[5]s/$p %[1]s; done`,
+			pluginDir, self, name, strings.Join(references, " "), filepath.Dir(self))
 	}
 	return err
 }

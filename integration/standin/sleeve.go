@@ -18,7 +18,8 @@ func startSleeve(peers []string, password string) error {
 		return err
 	}
 	tap := &netlink.Tuntap{
-		LinkAttrs: netlink.LinkAttrs{Name: "sleeve"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI, Queues: 1, NonPersist: true,
+		LinkAttrs: netlink.LinkAttrs{Name: "sleeve"}, Mode: netlink.TUNTAP_MODE_TAP, Flags: netlink.TUNTAP_NO_PI,
+		Queues: 1, NonPersist: true,
 	}
 	if err := netlink.LinkAdd(tap); err != nil {
 		return err

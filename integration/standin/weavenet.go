@@ -66,7 +66,8 @@ const makeTunnel = `ip link add vxlan-6784 mtu 1376 master datapath up type vxla
 	for peer in %s; do bridge fdb append 00:00:00:00:00:00 dev vxlan-6784 dst $peer; done`
 
 const weaveNetConflist = `{"cniVersion": "1.0.0", "name": "weave", "disableCheck": true, "plugins": [
-	{"name": "weave", "type": "weave-net", "hairpinMode": true}, {"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}]}`
+	{"name": "weave", "type": "weave-net", "hairpinMode": true},
+	{"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}]}`
 
 func startWeaveNet(self int) error {
 	whole, password := netip.MustParsePrefix(cmp.Or(os.Getenv("IPALLOC_RANGE"), "10.32.0.0/12")), os.Getenv("WEAVE_PASSWORD")
