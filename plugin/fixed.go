@@ -38,7 +38,7 @@ func (req *requested) readFixed(annotations field) (err error) {
 
 // useFixed narrows a pool to each fixed address, once the agent has claimed that for the Pod. No other ADD waits for the agent.
 func (b *builtin) useFixed(req requested) error {
-	if len(req.fixed) == 0 || b.grantErr != nil {
+	if len(req.fixed) > 0 && b.grantErr != nil {
 		return b.grantErr
 	}
 	for _, addr := range req.fixed {

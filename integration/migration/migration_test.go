@@ -100,6 +100,14 @@ func moveByChart(w *load) {
 	wire := w.Outside.Capture()
 	const move, encrypted = "upgrade --install CHART --set migration.from=weave-net,migration.step=", " --set encryption.secretName=old"
 	w.KubectlWeave("migrate --dry-run", 0, "Encrypted:   yes", "WEAVE_ENCRYPTION=required")
+	w.KubectlWeave("migrate --yes", 0, "All traffic")
+	copied := w.Kubectl("get secret -n kube-system weave-passwd -o 'go-template={{index .data \"weave-passwd\" | base64decode}}'")
+	harness.Equal(w.T, "the password's copy", copied, "s3cret")
+	w.KubectlWeave("migrate --yes --env WEAVE_ENCRYPTION=optional", 2, "keeps encryption as it is")
+	w.KubectlWeave("migrate --rollback --yes", 0, "All is as it was")
+	harness.Omits(w.T, objects(w.Lab), "weave-passwd")
+	w.check("to WireGuard and back, by the command")
+
 	helm(w.Lab, 0, move+"switch")
 	w.AwaitKubectlWeave("status", 1, "Weave Net encrypts, and this agent does not require that")
 	helm(w.Lab, 0, move+"switch --wait"+encrypted)

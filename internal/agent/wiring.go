@@ -187,7 +187,7 @@ func (w *wiring) readinessLoops(namespace uint64) []*reconcile.Loop {
 		claimer,
 		w.onAPI(status.NewPublisher(w.client, &w.reporter)),
 		w.onAPI(status.NewFixedEvents(c, &cache.Pods, w.client.WarnPod)),
-		mover.NewHostPorts(w.localPods),
+		mover.NewHostPorts(c.Node, &cache.Nodes, w.localPods),
 	}
 }
 

@@ -66,6 +66,11 @@ func (m *move) plan(ctx context.Context) (settings manifest.Settings, err error)
 		settings = m.state.Settings().AfterMove().With(m.given)
 		if before := m.state.Settings().Ranges(); !slices.Equal(before, settings.Ranges()) {
 			return settings, usagef("the move began with the range %s; to change that, run --rollback first", usertext.Join(before, ","))
+		} else if settings.Variable("WEAVE_ENCRYPTION") != m.state.Settings().Variable("WEAVE_ENCRYPTION") {
+			return settings, usagef("a move keeps encryption as it is; change WEAVE_ENCRYPTION once the move is over")
+		}
+		if m.dryRun { // a real run waits for these nodes
+			m.Findings = append(m.Findings, m.state.NodesNotReady()...)
 		}
 	} else if settings, err = m.check(ctx); err != nil {
 		return settings, err

@@ -180,7 +180,7 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 	devices.vxlan, vxlanErr = k.vxlan.EnsureDevices(tunnels, bridge)
 	devices.wireGuard, wireGuardErr = k.ensureWireGuard(s, changed)
 	filterErr := k.loosenReversePaths(s)
-	if !s.besideWeaveNet() {
+	if !s.besideWeaveNet() && vxlanErr == nil && wireGuardErr == nil {
 		filterErr = errors.Join(filterErr, k.ensureMoveTable(s, changed))
 	}
 	return devices, cmp.Or(bridgeErr, vxlanErr, wireGuardErr, filterErr)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -157,12 +158,12 @@ func (m *controller) gather() move.Facts {
 
 func (m *controller) checkSettings() error {
 	old := m.node.Inspect()
-	for _, pod := range m.in.Pods.List() {
-		if pod.Node == m.config.Node && pod.OldPassword && old.Version == "" { // its router did not say
-			old.Encrypted, old.Trusted = true, m.config.Encryption.Trusted
-		}
-	}
 	c := m.config
+	if old.Version == "" { // its router did not say, as it cannot once the finish has deleted it
+		old.Trusted = c.Encryption.Trusted
+		old.Encrypted = old.Encrypted ||
+			slices.ContainsFunc(m.in.Pods.List(), func(pod *cluster.Pod) bool { return pod.Node == c.Node && pod.OldPassword })
+	}
 	ours := move.Settings{Ranges: c.AllRanges(), Encrypted: c.Encryption.Mode == api.EncryptionRequired, Trusted: c.Encryption.Trusted}
 	if misfits := append(move.Misfits(c.MoveFrom, old, ours), old.Obstacles...); len(misfits) > 0 {
 		return errors.New(strings.Join(misfits, "; "))

@@ -35,8 +35,9 @@ func (s *State) MovePreflight(settings manifest.Settings, f MoveFacts) []Finding
 	for i, found := range findings {
 		findings[i].Remedy = strings.ReplaceAll(found.Remedy, "kubectl weave install", "kubectl weave migrate")
 	}
+	findings = append(findings, s.NodesNotReady()...)
 	for _, n := range s.Nodes {
-		findings = append(findings, f.checkNode(n)...)
+		findings = append(findings, f.checkDaemon(n)...)
 	}
 	for _, a := range f.Surveys {
 		if a.Value.Old != nil {
@@ -46,17 +47,25 @@ func (s *State) MovePreflight(settings manifest.Settings, f MoveFacts) []Finding
 	return Merge(slices.Concat(findings, f.checkNetwork(settings), f.checkPolicies(settings)))
 }
 
-func (f MoveFacts) checkNode(n *Node) []Finding {
+// NodesNotReady finds those at which a move would stop.
+func (s *State) NodesNotReady() []Finding {
+	var findings []Finding
+	for _, n := range s.Nodes {
+		if !isNodeReady(n.Object) {
+			findings = append(findings, failure(checkMove, "the move would stop at this node", "the node is not Ready",
+				"kubectl describe node "+n.Name+"   # repair it, or shut it down and delete its Node", n.Name))
+		}
+	}
+	return findings
+}
+
+func (f MoveFacts) checkDaemon(n *Node) []Finding {
 	isUp := func(pod *corev1.Pod) bool {
 		return pod.Spec.NodeName == n.Name && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})
 	}
-	switch {
-	case !isNodeReady(n.Object):
-		return []Finding{failure(checkMove, "the move would stop at this node", "the node is not Ready",
-			"kubectl describe node "+n.Name+"   # repair it, or shut it down and delete its Node", n.Name)}
-	case !slices.ContainsFunc(f.Daemons, isUp):
+	if isNodeReady(n.Object) && !slices.ContainsFunc(f.Daemons, isUp) {
 		return []Finding{failure(checkMove, "the move would stop at this node", f.Old.Title()+" has no ready pod on the node",
 			"kubectl get pods -o wide -n "+f.Old.DaemonSet.Namespace, n.Name)}
 	}
