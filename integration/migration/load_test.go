@@ -152,7 +152,11 @@ func (w *load) wantPlainInstall(whole string, mtu int) {
 		harness.Equal(t, "a large datagram from an old pod", old.Datagram(fresh.Pod, fresh.Addrs[0], 4000), 4000)
 	}
 	fresh.CannotReachPod(w.locked.Pod)
-	w.AwaitKubectlWeave("status", 0, "Old pods:", "Problems:    none")
+	w.Eventually("status has no problem, but that for two minutes it tells of pods which the finish made wait", func() bool {
+		status := w.AwaitKubectlWeave("status", 0, "Old pods:")
+		return strings.Contains(status, "Problems:    none") ||
+			(strings.Contains(status, "Problems:    1 warning\n") && strings.Contains(status, "node2: pods have just failed"))
+	})
 	w.AwaitKubectlWeave("ips", 0, "Leases, Pods and blocks agree")
 	w.KubectlWeave("ips "+w.server.Addrs[0].String(), 0, "default/server on node2", "attached")
 	w.KubectlWeave("why server", 0, "The pod has its network")
