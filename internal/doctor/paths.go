@@ -52,7 +52,7 @@ func (e *exam) checkEncryption(agent api.Report) {
 }
 
 func (e *exam) checkDirectRouting(agent api.Report) {
-	if peers := agent.Advice.DirectRouting; len(peers) > 0 {
+	if peers := agent.Advice.DirectRouting; len(peers) > 0 && agent.Move.State == "" {
 		e.advise("direct routing would work, and is faster: the link carries pods' addresses to "+strings.Join(peers, ", "),
 			setVariable+"WEAVE_DIRECT_ROUTING=1")
 	}

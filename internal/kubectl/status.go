@@ -111,7 +111,7 @@ func drawStatus(s *screen, status diagnose.Status) {
 	}
 	if len(status.Findings) > 0 {
 		s.gap()
-		s.line("kubectl weave doctor has the remedies.")
+		s.line("kubectl weave doctor has the remedies for nodes, and kubectl weave why POD those for a pod.")
 	}
 }
 

@@ -64,13 +64,17 @@ func (s *State) complete(nodes []*Node, fromAgents []Finding, versions map[strin
 	}
 	findings = append(findings, s.mergePairs(fromAgents)...)
 	findings = append(findings, s.Differences(versions)...)
-	return s.forHelm(Merge(append(findings, s.lowRanges()...)))
+	return s.fitRemedies(Merge(append(findings, s.lowRanges()...)))
 }
 
-// forHelm rewrites the remedies that change the DaemonSet, if Helm owns that.
-func (s *State) forHelm(findings []Finding) []Finding {
+// fitRemedies rewrites those that name the DaemonSet, if Helm owns that, or if the usual name is still Weave Net's.
+func (s *State) fitRemedies(findings []Finding) []Finding {
 	release := s.HelmRelease()
 	for i, f := range findings {
+		if s.IsMoving() {
+			f.Remedy = usualDaemonSet.ReplaceAllString(f.Remedy, "daemonset/"+api.MoveName+"$1")
+			findings[i] = f
+		}
 		command, _, _ := strings.Cut(f.Remedy, "   # ")
 		if release != "" && changesDaemonSet.MatchString(command) {
 			findings[i].Remedy = fmt.Sprintf("helm upgrade %s ...   # with the values (docs/helm.md) in place of: %s", release, command)
@@ -79,7 +83,10 @@ func (s *State) forHelm(findings []Finding) []Finding {
 	return findings
 }
 
-var changesDaemonSet = regexp.MustCompile(`^kubectl (weave install|(set|patch|edit) .*daemonset)`)
+var (
+	changesDaemonSet = regexp.MustCompile(`^kubectl (weave install|(set|patch|edit) .*daemonset)`)
+	usualDaemonSet   = regexp.MustCompile(`daemonset/` + api.AppName + `( |$)`)
+)
 
 // faultsInAPI needs no agent. The Node's condition lags behind the agent that writes it, so it counts only if that was not heard.
 func (s *State) faultsInAPI(n *Node, withCondition bool) (findings []Finding) {

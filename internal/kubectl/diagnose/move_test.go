@@ -62,6 +62,7 @@ func TestAMoveFromWeaveNetNamesWhatStandsInTheWay(t *testing.T) {
 		"no report":     {func(b *beforeMove) { b.found.Version = "" }, []string{"warning|DaemonSet alone"}},
 		"encrypted":     {func(b *beforeMove) { b.Old.Encrypted, b.HasSecret = true, true }, nil},
 		"in the clear":  {func(b *beforeMove) { b.Old.Encrypted, b.given = true, "WEAVE_ENCRYPTION=optional" }, []string{"in the clear"}},
+		"a larger MTU":  {func(b *beforeMove) { b.Old.MTU, b.given = 1376, "WEAVE_MTU=1400" }, []string{"warning|old pods have 1376"}},
 		"a Secret":      {func(b *beforeMove) { b.HasSecret = true }, []string{"failure|does not encrypt"}},
 		"no WireGuard":  {func(b *beforeMove) { b.Old.Encrypted, b.found.NoWireGuard = true, true }, []string{"warning|wireguard-go"}},
 		"none needed":   {func(b *beforeMove) { b.found.NoWireGuard = true }, nil},
@@ -141,6 +142,13 @@ func TestAMoveCanFinishOnlyOnceEveryNodeHasSwitched(t *testing.T) {
 	if got := fmt.Sprint(status.States); got != "map[done:1 listening:1 starting:1 switched:2]" {
 		t.Errorf("the states are %s", got)
 	}
+}
+
+func TestDuringAMoveNoRemedyNamesWeaveNetsDaemonSet(t *testing.T) {
+	o := healthy(t, 1)
+	o.DaemonSet.Name = api.MoveName
+	fitted := NewState(o).fitRemedies([]Finding{{Remedy: editAgents}, {Remedy: "kubectl set env " + theAgents + " A=1"}})
+	want(t, NewState(o).fitRemedies(fitted), "edit -n kube-system daemonset/weave-net-migration", "daemonset/weave-net-migration A=1")
 }
 
 func TestAPodIsOldIfItWasAdoptedOrHasAnEarlierRange(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"weave-cni/internal/api"
+	"weave-cni/internal/node/grant"
 )
 
 // PodFacts are what there is to know about one pod.
@@ -77,7 +78,7 @@ func (s *State) Why(facts PodFacts) Why {
 	default:
 		w.Verdict, findings = s.whyOnNode(n, facts, w.LastError)
 	}
-	w.Findings = s.forHelm(Merge(findings))
+	w.Findings = s.fitRemedies(Merge(findings))
 	w.Healthy = len(w.Findings) == 0
 	return w
 }
@@ -167,6 +168,10 @@ func (s *State) findingsAround(n *Node, facts PodFacts) (ofPod, ofNode []Finding
 func runtimeFailure(n *Node, pod *corev1.Pod, message string) Finding {
 	remedy := "kubectl weave why " + PodName(pod) + "   # again in a minute: the node's doctor finds no fault, and the kubelet keeps trying"
 	switch {
+	case strings.Contains(message, grant.FixedAnnotation):
+		remedy = restartPod(PodName(pod)) + "   # and create it again, with the annotation corrected"
+	case strings.Contains(message, "the fixed address") && strings.Contains(message, "is held by"):
+		remedy = "none: the pod starts once the holder has gone"
 	case strings.Contains(message, "is used up"):
 		remedy = widenRange
 	case strings.Contains(message, "no free address"), strings.Contains(message, "holds no grant"):

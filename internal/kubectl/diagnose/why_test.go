@@ -54,6 +54,14 @@ func TestWhyBlamesTheNetworkOnlyForItsOwnFaults(t *testing.T) {
 			noLease: true, event: "reason: FailedCreatePodSandBox, message: holds no grant",
 			verdict: "fails to set it up", findings: []string{"kubectl logs"},
 		},
+		"a bad fixed address": {
+			noLease: true, event: "reason: FailedCreatePodSandBox, message: the annotation weave-cni.internal/ips is bad",
+			verdict: "fails to set it up", findings: []string{"annotation corrected"},
+		},
+		"a held fixed address": {
+			noLease: true, event: "reason: FailedCreatePodSandBox, message: the fixed address 10.47.0.5 is held by a/b",
+			verdict: "fails to set it up", findings: []string{"once the holder has gone"},
+		},
 		"a DEL": {pod: deleted, event: "reason: FailedKillPod, message: failed to destroy network", verdict: "cannot be deleted",
 			findings: []string{"destroy"}},
 		"a finalizer":  {pod: deleted, verdict: "does not hold that up"},
