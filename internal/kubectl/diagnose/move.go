@@ -121,7 +121,7 @@ func (f MoveFacts) checkNetwork(settings manifest.Settings) (findings []Finding)
 			"flannel runs without --ip-masq", `to keep that, set "ipMasq": false in 10-weave.conflist on each node afterwards`))
 	mtu, _ := strconv.Atoi(settings.Variable("WEAVE_MTU")) // 0 unless it is given
 	report(old.MTU > 0 && mtu > old.MTU, warning(checkMove, "large datagrams from new pods to old ones will be lost",
-		fmt.Sprintf("WEAVE_MTU is %d, and old pods have %d", mtu, old.MTU), "leave out that --env, and raise it once the old pods have gone"))
+		fmt.Sprintf("WEAVE_MTU is %d, and old pods have %d", mtu, old.MTU), "leave out that --env until the old pods have gone"))
 	isEncrypted := settings.Variable("WEAVE_ENCRYPTION") == api.EncryptionRequired
 	report(old.Encrypted && !isEncrypted, failure(checkMove, "what is encrypted would be in the clear",
 		"Weave Net encrypts, so WEAVE_ENCRYPTION must be required", "leave out that --env; it can be changed once the move is over"))

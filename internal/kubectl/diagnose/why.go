@@ -10,7 +10,6 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 
 	"weave-cni/internal/api"
-	"weave-cni/internal/node/grant"
 )
 
 // PodFacts are what there is to know about one pod.
@@ -168,7 +167,7 @@ func (s *State) findingsAround(n *Node, facts PodFacts) (ofPod, ofNode []Finding
 func runtimeFailure(n *Node, pod *corev1.Pod, message string) Finding {
 	remedy := "kubectl weave why " + PodName(pod) + "   # again in a minute: the node's doctor finds no fault, and the kubelet keeps trying"
 	switch {
-	case strings.Contains(message, grant.FixedAnnotation):
+	case strings.Contains(message, "the annotation "+api.Domain+"/ips"):
 		remedy = restartPod(PodName(pod)) + "   # and create it again, with the annotation corrected"
 	case strings.Contains(message, "the fixed address") && strings.Contains(message, "is held by"):
 		remedy = "none: the pod starts once the holder has gone"
