@@ -91,10 +91,12 @@ func (w *wiring) runMove(ctx context.Context, lock int, host *node.Node, stopLoo
 		_, noLock := os.Lstat(moveLockPath)
 		return w.stage.Value().State == api.MoveUndone || (w.stage.Value().State == api.MoveDone && noLock != nil)
 	}
-	if over := await(ctx, reconcile.Settle, isOver); !over || w.stage.Value().State == api.MoveDone {
-		if !over && w.stage.Value().State == api.MoveDone && w.routed.Value().Userspace {
-			linger(isOver)
-		}
+	isStopped := !await(ctx, reconcile.Settle, isOver)
+	isDone := w.stage.Value().State == api.MoveDone
+	if isStopped && isDone && w.routed.Value().Userspace {
+		linger(isOver)
+	}
+	if isStopped || isDone {
 		return nil
 	}
 	stopLoops()
