@@ -3,7 +3,7 @@ package deploy
 
 import "embed"
 
-// Files has weave-net.yaml, admission-policy.yaml and chart/presets.yaml.
+// Files has weave-net.yaml, admission-policy.yaml, chart/presets.yaml and chart/flannel-join.yaml.
 //
-//go:embed weave-net.yaml admission-policy.yaml chart/presets.yaml
+//go:embed weave-net.yaml admission-policy.yaml chart/presets.yaml chart/flannel-join.yaml
 var Files embed.FS

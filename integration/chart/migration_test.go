@@ -40,3 +40,19 @@ func TestValuesThatWouldHarmAMoveAreRefused(t *testing.T) {
 		wantSame(t, "the DaemonSet after the move", h.on(t, moving).render(t, "").daemonSet(t).Name, api.AppName)
 	})
 }
+
+func TestFlannelWaitsForTheAgentOnlyWhereThatEnforcesPolicy(t *testing.T) {
+	eachHelm(t, func(t *testing.T, h helm) {
+		const move = "--kube-version 1.30.0 --set admissionPolicy=true,migration.from=flannel,migration.step=switch"
+		for _, object := range manifest.JoinPolicy() {
+			name := object.GetKind() + "/" + object.GetName()
+			wantSame(t, name, h.render(t, move)[name], parse(t, toJSON(t, object))[name])
+			for _, change := range []string{
+				"migration.from=weave-net", "migration.step=rollback", "migration.step=", "networkPolicy=false", "admissionPolicy=false",
+			} {
+				wantSame(t, name+" with "+change, len(h.render(t, move+","+change)[name]), 0)
+			}
+		}
+		wantSame(t, "the agents' own policy", len(h.render(t, move)["ValidatingAdmissionPolicy/weave-net-own-node"]), 0)
+	})
+}

@@ -56,7 +56,9 @@ func moveFromWeaveNet(w *load, mtu int) {
 
 	w.KubectlWeave("migrate --yes", 0, "All traffic")
 	w.check("during the second move")
-	reboot(w, "node3")
+	w.Run("stop-node node3")
+	boot(w, "node3")
+	awaitThird(w)
 	w.AwaitKubectlWeave("migrate --yes", 0, "All traffic")
 	w.wantTrueSources(w.third, w.client, w.server)
 	w.check("while a node rebooted")
@@ -79,10 +81,8 @@ func boot(w *load, name string) {
 	enableForwarding(w.Lab, name)
 }
 
-func reboot(w *load, name string) {
-	w.Run("stop-node %s", name)
-	boot(w, name)
-	w.Eventually("the pod on "+name+" runs again", func() bool {
+func awaitThird(w *load) {
+	w.Eventually("the pod on node3 runs again", func() bool {
 		return strings.HasSuffix(w.Kubectl("get pod third -o 'jsonpath={..restartCount} {..containerStatuses..ready}'"), "1 true")
 	})
 	w.Find(w.third)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -40,6 +41,10 @@ const flannelPeer = `ip neighbour replace 10.244.%[1]d.0 lladdr 02:f1:00:00:00:0
 	ip route replace 10.244.%[1]d.0/24 via 10.244.%[1]d.0 dev flannel.1 onlink
 `
 
+// flannelLease comes before all but the conflist. It borrows the kubelet's account.
+const flannelLease = `until /lab/cache/kubernetes/bin/kubectl --kubeconfig /etc/kubernetes/kubelet.conf --cache-dir /run/standin-cache \
+		annotate node node%d flannel.alpha.coreos.com/kube-subnet-manager=true; do sleep 3; done`
+
 const flannelConflist = `{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [
 	{"type": "flannel"}, {"type": "portmap", "capabilities": {"portMappings": true}}]}`
 
@@ -58,17 +63,22 @@ func startFlannel(self int) error {
 	if err := install("flannel", "bridge", "host-local", "portmap", "loopback"); err != nil {
 		return err
 	}
-	_, err := sh(`%s
-		echo '%s' >/etc/cni/net.d/10-flannel.conflist; mkdir -p /run/flannel
+	_, err := sh(`echo '%s' >/etc/cni/net.d/10-flannel.conflist
+		%s
+		%s
+		mkdir -p /run/flannel
 		printf 'FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.%d.1/24\nFLANNEL_MTU=%d\nFLANNEL_IPMASQ=true\n' >%s`,
-		script, flannelConflist, self, mtu, subnetFile)
+		flannelConflist, fmt.Sprintf(flannelLease, self), script, self, mtu, subnetFile)
 	return err
 }
 
 // flannelPlugin hands over to the reference bridge. Its ADD needs the file and no daemon, and its DEL needs neither.
 func flannelPlugin(command string) error {
-	self, mtu := 0, 0
-	text, err := os.ReadFile(subnetFile)
+	self, mtu, config := 0, 0, struct{ SubnetFile string }{subnetFile}
+	if err := json.NewDecoder(os.Stdin).Decode(&config); err != nil {
+		return err
+	}
+	text, err := os.ReadFile(config.SubnetFile)
 	if err == nil {
 		_, err = fmt.Sscanf(string(text), "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.%d.1/24\nFLANNEL_MTU=%d", &self, &mtu)
 	}

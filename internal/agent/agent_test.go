@@ -48,7 +48,7 @@ func TestAnAgentInNoMoveHasNoMoverAndWaitsForNone(t *testing.T) {
 		t.Fatal(err)
 	}
 	hasMover := slices.ContainsFunc(w.reporter.Loops, func(loop *reconcile.Loop) bool { return loop.Name == "move" })
-	if stage := w.stage.Load(); hasMover || stage == nil || stage.Beside {
+	if stage := w.moved.Stage.Load(); hasMover || stage == nil || stage.Beside {
 		t.Errorf("the mover is wired: %t; the stage is %+v", hasMover, stage)
 	}
 }

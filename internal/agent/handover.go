@@ -89,10 +89,10 @@ func (w *wiring) runMove(ctx context.Context, lock int, host *node.Node, stopLoo
 	startLoops()
 	isOver := func() bool {
 		_, noLock := os.Lstat(moveLockPath)
-		return w.stage.Value().State == api.MoveUndone || (w.stage.Value().State == api.MoveDone && noLock != nil)
+		return w.moved.Stage.Value().State == api.MoveUndone || (w.moved.Stage.Value().State == api.MoveDone && noLock != nil)
 	}
 	isStopped := !await(ctx, reconcile.Settle, isOver)
-	isDone := w.stage.Value().State == api.MoveDone
+	isDone := w.moved.Stage.Value().State == api.MoveDone
 	if isStopped && isDone && w.routed.Value().Userspace {
 		linger(isOver)
 	}

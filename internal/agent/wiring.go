@@ -61,7 +61,7 @@ type outputs struct {
 	linkProbes reconcile.Output[paths.LinkProbes]
 	granted    granter.Outputs
 	up         reconcile.Output[installer.Up]
-	stage      reconcile.Output[move.Stage]
+	moved      mover.Outputs
 }
 
 // wiring is the controllers, with each one's inputs connected to the others' outputs.
@@ -97,7 +97,8 @@ func wire(c config.Config, kernel features.Kernel, client *kube.Client) (*wiring
 	w.reporter = status.Reporter{
 		Config: c, Cache: &w.cache, Freshness: &w.freshness, Ledger: &w.standing, Warnings: warnings,
 		Ranges: &w.verdict, Plan: &w.plan, Policy: &w.policy.Status, Denied: &w.denied, Datapath: &w.routed, Probes: &w.probes, Up: &w.up,
-		Search: client.Search, Advise: w.advise, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
+		Guarded: &w.moved.Guarded,
+		Search:  client.Search, Advise: w.advise, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
 	}
 	if w.openErr != nil {
 		return nil, w.openErr
@@ -132,7 +133,7 @@ func (w *wiring) policyLoops() []*reconcile.Loop {
 		enforcer.New(c, enforcer.NodeKernel(w.open(), w.kernel.Features), enforcer.Inputs{
 			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Reports: &cache.Reports,
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Freshness: &w.freshness, Ranges: &w.verdict,
-			LocalPods: w.localPods, Flushed: &w.flushed, Stage: &w.stage, TrustedLinks: datapath.TrustedLinks(),
+			LocalPods: w.localPods, Flushed: &w.flushed, Stage: &w.moved.Stage, TrustedLinks: datapath.TrustedLinks(),
 		}, &w.policy),
 		conntrack.New(netutil.ForgetFlows, &w.policy.Flush, &w.flushed),
 		denials.New(denials.Inputs{Policies: &cache.Policies, Enforced: &w.policy.Status}, &w.denied),
@@ -154,11 +155,11 @@ func (w *wiring) networkLoops() []*reconcile.Loop {
 		planner.New(c, planner.Inputs{
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods, Freshness: &w.freshness,
 			Ranges: &w.verdict, LocalPods: w.localPods, Installed: &w.installed, Retired: &w.granted.Retired,
-			Stage: &w.stage, IsConnected: snat.IsConnected,
+			Stage: &w.moved.Stage, IsConnected: snat.IsConnected,
 		}, &w.plan),
 		underlay.New(c, w.open(), underlay.Inputs{Nodes: &cache.Nodes, Links: &w.netlink}, &w.endpoint),
 		installer.NewPlugin(c, w.open(), installer.PluginInputs{
-			Policy: &w.policy.Status, Underlay: &w.endpoint, Ranges: &w.verdict, Encryption: &w.decision, Stage: &w.stage,
+			Policy: &w.policy.Status, Underlay: &w.endpoint, Ranges: &w.verdict, Encryption: &w.decision, Stage: &w.moved.Stage,
 		}, &w.installed),
 		w.localPods.Loop,
 		datapath.New(c, w.open(), w.kernel.Features, datapath.Inputs{
@@ -194,13 +195,13 @@ func (w *wiring) readinessLoops(namespace uint64) []*reconcile.Loop {
 func (w *wiring) moveLoops() []*reconcile.Loop {
 	c, cache := w.config, &w.cache
 	if c.MoveFrom == "" {
-		w.stage.Publish(&move.Stage{})
+		w.moved.Stage.Publish(&move.Stage{})
 		return nil
 	}
 	return []*reconcile.Loop{mover.New(c, mover.ThisNode(w.open(), c.MoveFrom), mover.Inputs{
 		Orders: &cache.Orders, Nodes: &w.standing.Nodes, Pods: &cache.Pods, Freshness: &w.freshness, Policy: &w.policy.Status,
-		Datapath: &w.routed, Probes: &w.probes, Up: &w.up, LocalPods: w.localPods,
-	}, &w.stage)}
+		Policies: &cache.Policies, Datapath: &w.routed, Probes: &w.probes, Up: &w.up, LocalPods: w.localPods,
+	}, &w.moved)}
 }
 
 // advise tries what the cluster could use and does not. Only the doctor asks.

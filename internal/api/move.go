@@ -56,6 +56,8 @@ type Move struct {
 	Waiting string `json:"waiting,omitempty"` // what the next state waits for
 	Failure string `json:"failure,omitempty"` // what will not pass by itself
 	Attempt string `json:"attempt,omitempty"` // of the order that all this answers
+	// Unguarded keeps flannel from coming up on a node that joins: deploy/chart/flannel-join.yaml looks for it.
+	Unguarded bool `json:"unguarded,omitempty"`
 }
 
 // MoveReached reports whether a state is the other one, or comes after it.

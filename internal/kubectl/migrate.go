@@ -76,7 +76,8 @@ Each asks first, unless --yes is given. The state is in the cluster, so any of t
 	flags.BoolVar(&o.rollback, "rollback", false, "move the traffic back, and remove all that the move has added")
 	flags.BoolVar(&o.finish, "finish", false, "remove the old network; there is no way back from this")
 	flags.BoolVarP(&o.yes, "yes", "y", false, "do not ask")
-	flags.BoolVar(&o.admissionPolicy, "admission-policy", true, "with --finish: hold each agent to its own node's objects, as install does")
+	flags.BoolVar(&o.admissionPolicy, "admission-policy", true,
+		"have flannel wait for our agent on a node that joins; with --finish, hold each agent to its own node's objects")
 	return t.onCluster(cmd, 3*time.Minute, func(ctx context.Context, _ []string) error {
 		m := &move{tool: t, migrateOptions: o, attempt: strconv.FormatInt(time.Now().UnixMilli(), 10)}
 		m.Plan, m.Findings = []string{}, []diagnose.Finding{}
@@ -167,6 +168,11 @@ func (m *move) step() string {
 		return ""
 	}
 	return cleanName(m.order.Data[api.MoveStepKey])
+}
+
+func (m *move) wantsAdmissionPolicy(ctx context.Context) (bool, error) {
+	version, err := m.api.Version(ctx)
+	return m.admissionPolicy && diagnose.Environment{Kubernetes: version}.AtLeast("1.30"), err
 }
 
 // announce shows the plan, and reports whether to carry it out.

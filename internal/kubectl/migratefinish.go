@@ -99,11 +99,10 @@ func (m *move) oldObjects() (objects []*unstructured.Unstructured) {
 
 // installPlain starts the agents that stay. Each takes its node over from the agent of the move.
 func (m *move) installPlain(ctx context.Context) (bool, error) {
-	version, err := m.api.Version(ctx)
+	withPolicy, err := m.wantsAdmissionPolicy(ctx)
 	if err != nil {
 		return false, err
 	}
-	withPolicy := m.admissionPolicy && diagnose.Environment{Kubernetes: version}.AtLeast("1.30")
 	if err := m.apply(ctx, m.state.Settings().AfterMove().With(m.given), withPolicy, false); err != nil {
 		return false, err
 	}
@@ -163,6 +162,9 @@ func (m *move) rollBack(ctx context.Context) error {
 
 // removeAgents deletes the objects that have the move's name, and once its agents are gone, some of the Nodes' annotations.
 func (m *move) removeAgents(ctx context.Context, isUnwanted func(annotation string) bool) error {
+	if err := m.deleteAll(ctx, manifest.JoinPolicy()); err != nil { // first, since it has flannel wait for the agents
+		return err
+	}
 	if err := m.api.DaemonSets(api.Namespace).Delete(ctx, api.MoveName, false); err != nil {
 		return err
 	}

@@ -141,7 +141,7 @@ func (m *move) hasPassword(ctx context.Context) (bool, error) {
 	return secret != nil && len(secret.Data[manifest.SecretKey]) > 0, err
 }
 
-// startAgents writes the order first and the DaemonSet last, so that a later run finds whatever this one leaves.
+// startAgents writes the order first, so that a later run finds whatever this one leaves.
 func (m *move) startAgents(ctx context.Context, settings manifest.Settings) error {
 	step, through := api.StepListen, ""
 	if m.step() == api.StepSwitch {
@@ -156,7 +156,15 @@ func (m *move) startAgents(ctx context.Context, settings manifest.Settings) erro
 		}
 	}
 	m.progress.say("Starting the agents")
-	return m.applyAll(ctx, manifest.MoveObjects(settings, m.From.Name))
+	objects := manifest.MoveObjects(settings, m.From.Name)
+	if m.From.Name == api.Flannel && settings.EnforcesPolicy() {
+		if wanted, err := m.wantsAdmissionPolicy(ctx); err != nil {
+			return err
+		} else if wanted {
+			objects = append(objects, manifest.JoinPolicy()...)
+		}
+	}
+	return m.applyAll(ctx, objects)
 }
 
 // copyPassword puts Weave Net's where our manifest reads it. The two networks share no key, so failing that a new one will do.

@@ -126,8 +126,6 @@
   {{- $served := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" -}}
   {{- if and (eq $wanted "true") (not $tokensNameNodes) -}}
     {{- fail (printf "admissionPolicy needs Kubernetes 1.30 or later, and this is %s; set it to auto or false" $version) -}}
-  {{- else if include "weave.moveStep" . -}}
-    {{- /* It would hold Weave Net too, whose account has the name of ours. */ -}}
   {{- else if or (eq $wanted "true") (and (eq $wanted "auto") $tokensNameNodes $served) -}}
     true
   {{- end -}}

@@ -60,26 +60,10 @@ func (r record) save(path string) error {
 	data, _ := json.Marshal(r) // strings, keys and prefixes always encode
 	err := os.MkdirAll(filepath.Dir(path), 0o755)
 	if err == nil {
-		err = writeSynced(path+".new", append(data, '\n'))
-	}
-	if err == nil {
-		err = os.Rename(path+".new", path)
-	}
-	if err == nil {
-		err = safefile.SyncDir(filepath.Dir(path))
+		err = safefile.Replace(path, append(data, '\n'), 0o600)
 	}
 	if err != nil {
-		_ = os.Remove(path + ".new")
 		return fmt.Errorf("keep the node's key in %s, which must be writable: %w", path, err)
 	}
 	return nil
-}
-
-func writeSynced(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Close())
 }

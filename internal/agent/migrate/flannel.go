@@ -164,16 +164,11 @@ func deleteFlannelNFTable() error {
 // RemoveFlannelConfig comes last, since a runtime with no configuration makes its node NotReady.
 func RemoveFlannelConfig() error {
 	configs, err := cniconf.Load(cniconf.DefaultConfDir)
-	paths := []string{keptSubnetFile}
+	var paths []string
 	for _, c := range configs {
 		if slices.Contains(c.Types(), "flannel") {
 			paths = append(paths, c.Path)
 		}
 	}
-	for _, path := range paths {
-		if removeErr := os.Remove(path); !errors.Is(removeErr, fs.ErrNotExist) {
-			err = errors.Join(err, removeErr)
-		}
-	}
-	return err
+	return errors.Join(err, removeFiles(append(paths, guardLink, keptSubnetFile)))
 }

@@ -31,6 +31,7 @@ type Node struct {
 	Find     func() (move.Host, netip.Prefix)
 	Inspect  func() api.OldNetwork
 	Prepare  func(move.Host) error
+	Guard    func(move.Guard) error // only beside flannel
 	HasEnded func() bool
 	Stop     func() error
 	// TakeOver adopts the pods, and removes the old network. Conclude removes what had to stay until ours was up.
@@ -45,6 +46,7 @@ type Inputs struct {
 	Orders    *cluster.Store[cluster.Order]
 	Nodes     *cluster.Store[cluster.Node]
 	Pods      *cluster.Store[cluster.Pod]
+	Policies  *cluster.Store[cluster.Policy]
 	Freshness reconcile.Input[cluster.Freshness]
 	Policy    reconcile.Input[enforcer.Status]
 	Datapath  reconcile.Input[datapath.Status]
@@ -53,11 +55,18 @@ type Inputs struct {
 	LocalPods pods.Source
 }
 
+// Outputs are what the controller publishes.
+type Outputs struct {
+	Stage reconcile.Output[move.Stage]
+	// Guarded means that flannel would attach no pod that lacks its policy.
+	Guarded reconcile.Output[bool]
+}
+
 type controller struct {
 	config config.Config
 	node   Node
 	in     Inputs
-	out    *reconcile.Output[move.Stage]
+	out    *Outputs
 	loop   *reconcile.Loop
 
 	state     string
@@ -70,12 +79,12 @@ type controller struct {
 	takenOver bool
 }
 
-// New returns the controller. Until it publishes a stage, nothing on the node is changed.
-func New(c config.Config, n Node, in Inputs, out *reconcile.Output[move.Stage]) *reconcile.Loop {
+// New returns the controller. Until it publishes a stage, the others change nothing on the node.
+func New(c config.Config, n Node, in Inputs, out *Outputs) *reconcile.Loop {
 	m := &controller{config: c, node: n, in: in, out: out}
 	m.loop = &reconcile.Loop{Name: "move", Reason: api.ReasonInstallFailed, Interval: reconcile.Tick, Reconcile: m.reconcile}
 	return m.loop.Watch(0, in.Orders, in.Freshness, in.Up).Watch(reconcile.Settle, in.Nodes, in.Datapath, in.Probes).
-		Watch(10*reconcile.Settle, in.Pods)
+		Watch(10*reconcile.Settle, in.Pods, in.Policy)
 }
 
 // OrderIn returns the zero order if the ConfigMap is missing.
@@ -100,6 +109,9 @@ func (m *controller) reconcile(context.Context) error {
 		m.old, m.whole = old, whole
 	}
 	facts := m.gather()
+	if err := m.guard(facts); err != nil {
+		return err
+	}
 	next, waiting := move.Next(facts)
 	if !m.fits && facts.IsUp && next != api.MoveUndone {
 		if err := errors.Join(m.checkSettings(), m.node.Prepare(m.old)); err != nil {
@@ -235,5 +247,5 @@ func (m *controller) publish(told api.Move) {
 		stage.Beside, stage.Old = true, m.old
 		stage.Sending = api.MoveReached(m.state, api.MoveSwitched) || m.proof.isSending || !m.stoppedAt.IsZero()
 	}
-	m.out.PublishIfChanged(&stage)
+	m.out.Stage.PublishIfChanged(&stage)
 }

@@ -39,7 +39,7 @@ func ThisNode(host *node.Node, network string) Node {
 		},
 	}
 	if network == api.Flannel {
-		n.Stop, n.Conclude = migrate.StopFlannel, migrate.RemoveFlannelConfig
+		n.Guard, n.Stop, n.Conclude = migrate.GuardFlannel, migrate.StopFlannel, migrate.RemoveFlannelConfig
 	}
 	return n
 }

@@ -23,7 +23,7 @@ var whole, gateway, pod = netip.MustParsePrefix("10.32.0.0/12"), netip.MustParse
 type rig struct {
 	cluster.Cache
 	routed reconcile.Output[datapath.Status]
-	stage  reconcile.Output[move.Stage]
+	out    Outputs
 	loop   *reconcile.Loop
 
 	old     api.OldNetwork
@@ -52,7 +52,7 @@ func newRig() *rig {
 	}, Inputs{
 		Orders: &r.Orders, Nodes: &r.Nodes, Pods: &r.Pods, Freshness: &fresh, Policy: &policy, Datapath: &r.routed,
 		Probes: &reconcile.Output[paths.Probes]{}, Up: &reconcile.Output[installer.Up]{},
-	}, &r.stage)
+	}, &r.out)
 	return r
 }
 
@@ -71,13 +71,13 @@ func (r *rig) run(t *testing.T, rounds int) move.Stage {
 	for range rounds {
 		path := paths.Path{Peer: paths.Peer{Node: r.Nodes.Get("there")}, Target: paths.Target{Gateway: gateway}, Result: r.probe}
 		path.Kind = paths.VXLAN
-		r.routed.Publish(&datapath.Status{InSync: true, State: datapath.State{Stage: r.stage.Value(), Paths: []paths.Path{path}}})
+		r.routed.Publish(&datapath.Status{InSync: true, State: datapath.State{Stage: r.out.Stage.Value(), Paths: []paths.Path{path}}})
 		if err := r.loop.Reconcile(t.Context()); err != nil {
 			t.Fatal(err)
 		}
-		r.hasSent = r.hasSent || r.stage.Value().Sending
+		r.hasSent = r.hasSent || r.out.Stage.Value().Sending
 	}
-	return r.stage.Value()
+	return r.out.Stage.Value()
 }
 
 func TestANodeSendsOnlyThroughTunnelsThatItHasSeenWork(t *testing.T) {
@@ -151,8 +151,8 @@ func TestAPodThatIsDeletedDuringTheSwitchDoesNotFailIt(t *testing.T) {
 func TestTheProofWaitsForTheRoutesOfTheSwitch(t *testing.T) {
 	r := newRig()
 	r.run(t, 1)
-	if err := r.loop.Reconcile(t.Context()); err != nil || r.stage.Value().Describe() != "listening; waiting for its routes" {
-		t.Errorf("the stage is %+v; %v", r.stage.Value(), err)
+	if err := r.loop.Reconcile(t.Context()); err != nil || r.out.Stage.Value().Describe() != "listening; waiting for its routes" {
+		t.Errorf("the stage is %+v; %v", r.out.Stage.Value(), err)
 	}
 }
 

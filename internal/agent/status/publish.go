@@ -47,7 +47,7 @@ type publisher struct {
 func NewPublisher(api API, r *Reporter) *reconcile.Loop {
 	p := &publisher{api: api, reporter: r, logged: map[string]bool{}, rewordings: rate.NewLimiter(rate.Every(10*time.Minute), 3)}
 	loop := &reconcile.Loop{Name: "node", Interval: reconcile.Tick, StrictBackoff: true, Reconcile: p.reconcile}
-	return loop.Watch(0, r.Datapath, r.Up).Watch(reconcile.Settle, &r.Ledger.Holding)
+	return loop.Watch(0, r.Datapath, r.Up, r.Guarded).Watch(reconcile.Settle, &r.Ledger.Holding)
 }
 
 func (p *publisher) reconcile(ctx context.Context) error {

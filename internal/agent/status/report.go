@@ -50,6 +50,7 @@ type Reporter struct {
 	Datapath  reconcile.Input[datapath.Status]
 	Probes    reconcile.Input[paths.Probes]
 	Up        reconcile.Input[installer.Up]
+	Guarded   reconcile.Input[bool]
 
 	Idle atomic.Bool // the agent of a move has nothing left to do
 }
@@ -141,6 +142,7 @@ func (r *Reporter) move(routed *datapath.Status) (m api.Move) {
 		m.State = self.Published.Move.State
 	}
 	m.From, m.State = r.Config.MoveFrom, cmp.Or(m.State, api.MoveStarting)
+	m.Unguarded = m.From == api.Flannel && m.State == api.MoveStarting && !r.Guarded.Value()
 	m.Attempt = cmp.Or(m.Attempt, mover.OrderIn(&r.Cache.Orders).Attempt)
 	for _, loop := range r.Loops {
 		s := loop.Status()

@@ -35,12 +35,13 @@ import (
 // A rig is a reporter on a node that has just started. It stands in for the API server too.
 type rig struct {
 	Reporter
-	policy reconcile.Output[enforcer.Status]
-	routed reconcile.Output[datapath.Status]
-	up     reconcile.Output[installer.Up]
-	plan   reconcile.Output[planner.Plan]
-	fresh  reconcile.Output[cluster.Freshness]
-	writes []string
+	policy  reconcile.Output[enforcer.Status]
+	routed  reconcile.Output[datapath.Status]
+	up      reconcile.Output[installer.Up]
+	plan    reconcile.Output[planner.Plan]
+	fresh   reconcile.Output[cluster.Freshness]
+	guarded reconcile.Output[bool]
+	writes  []string
 }
 
 func newRig() *rig {
@@ -49,7 +50,7 @@ func newRig() *rig {
 		Config: config.Config{Node: "here", Ranges: []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12")}, EnforcePolicy: true},
 		Cache:  &cluster.Cache{}, Freshness: &r.fresh, Ledger: &ledger.Outputs{}, Calls: func() *calls.Counts { return nil },
 		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
-		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan,
+		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan, Guarded: &r.guarded,
 		Advise: func() api.Advice { return api.Advice{} },
 		Search: func(context.Context, cluster.Search) cluster.Found { return cluster.Found{Err: errors.New("no API")} },
 	}
@@ -236,5 +237,16 @@ func TestTheSocketOutlivesAFailedAcceptAndAPanic(t *testing.T) {
 		if (len(answer) > 0) != wantAnswer {
 			t.Fatalf("the answer is %q", answer)
 		}
+	}
+}
+
+func TestANodeThatJoinsBesideFlannelIsUnguardedUntilItsAgentSaysOtherwise(t *testing.T) {
+	r := newRig()
+	r.Config.MoveFrom = api.Flannel
+	for _, isGuarded := range []bool{false, true} {
+		if m := r.move(nil); m.Unguarded == isGuarded {
+			t.Errorf("guarded is %t, and the node says %+v", isGuarded, m)
+		}
+		r.guarded.Publish(new(true))
 	}
 }

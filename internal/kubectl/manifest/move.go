@@ -49,6 +49,9 @@ func MoveObjects(s Settings, network string) []*unstructured.Unstructured {
 	return objects
 }
 
+// JoinPolicy returns the admission policy that has flannel wait for our agent on a node that joins.
+func JoinPolicy() []*unstructured.Unstructured { return read("chart/flannel-join.yaml") }
+
 func rename(value any) {
 	switch value := value.(type) {
 	case []any:

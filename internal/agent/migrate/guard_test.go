@@ -1,0 +1,60 @@
+package migrate
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"weave-cni/internal/agent/move"
+	"weave-cni/internal/cniconf"
+	"weave-cni/internal/flannel"
+)
+
+func TestTheGuardIsFlannelsConfigWithAnotherSubnetFile(t *testing.T) {
+	for name, text := range map[string]string{
+		"10-flannel.conflist": `{"name": "cbr0", "plugins": [{"type": "flannel", "delegate": {"hairpinMode": true}}, {"type": "portmap"}]}`,
+		"flannel.conf":        `{"name": "cbr0", "type": "flannel", "delegate": {"hairpinMode": true}}`,
+	} {
+		dir, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
+		change := func(to move.Guard) []cniconf.Config {
+			t.Helper()
+			err := guardFlannel(to, dir, link)
+			configs, loadErr := cniconf.Load(dir)
+			if err != nil || loadErr != nil {
+				t.Fatal(name, err, loadErr)
+			}
+			return configs
+		}
+		if err := guardFlannel(move.SetGuard, dir, link); !errors.Is(err, ErrNoFlannelConfig) {
+			t.Errorf("before flannel has written %s: %v", name, err)
+		}
+		if err := errors.Join(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600),
+			os.WriteFile(filepath.Join(dir, "00-multus.conf"), []byte(`{"name": "multus", "type": "multus"}`), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		change(move.SetGuard)
+		configs := change(move.SetGuard)
+		if len(configs) != 3 || !configs[0].IsMultus() || string(configs[2].Data) != text {
+			t.Fatalf("the guard is not just before %s: %v", name, configs)
+		}
+		if guard := configs[1]; guard.Name != "cbr0" || !slices.Equal(guard.Types(), configs[2].Types()) ||
+			guard.Plugins[0].Text("subnetFile") != link || len(guard.Plugins[0].Object("delegate")) != 1 {
+			t.Errorf("the guard of %s is %s", name, guard.Data)
+		}
+		for _, step := range []struct {
+			to      move.Guard
+			configs int
+			target  string
+		}{
+			{move.LeaveGuard, 3, ""}, {move.OpenGuard, 3, flannel.SubnetFile}, {move.OpenGuard, 3, flannel.SubnetFile},
+			{move.SetGuard, 3, flannel.SubnetFile}, {move.RemoveGuard, 2, ""}, {move.RemoveGuard, 2, ""},
+		} {
+			configs := change(step.to)
+			if target, _ := os.Readlink(link); len(configs) != step.configs || target != step.target {
+				t.Errorf("%s after %+v: %d files, and a link to %q", name, step, len(configs), target)
+			}
+		}
+	}
+}
