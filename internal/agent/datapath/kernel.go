@@ -155,7 +155,7 @@ func (k *kernel) serveOldPods(s *State, changed bool) error {
 func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error) {
 	tunnels := vxlan.Config{
 		Node: s.Node, Underlay: s.Underlay.Addr, Port: paths.VXLAN.Port(s.Port), ListenPort: s.listenPort(paths.VXLAN), MTU: s.MTU,
-		Ranges: s.Ranges, Gateways: s.tunnelAddrs(), Encrypted: s.WireGuard != Unused,
+		Ranges: s.Ranges, Gateways: s.tunnelAddrs(), OldGateways: s.Old.Gateways, Encrypted: s.WireGuard != Unused,
 	}
 	// The filters come first, so that no tunnel ever listens without them.
 	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, append(s.tunnelLinks(), node.ClusterBridge), changed); err != nil {

@@ -62,14 +62,18 @@ type Config struct {
 	MTU        int
 	Ranges     []netip.Prefix
 	Gateways   []netip.Prefix
+	// OldGateways are those that the node keeps for old pods.
+	OldGateways []netip.Prefix
 	// Encrypted asks for a second flood device, whose packets go from gateway to gateway, and so through WireGuard.
 	Encrypted bool
 }
 
 // floodGateway returns the address of that device, or zero if there is to be none. Only IPv4 is flooded.
+// An old gateway comes first: peers drop what comes from a new one until they have learnt of it.
 func (c Config) floodGateway() netip.Addr {
-	if i := slices.IndexFunc(c.Gateways, func(g netip.Prefix) bool { return g.Addr().Is4() }); i >= 0 && c.Encrypted {
-		return c.Gateways[i].Addr()
+	all := slices.Concat(c.OldGateways, c.Gateways)
+	if i := slices.IndexFunc(all, func(g netip.Prefix) bool { return g.Addr().Is4() }); i >= 0 && c.Encrypted {
+		return all[i].Addr()
 	}
 	return netip.Addr{}
 }

@@ -68,3 +68,13 @@ func TestOnlyNodesAndNoLinkOfPodsMaySendToTheTunnel(t *testing.T) {
 		t.Error("it accepts packets from a link that leads to pods")
 	}
 }
+
+func TestEncryptedMulticastKeepsTheSourceThatPeersKnowWhenTheNodeGetsANewGateway(t *testing.T) {
+	c := Config{Encrypted: true, Gateways: []netip.Prefix{prefix("fd00::1/128"), prefix("10.34.0.1/32")}}
+	for _, want := range []string{"10.34.0.1", "10.40.0.0"} {
+		if got := c.floodGateway(); got != addr(want) {
+			t.Errorf("with the old gateways %v, it is %s", c.OldGateways, got)
+		}
+		c.OldGateways = []netip.Prefix{prefix("fd01::1/64"), prefix("10.40.0.0/12")}
+	}
+}
