@@ -49,6 +49,7 @@ func TestTheKernelsWireGuardFailsClosedAndTalksToWireGuardGoInAGuest(t *testing.
 		kernel, userspace := plugIn(c).StartAgent(), plugIn(c).UseWireGuardGo().StartAgent()
 		pods := []*harness.Pod{kernel.AwaitReady().AddPod(), userspace.AwaitReady().AddPod()}
 		harness.Equal(t, "the kinds of link", kernel.Link("weave-wg").Kind+" "+userspace.Link("weave-wg").Kind, "wireguard tuntap")
+		wantSessionKeptOnAnotherPort(kernel, pods[0], pods[1])
 		wire, flows := checkFailsClosed(t, c, pods, []string{
 			"nft flush ruleset; ip link delete weave-wg", "wg set weave-wg peer $(wg show weave-wg peers) allowed-ips 10.0.0.0/8",
 			"wg set weave-wg peer $(wg show weave-wg peers) remove",
@@ -59,6 +60,17 @@ func TestTheKernelsWireGuardFailsClosedAndTalksToWireGuardGoInAGuest(t *testing.
 		flows.Await("with the agent dead")
 		wire.WantSecret("with the agent dead")
 	})
+}
+
+// wantSessionKeptOnAnotherPort has the agent change WireGuard's port, as at the end of a move. A lost handshake would cost 5 s.
+func wantSessionKeptOnAnotherPort(m *harness.Member, client, server *harness.Pod) {
+	const handshakes = "wg show weave-wg latest-handshakes"
+	m.Cluster.AwaitPaths(harness.Encrypted)
+	client.AwaitReach(server)
+	before := m.Sh("%s; sleep 1; wg set weave-wg listen-port 7000", handshakes)
+	m.Eventually("the port is repaired", func() bool { return m.Sh("wg show weave-wg listen-port") == "6783" })
+	client.AwaitReach(server)
+	harness.Equal(m.T, "the last handshake", m.Sh(handshakes), before)
 }
 
 // checkFailsClosed does each fault to the first of two nodes while its agent is halted.

@@ -129,10 +129,14 @@ func (d *Driver) ensureIdentity(c Config) error {
 		}
 	}
 	private := wgtypes.Key(c.PrivateKey)
-	if d.have.publicKey == private.PublicKey() && d.have.port == int(c.Port) {
+	change := wgtypes.Config{ListenPort: new(int(c.Port))}
+	// The kernel takes our key for a new one each time, since it has clamped its copy, and then ends every session.
+	if d.have.publicKey != private.PublicKey() {
+		change.PrivateKey = &private
+	} else if d.have.port == int(c.Port) {
 		return nil
 	}
-	if err := d.configure(wgtypes.Config{PrivateKey: &private, ListenPort: new(int(c.Port))}); err != nil {
+	if err := d.configure(change); err != nil {
 		return err
 	}
 	d.have.publicKey, d.have.port = private.PublicKey(), int(c.Port)
