@@ -178,7 +178,7 @@ func (w *load) wantPlainInstall(whole string, mtu int) {
 		w.Eventually(name+" keeps nothing for old pods", func() bool {
 			left = traces(w.Lab, name) + w.Nodes[name].Sh("ip -4 address show weave; iptables-save -t nat")
 			for _, trace := range []string{"weave-old-pods", "weave-move", "proxy_arp:1", "scope host weave", "internal/addresses",
-				"migration", "lookup 6784", "5353", "cni0", "flannel.", "FLANNEL", "NPC", "datapath", "netdata", "2.9.0"} {
+				"migration", "lookup 6784", "5353", "cni0", "flannel.", "FLANNEL", "NPC", "IPSEC", "datapath", "netdata", "2.9.0"} {
 				if strings.Contains(left, trace) {
 					return false
 				}

@@ -65,6 +65,23 @@ const makeSegment = `ip link add weave mtu 1376 up type bridge; ip link add data
 const makeTunnel = `ip link add vxlan-6784 mtu 1376 master datapath up type vxlan id 4097 dstport 6784 gbp local %s
 	for peer in %s; do bridge fdb append 00:00:00:00:00:00 dev vxlan-6784 dst $peer; done`
 
+// With a password, these let VXLAN's port carry nothing but ESP between two peers. The stand-in has no ESP, so it carries nothing.
+const demandIPsec = `iptables-restore -n <<-END
+	*mangle
+	-N WEAVE-IPSEC-OUT
+	-N WEAVE-IPSEC-OUT-MARK
+	-A OUTPUT -j WEAVE-IPSEC-OUT
+	-A WEAVE-IPSEC-OUT -s %[1]s -d %[2]s -p udp --dport 6784 -j WEAVE-IPSEC-OUT-MARK
+	-A WEAVE-IPSEC-OUT-MARK -j MARK --set-xmark 0x20000/0x20000
+	COMMIT
+	*filter
+	-N WEAVE-IPSEC-IN
+	-A INPUT -j WEAVE-IPSEC-IN
+	-A OUTPUT ! -p esp -m policy --dir out --pol none -m mark --mark 0x20000/0x20000 -j DROP
+	-A WEAVE-IPSEC-IN -s %[2]s -d %[1]s -p udp --dport 6784 -m mark ! --mark 0x20000/0x20000 -j DROP
+	COMMIT
+	END`
+
 const weaveNetConflist = `{"cniVersion": "1.0.0", "name": "weave", "disableCheck": true, "plugins": [
 	{"name": "weave", "type": "weave-net", "hairpinMode": true},
 	{"type": "portmap", "capabilities": {"portMappings": true}, "snat": true}]}`
@@ -82,6 +99,8 @@ func startWeaveNet(self int) error {
 		script := fmt.Sprintf(makeSegment, whole, netip.PrefixFrom(nthAddr(whole, self, 0), whole.Bits()), self)
 		if password == "" {
 			script += "\n" + fmt.Sprintf(makeTunnel, nodeAddr(self), strings.Join(peers, " "))
+		} else {
+			script += "\n" + fmt.Sprintf(demandIPsec, nodeAddr(self), strings.Join(peers, ","))
 		}
 		if _, err := sh("%s", script); err != nil {
 			return err
