@@ -3,10 +3,12 @@
 package migration
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"weave-cni/integration/harness"
+	"weave-cni/internal/api"
 )
 
 func TestFlannelWithVXLANIsLeftForANewRange(t *testing.T) {
@@ -26,6 +28,7 @@ func moveFromFlannel(w *load, backend, whole string, reboots bool) {
 	w.KubectlWeave("migrate --rollback --yes", 0, "All is as it was")
 	w.check("up to the first node and back")
 	harness.Equal(w.T, "the nodes", traces(w.Lab, nodes...), before)
+	harness.Omits(w.T, objects(w.Lab), "migration")
 
 	interrupt(w.Lab, migrate, "Starting the agents")
 	w.KubectlWeave(migrate, 0, "All traffic")
@@ -61,8 +64,11 @@ func replace(w *load) {
 	boot(w, "node3")
 	w.Kubectl(`patch node node3 -p '{"spec": {"podCIDR": "10.244.3.0/24"}}'`)
 	w.Kubectl("wait node node3 --for condition=Ready --timeout 2m")
-	refusal, _ := w.Admin("kubectl annotate node node3 --dry-run=server flannel.alpha.coreos.com/kube-subnet-manager=true")
-	harness.Mentions(w.T, refusal, "flannel must wait for the pod of weave-net-migration")
+	unguarded := fmt.Sprintf("'%s=%s'", api.MoveAnnotation, harness.ToJSON(api.Move{State: api.MoveStarting, Unguarded: true}))
+	for _, ours := range []string{"", unguarded} {
+		refusal, _ := w.Admin("kubectl annotate node node3 --dry-run=server flannel.alpha.coreos.com/kube-subnet-manager=true %s", ours)
+		harness.Mentions(w.T, refusal, "flannel must wait for the pod of weave-net-migration")
+	}
 	w.CreatePods(w.third)
 	wantPolicyFromTheStart(w, "joined", "/run/flannel/subnet.env", release)
 	w.Find(w.third)

@@ -162,7 +162,7 @@ func (m *move) rollBack(ctx context.Context) error {
 
 // removeAgents deletes the objects that have the move's name, and once its agents are gone, some of the Nodes' annotations.
 func (m *move) removeAgents(ctx context.Context, isUnwanted func(annotation string) bool) error {
-	if err := m.deleteAll(ctx, manifest.JoinPolicy()); err != nil { // first, since it has flannel wait for the agents
+	if err := m.deleteJoinPolicy(ctx); err != nil { // first, since it has flannel wait for the agents
 		return err
 	}
 	if err := m.api.DaemonSets(api.Namespace).Delete(ctx, api.MoveName, false); err != nil {

@@ -156,15 +156,23 @@ func (m *move) startAgents(ctx context.Context, settings manifest.Settings) erro
 		}
 	}
 	m.progress.say("Starting the agents")
-	objects := manifest.MoveObjects(settings, m.From.Name)
-	if m.From.Name == api.Flannel && settings.EnforcesPolicy() {
-		if wanted, err := m.wantsAdmissionPolicy(ctx); err != nil {
-			return err
-		} else if wanted {
-			objects = append(objects, manifest.JoinPolicy()...)
-		}
+	if err := m.applyAll(ctx, manifest.MoveObjects(settings, m.From.Name)); err != nil || m.From.Name != api.Flannel {
+		return err
 	}
-	return m.applyAll(ctx, objects)
+	if wanted, err := m.wantsAdmissionPolicy(ctx); err != nil {
+		return err
+	} else if !wanted || !settings.EnforcesPolicy() {
+		return m.deleteJoinPolicy(ctx) // of an earlier run
+	}
+	return m.applyAll(ctx, manifest.JoinPolicy())
+}
+
+// deleteJoinPolicy does not need the rights to it under --admission-policy=false.
+func (m *move) deleteJoinPolicy(ctx context.Context) error {
+	if err := m.deleteAll(ctx, manifest.JoinPolicy()); m.admissionPolicy || !errors.Is(err, client.ErrPermission) {
+		return err
+	}
+	return nil
 }
 
 // copyPassword puts Weave Net's where our manifest reads it. The two networks share no key, so failing that a new one will do.

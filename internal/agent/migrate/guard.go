@@ -49,7 +49,8 @@ func guardFlannel(change move.Guard, dir, link string) error {
 			stale = append(stale, c.Path)
 		}
 	}
-	if change == move.RemoveGuard {
+	// Multus would pass the copy by, or else keep it in its own configuration for longer than the link lasts.
+	if change == move.RemoveGuard || slices.ContainsFunc(configs, cniconf.Config.IsMultus) {
 		return removeFiles(append(stale, link))
 	}
 	if change == move.OpenGuard {
@@ -60,6 +61,12 @@ func guardFlannel(change move.Guard, dir, link string) error {
 	original, _ := cniconf.FirstWith(slices.DeleteFunc(configs, isGuard), api.Flannel)
 	if original == nil {
 		return ErrNoFlannelConfig
+	}
+	for _, plugin := range original.Plugins {
+		if file := plugin.Text("subnetFile"); file != "" && file != flannel.SubnetFile { // the guard would never open
+			return errors.Join(removeFiles(stale),
+				fmt.Errorf("%s has the subnetFile %q, and a move needs %s; roll back", original.Path, file, flannel.SubnetFile))
+		}
 	}
 	path, data := guardedCopy(*original, link)
 	if old, _ := os.ReadFile(path); !bytes.Equal(old, data) {

@@ -2,9 +2,11 @@ package migrate
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"weave-cni/internal/agent/move"
@@ -30,13 +32,11 @@ func TestTheGuardIsFlannelsConfigWithAnotherSubnetFile(t *testing.T) {
 		if err := guardFlannel(move.SetGuard, dir, link); !errors.Is(err, ErrNoFlannelConfig) {
 			t.Errorf("before flannel has written %s: %v", name, err)
 		}
-		if err := errors.Join(os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600),
-			os.WriteFile(filepath.Join(dir, "00-multus.conf"), []byte(`{"name": "multus", "type": "multus"}`), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		write(t, dir, name, text)
+		write(t, dir, "00-other.conf", `{"name": "other", "type": "bridge"}`)
 		change(move.SetGuard)
 		configs := change(move.SetGuard)
-		if len(configs) != 3 || !configs[0].IsMultus() || string(configs[2].Data) != text {
+		if len(configs) != 3 || configs[0].Name != "other" || string(configs[2].Data) != text {
 			t.Fatalf("the guard is not just before %s: %v", name, configs)
 		}
 		if guard := configs[1]; guard.Name != "cbr0" || !slices.Equal(guard.Types(), configs[2].Types()) ||
@@ -56,5 +56,34 @@ func TestTheGuardIsFlannelsConfigWithAnotherSubnetFile(t *testing.T) {
 				t.Errorf("%s after %+v: %d files, and a link to %q", name, step, len(configs), target)
 			}
 		}
+	}
+}
+
+func TestNoGuardStandsWhereItCouldKeepPodsWaitingForGood(t *testing.T) {
+	for name, c := range map[string]struct{ text, wantErr string }{
+		"00-multus.conf":  {`{"name": "multus", "type": "multus"}`, "<nil>"},
+		"10-flannel.conf": {`{"name": "cbr0", "type": "flannel", "subnetFile": "/run/other.env"}`, `has the subnetFile "/run/other.env"`},
+	} {
+		dir := t.TempDir()
+		write(t, dir, "10-flannel.conf", `{"name": "cbr0", "type": "flannel"}`)
+		guards := func() (found []string, err error) {
+			err = guardFlannel(move.SetGuard, dir, dir+"/link")
+			found, _ = filepath.Glob(dir + "/*" + guardSuffix + "*")
+			return found, err
+		}
+		if found, err := guards(); len(found) != 1 {
+			t.Fatal(found, err)
+		}
+		write(t, dir, name, c.text)
+		if found, err := guards(); len(found) > 0 || !strings.Contains(fmt.Sprint(err), c.wantErr) {
+			t.Errorf("with %s, the guards are %v, and the error is %v", c.text, found, err)
+		}
+	}
+}
+
+func write(t *testing.T, dir, name, text string) {
+	t.Helper()
+	if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
 	}
 }
