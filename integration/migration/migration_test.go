@@ -110,6 +110,9 @@ func moveByChart(w *load) {
 
 	helm(w.Lab, 0, move+"switch")
 	w.AwaitKubectlWeave("status", 1, "Weave Net encrypts, and this agent does not require that")
+	helm(w.Lab, 0, move+"rollback")
+	w.AwaitKubectlWeave("status", 0, "from Weave Net: undone\n")
+	w.KubectlWeave("doctor", 0)
 	helm(w.Lab, 0, move+"switch --wait"+encrypted)
 	w.AwaitKubectlWeave("status", 0, "from Weave Net: switched\n", "encrypted wireguard: 6 established")
 	w.KubectlWeave("migrate --finish --yes", 1, "belongs to the Helm release")

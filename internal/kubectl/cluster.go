@@ -141,7 +141,7 @@ func ask[T any](ctx context.Context, t *tool, n *diagnose.Node, args ...string) 
 
 // askEach asks those of the nodes whose agents run.
 func askEach[T any](ctx context.Context, t *tool, activity string, nodes []*diagnose.Node, args ...string) ([]diagnose.Answer[T], error) {
-	return onEach(ctx, t, activity, diagnose.Where(nodes, (*diagnose.Node).CanBeAsked),
+	return onEach(ctx, t, activity, diagnose.Where(nodes, func(n *diagnose.Node) bool { return n.CanBeAsked() && !n.HasRolledBack() }),
 		func(ctx context.Context, n *diagnose.Node) (T, error) { return ask[T](ctx, t, n, args...) })
 }
 

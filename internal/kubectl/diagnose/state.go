@@ -145,6 +145,11 @@ func (n *Node) CanBeAsked() bool {
 	return !n.Silent && n.Agent != nil && n.Agent.DeletionTimestamp == nil && containerStatus(n.Agent).State.Running != nil
 }
 
+// HasRolledBack reports whether the node's agent is that of a move, and only waits to be deleted. It has removed its own socket too.
+func (n *Node) HasRolledBack() bool {
+	return n.Published.Move.State == api.MoveUndone && n.Agent != nil && n.Agent.Labels["name"] == api.MoveName
+}
+
 // IsReady reports whether the node's agent passes its readiness probe.
 func (n *Node) IsReady() bool { return n.CanBeAsked() && containerStatus(n.Agent).Ready }
 
