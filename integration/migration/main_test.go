@@ -94,6 +94,6 @@ func traces(l *harness.Lab, names ...string) (text string) {
 }
 
 func objects(l *harness.Lab) string {
-	return l.Kubectl("get -A -o name crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,daemonsets,configmaps,secrets," +
-		"validatingadmissionpolicies,validatingadmissionpolicybindings")
+	return l.Kubectl("get -A -o name crd,clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,daemonsets," +
+		"configmaps,secrets,validatingadmissionpolicies,validatingadmissionpolicybindings")
 }
