@@ -78,7 +78,7 @@
       (list "WEAVE_MIGRATE_FROM" "migration.from" (and (include "weave.moveStep" .) (include "weave.word" .Values.migration.from)))
       (list "WEAVE_MTU" "mtu" (include "weave.mtu" .))
       (list "WEAVE_DIRECT_ROUTING" "directRouting" (include "weave.isOn" .Values.directRouting | replace "true" "1"))
-      (list "EXPECT_NPC" "networkPolicy" (has (include "weave.word" .Values.networkPolicy) (list "false" "0") | ternary "0" ""))
+      (list "EXPECT_NPC" "networkPolicy" (empty (include "weave.enforcesPolicy" .) | ternary "0" ""))
       (list "WEAVE_ENCRYPTION" "encryption.mode" (include "weave.encryptionMode" .))
       (list "WEAVE_TRUSTED_SUBNETS" "encryption.trustedSubnets" (include "weave.trustedSubnets" .)) -}}
   {{- $variables := print (include "weave.strings" .Values.env) "\n" | fromYaml -}}
@@ -129,4 +129,13 @@
   {{- else if or (eq $wanted "true") (and (eq $wanted "auto") $tokensNameNodes $served) -}}
     true
   {{- end -}}
+{{- end -}}
+
+{{- /* Whether the release holds each agent to its own node. During a move that would hold Weave Net too, whose account has our name. */ -}}
+{{- define "weave.holdsAgents" -}}
+  {{- if and (include "weave.admissionPolicy" .) (not (include "weave.moveStep" .)) }}true{{ end -}}
+{{- end -}}
+
+{{- define "weave.enforcesPolicy" -}}
+  {{- if not (has (include "weave.word" .Values.networkPolicy) (list "false" "0")) }}true{{ end -}}
 {{- end -}}

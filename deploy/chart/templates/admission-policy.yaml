@@ -1,5 +1,4 @@
-{{- /* During a move it would hold Weave Net too, whose account has the name of ours. */ -}}
-{{- if and (include "weave.admissionPolicy" .) (not (include "weave.moveStep" .)) -}}
+{{- if include "weave.holdsAgents" . -}}
 # Holds each weave-net agent to its own node's objects: see docs/security.md.
 # It needs Kubernetes 1.30 or later, where a pod's token names its node.
 apiVersion: admissionregistration.k8s.io/v1

@@ -15,8 +15,8 @@ data:
   {{- with include "weave.word" $.Values.migration.attempt }}
   attempt: {{ quote . }}
   {{- end }}
-{{- $enforces := not (has (include "weave.word" $.Values.networkPolicy) (list "false" "0")) }}
-{{- if and (eq (include "weave.word" $.Values.migration.from) "flannel") (ne . "rollback") $enforces (include "weave.admissionPolicy" $) }}
+{{- $fromFlannel := eq (include "weave.word" $.Values.migration.from) "flannel" }}
+{{- if and $fromFlannel (ne . "rollback") (include "weave.enforcesPolicy" $) (include "weave.admissionPolicy" $) }}
 ---
 {{ $.Files.Get "flannel-join.yaml" }}
 {{- end }}

@@ -28,7 +28,7 @@ const (
 )
 
 // ErrNoFlannelConfig is normal on a node that has just joined.
-var ErrNoFlannelConfig = errors.New("flannel's conflist")
+var ErrNoFlannelConfig = errors.New("flannel has written no conflist")
 
 // GuardFlannel makes a change to the [move.Guard].
 func GuardFlannel(change move.Guard) error {
@@ -43,12 +43,13 @@ func guardFlannel(change move.Guard, dir, link string) error {
 	if err != nil || change == move.LeaveGuard {
 		return err
 	}
-	var stale []string
+	copies := map[string][]byte{} // by path
 	for _, c := range configs {
 		if isGuard(c) {
-			stale = append(stale, c.Path)
+			copies[c.Path] = c.Data
 		}
 	}
+	stale := slices.Collect(maps.Keys(copies))
 	// Multus would pass the copy by, or else keep it in its own configuration for longer than the link lasts.
 	if change == move.RemoveGuard || slices.ContainsFunc(configs, cniconf.Config.IsMultus) {
 		return removeFiles(append(stale, link))
@@ -69,7 +70,7 @@ func guardFlannel(change move.Guard, dir, link string) error {
 		}
 	}
 	path, data := guardedCopy(*original, link)
-	if old, _ := os.ReadFile(path); !bytes.Equal(old, data) {
+	if !bytes.Equal(copies[path], data) {
 		if err := safefile.Replace(path, data, 0o644); err != nil {
 			return err
 		}
