@@ -45,6 +45,15 @@ type Published struct {
 	Move         api.Move
 }
 
+// The messages of the condition of a node that is up. Each release overwrites the other's.
+const (
+	UpMessage             = "weave-cni has joined this node to the pods' network"
+	firstReleaseUpMessage = "weave-cni has joined this node to the pod network"
+)
+
+// IsFirstRelease reports whether the node is known to run that release. After a rollback it leaves what later ones have published.
+func (p Published) IsFirstRelease() bool { return p.Condition.Message == firstReleaseUpMessage }
+
 // A MAC is an Ethernet address.
 type MAC [6]byte
 

@@ -116,7 +116,7 @@ func (r *Reporter) nodeCondition() cluster.Condition {
 		}
 	}
 	if r.ready() {
-		return cluster.Condition{Reason: api.ReasonUp, Message: "weave-cni has joined this node to the pod network"}
+		return cluster.Condition{Reason: api.ReasonUp, Message: cluster.UpMessage}
 	}
 	return cluster.Condition{}
 }
