@@ -62,7 +62,9 @@ func Run(ctx context.Context, c config.Config) error {
 }
 
 func (w *wiring) run(ctx context.Context, host *node.Node, servers []status.Server) (err error) {
-	informers := w.client.Informers(&w.cache, w.config.EnforcePolicy, w.freshness.PublishIfChanged)
+	scope := kube.Scope{Node: w.config.Node, Policy: w.config.EnforcePolicy, Move: w.config.MoveFrom != ""}
+	informers := w.client.Informers(&w.cache, scope, w.freshness.PublishIfChanged)
+	w.demand.Subscribe(func() { informers.WantOtherPods(w.demand.Value()) })
 	var moveLock int
 	if w.config.MoveFrom == "" {
 		servers = append(servers, w.reporter.OpenSocket())
@@ -71,7 +73,6 @@ func (w *wiring) run(ctx context.Context, host *node.Node, servers []status.Serv
 		if moveLock, err = lockForMove(); err != nil {
 			return fmt.Errorf("lock %s: %w", moveLockPath, err)
 		}
-		w.client.WatchOrder(informers, &w.cache)
 	}
 
 	ctx, stop := context.WithCancel(ctx)

@@ -48,7 +48,10 @@ func (w *wiring) awaitMoveAgent(ctx context.Context) {
 		return
 	}
 	defer lock.Close()
-	await(ctx, reconcile.Settle, func() bool { return w.freshness.Value().Synced }) // so that the node is without an agent only briefly
+	await(ctx, reconcile.Settle, func() bool { // so that the node is without an agent only briefly
+		fresh := w.freshness.Value()
+		return fresh.Synced && (fresh.HasOtherPods || len(w.cache.Policies.List()) == 0)
+	})
 	slog.Info("taking over from the agent of the move, once that is done with this node")
 	_ = os.Remove(moveLockPath) // if it stays, so does that agent until its pod is deleted
 	await(ctx, 5*time.Millisecond, func() bool {
@@ -71,7 +74,8 @@ func (w *wiring) hasSuccessor() bool {
 		return false
 	}
 	return slices.ContainsFunc(w.cache.Pods.List(), func(pod *cluster.Pod) bool {
-		return pod.Node == w.config.Node && pod.Namespace == api.Namespace && pod.Labels["name"] == api.AppName && pod.OldNetwork == ""
+		name, _ := pod.Labels.Get("name")
+		return pod.Namespace == api.Namespace && name == api.AppName && pod.OldNetwork == ""
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"weave-cni/internal/agent/conntrack"
 	"weave-cni/internal/agent/datapath"
 	"weave-cni/internal/agent/datapath/snat"
+	"weave-cni/internal/agent/demand"
 	"weave-cni/internal/agent/denials"
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/enforcer"
@@ -75,6 +76,7 @@ type wiring struct {
 	kernel    features.Kernel
 	client    *kube.Client
 	localPods *pods.Watcher
+	demand    *demand.Demand
 	openErr   error
 }
 
@@ -84,21 +86,23 @@ func wire(c config.Config, kernel features.Kernel, client *kube.Client) (*wiring
 	c.DirectRouting = c.DirectRouting && kernel.Origin
 	w := &wiring{config: c, kernel: kernel, client: client}
 	w.localPods = pods.New(c, w.open(), pods.Inputs{Links: &w.netlink, Pods: &w.cache.Pods, Policies: &w.cache.Policies})
+	w.demand = demand.New(demand.Inputs{Policies: &w.cache.Policies, Plan: &w.plan, Freshness: &w.freshness})
 	w.early = []*reconcile.Loop{
 		encryption.New(c, w.open(), &w.verdict, &w.decision),
 		w.onAPI(encryption.NewPassword(c, client.ClusterID, &w.decision, &w.keys)),
+		w.demand.Loop,
 	}
 	host := w.open()
 	w.ledger = w.onAPI(ledger.New(c, ledger.Inputs{
-		Nodes: &w.cache.Nodes, Unlisted: &w.cache.Unlisted, Blocks: &w.cache.Blocks, Pods: &w.cache.Pods, Freshness: &w.freshness,
-		LocalPods: w.localPods,
-		Routed:    func(nodes map[string]*cluster.Node) map[netip.Prefix]string { return datapath.Routed(host, nodes) },
+		Nodes: &w.cache.Nodes, Unlisted: &w.cache.Unlisted, Blocks: &w.cache.Blocks, OtherPods: &w.cache.OtherPods,
+		Freshness: &w.freshness, LocalPods: w.localPods,
+		Routed: func(nodes map[string]*cluster.Node) map[netip.Prefix]string { return datapath.Routed(host, nodes) },
 	}, &w.standing))
 	w.reporter = status.Reporter{
 		Config: c, Cache: &w.cache, Freshness: &w.freshness, Ledger: &w.standing, Warnings: warnings,
 		Ranges: &w.verdict, Plan: &w.plan, Policy: &w.policy.Status, Denied: &w.denied, Datapath: &w.routed, Probes: &w.probes, Up: &w.up,
-		Guarded: &w.moved.Guarded,
-		Search:  client.Search, Advise: w.advise, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
+		Guarded: &w.moved.Guarded, AwaitPods: w.demand.Await,
+		Search: client.Search, Advise: w.advise, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
 	}
 	if w.openErr != nil {
 		return nil, w.openErr
@@ -131,7 +135,7 @@ func (w *wiring) policyLoops() []*reconcile.Loop {
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Malformed: &cache.Malformed, Services: w.client.Services,
 		}, &w.verdict),
 		enforcer.New(c, enforcer.NodeKernel(w.open(), w.kernel.Features), enforcer.Inputs{
-			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, Reports: &cache.Reports,
+			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, OtherPods: &cache.OtherPods, Reports: &cache.Reports,
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Freshness: &w.freshness, Ranges: &w.verdict,
 			LocalPods: w.localPods, Flushed: &w.flushed, Stage: &w.moved.Stage, TrustedLinks: datapath.TrustedLinks(),
 		}, &w.policy),
@@ -155,7 +159,7 @@ func (w *wiring) networkLoops() []*reconcile.Loop {
 		planner.New(c, planner.Inputs{
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Malformed: &cache.Malformed, Pods: &cache.Pods, Freshness: &w.freshness,
 			Ranges: &w.verdict, LocalPods: w.localPods, Installed: &w.installed, Retired: &w.granted.Retired,
-			Stage: &w.moved.Stage, IsConnected: snat.IsConnected,
+			Stage: &w.moved.Stage, OtherPods: &cache.OtherPods, IsConnected: snat.IsConnected,
 		}, &w.plan),
 		underlay.New(c, w.open(), underlay.Inputs{Nodes: &cache.Nodes, Links: &w.netlink}, &w.endpoint),
 		installer.NewPlugin(c, w.open(), installer.PluginInputs{
@@ -188,6 +192,7 @@ func (w *wiring) readinessLoops(namespace uint64) []*reconcile.Loop {
 		claimer,
 		w.onAPI(status.NewPublisher(w.client, &w.reporter)),
 		w.onAPI(status.NewFixedEvents(c, &cache.Pods, w.client.WarnPod)),
+		w.onAPI(status.NewRefusalEvents(c.Node, &w.policy.Status, w.client.WarnPolicy)),
 		mover.NewHostPorts(c.Node, &cache.Nodes, w.localPods),
 	}
 }
@@ -200,7 +205,7 @@ func (w *wiring) moveLoops() []*reconcile.Loop {
 	}
 	return []*reconcile.Loop{mover.New(c, mover.ThisNode(w.open(), c.MoveFrom), mover.Inputs{
 		Orders: &cache.Orders, Nodes: &w.standing.Nodes, Pods: &cache.Pods, Freshness: &w.freshness, Policy: &w.policy.Status,
-		Policies: &cache.Policies, Datapath: &w.routed, Probes: &w.probes, Up: &w.up, LocalPods: w.localPods,
+		Policies: &cache.Policies, Datapath: &w.routed, Probes: &w.probes, Up: &w.up, LocalPods: w.localPods, OtherPods: &cache.OtherPods,
 	}, &w.moved)}
 }
 

@@ -27,12 +27,16 @@ const (
 	DirectAnnotation     = Domain + "/direct-mac"
 	DetoursAnnotation    = Domain + "/detours"
 	AddressesAnnotation  = Domain + "/addresses"
+	PodsAnnotation       = Domain + "/pods"
 	RangesAnnotation     = Domain + "/range-changes"
 	MoveAnnotation       = Domain + "/migration"
 )
 
 // ReasonFixedIgnored is the reason of the Event on a Pod that has started without the fixed addresses that it asks for.
 const ReasonFixedIgnored = "FixedAddressIgnored"
+
+// ReasonPolicyTooLarge is the reason of the Event on a NetworkPolicy that a node has refused.
+const ReasonPolicyTooLarge = "PolicyTooLarge"
 
 // RelayLabel lets a Node carry the traffic of nodes that cannot reach each other, if its value is true.
 const RelayLabel = Domain + "/relay"

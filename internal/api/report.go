@@ -112,4 +112,6 @@ type Policy struct {
 	Local   int  `json:"onThisNode"`
 	// Held lists the host veths that pass no packets yet, and why.
 	Held []string `json:"held"`
+	// Refused lists the policies that are over a limit on this node, and so allow nothing.
+	Refused []string `json:"refused,omitempty"`
 }

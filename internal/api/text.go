@@ -77,6 +77,9 @@ func (r Report) status() (lines []string) {
 	for _, held := range r.Policy.Held {
 		add("Held", held)
 	}
+	for _, refused := range r.Policy.Refused {
+		add("Refused", refused+" is too large, and allows nothing")
+	}
 	return lines
 }
 

@@ -75,6 +75,11 @@ func (e *exam) checkCluster(agent api.Report, err error) string {
 	for _, held := range agent.Policy.Held {
 		e.warn(onePod+"passes no packets", "NetworkPolicy holds back "+held, e.command("ps")+"   # if this lasts, restart that pod")
 	}
+	for _, refused := range agent.Policy.Refused {
+		namespace, name, _ := strings.Cut(refused, "/")
+		e.warn("some pods lose traffic that a policy allows", "the NetworkPolicy "+refused+" is too large, and allows nothing on this node",
+			fmt.Sprintf("kubectl describe networkpolicy -n %s %s   # its Event names the limit", namespace, name))
+	}
 	summary := fmt.Sprintf("%d of %d connections established", agent.Count(api.Established), len(agent.Peers))
 	if relayed := peersWhere(agent.Peers, func(p api.Peer) bool { return p.Via != "" }); len(relayed.peers) > 0 {
 		summary += ", through a relay to " + relayed.names()

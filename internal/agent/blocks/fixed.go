@@ -20,7 +20,7 @@ const maxFixed = 128
 type FixedFacts struct {
 	Now     time.Time
 	Nodes   map[string]*cluster.Node
-	Pods    []*cluster.Pod
+	Pods    []*cluster.Pod         // this node's
 	Owners  cluster.Owners         // of the blocks alone
 	Granted []cluster.FixedAddress // read before Leased; with no Serial, like those
 	Leased  []cluster.FixedAddress
@@ -49,7 +49,7 @@ func (p *FixedPlanner) Plan(f FixedFacts) (publish []cluster.FixedAddress, tell 
 	for _, held := range slices.Concat(f.Granted, f.Leased) { // these stay, whatever has become of their Pods
 		claims[held.Addr] = fixedClaim{p.renew(f, held), true}
 	}
-	first, rivals := p.firstAskers(f.Pods), p.rivals(f)
+	first, rivals := p.firstAskers(slices.Concat(f.Pods, p.askersElsewhere(f.Nodes))), p.rivals(f)
 	for _, addr := range p.askedHere(f.Pods) {
 		claim, isHeld := claims[addr]
 		if last := p.claims[addr]; !isHeld && last.won && p.isAskedFor(f.Pods, last.FixedAddress) { // its grant may be on its way
@@ -117,6 +117,34 @@ func (p *FixedPlanner) isAskedFor(pods []*cluster.Pod, claim cluster.FixedAddres
 	return slices.ContainsFunc(pods, func(pod *cluster.Pod) bool {
 		return pod.Fixed != nil && pod.String() == claim.Pod && cmp.Or(claim.UID, pod.UID) == pod.UID
 	})
+}
+
+// Askers returns what a node publishes of those of its Pods that ask for addresses in the ranges.
+func Askers(pods []*cluster.Pod, ranges []netip.Prefix) (all []cluster.Asker) {
+	for _, pod := range pods {
+		if addrs := (&FixedPlanner{Ranges: ranges}).asked(pod); len(addrs) > 0 {
+			all = append(all, cluster.Asker{Pod: pod.String(), UID: pod.UID, Created: pod.Fixed.Created.Unix(), Addrs: addrs})
+		}
+	}
+	slices.SortFunc(all, func(a, b cluster.Asker) int {
+		return cmp.Or(cmp.Compare(a.Created, b.Created), strings.Compare(a.UID, b.UID))
+	})
+	return all[:min(len(all), maxFixed)]
+}
+
+// askersElsewhere leaves out the nodes that are down, which could not say that a Pod has stopped waiting.
+func (p *FixedPlanner) askersElsewhere(nodes map[string]*cluster.Node) (pods []*cluster.Pod) {
+	for node, n := range nodes {
+		if node == p.Node || n.Silent || n.Published.Pods == nil {
+			continue
+		}
+		for _, asker := range n.Published.Pods.Askers {
+			namespace, name, _ := strings.Cut(asker.Pod, "/")
+			request := &cluster.FixedRequest{Addrs: asker.Addrs, Created: time.Unix(asker.Created, 0)}
+			pods = append(pods, &cluster.Pod{Namespace: namespace, Name: name, UID: asker.UID, Node: node, Fixed: request})
+		}
+	}
+	return pods
 }
 
 // firstAskers returns the Pod whose turn it is for each address: the one that has it, or else the oldest.

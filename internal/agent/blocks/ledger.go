@@ -185,7 +185,7 @@ func (l *Ledger) updateMembers(e Evidence) {
 			n.Addrs = m.node.Addrs
 		}
 		if last := m.node.Published; n.Published.MTU == 0 && n.Published.Move.State == "" &&
-			(last.Encryption != nil || len(last.Addresses())+len(last.RangeChanges) > 0) {
+			(last.Encryption != nil || len(last.Addresses())+len(last.StrayAddrs())+len(last.RangeChanges) > 0) {
 			// The Node has been created again. Only its agent can withdraw its key or its addresses, and has yet to write to it.
 			n, last.Condition = new(*n), n.Published.Condition
 			n.Published = last

@@ -32,7 +32,9 @@ type Plan struct {
 	// Spare is an idle block that has been left out of Share. If it still has no lease once Share is granted, Retire it.
 	Spare  *cluster.Block
 	Delete []*cluster.Block // the node's retired blocks, and a deleted Node's block if this node is out of addresses
-	Lost   []netip.Addr     // local pods' addresses whose block belongs to another node now
+	// NeedsPods means that only the Pods of deleted Nodes can tell whether the node may have one of their blocks.
+	NeedsPods bool
+	Lost      []netip.Addr // local pods' addresses whose block belongs to another node now
 }
 
 // A Planner plans for one node in one range. It is not safe for concurrent use.
@@ -290,7 +292,7 @@ func (r *round) chooseClaim() {
 		}
 		i := slices.IndexFunc(r.orphans, func(b *cluster.Block) bool { return !r.usedElsewhere[b.CIDR] })
 		r.Share.Exhausted = i < 0
-		if i >= 0 && r.Free == 0 {
+		if r.NeedsPods = len(r.orphans) > 0; i >= 0 && r.Free == 0 && r.KnowsPods {
 			r.Delete = append(r.Delete, r.orphans[i])
 		}
 	}

@@ -16,6 +16,7 @@ const DefaultPort = 6783
 // A Node is a member of the cluster.
 type Node struct {
 	Name, UID string
+	Created   time.Time
 	Addrs     []netip.Addr // its InternalIPs, or if it has none its ExternalIPs
 	External  []netip.Addr // its ExternalIPs
 	Silent    bool         // its kubelet has stopped reporting
@@ -41,6 +42,7 @@ type Published struct {
 
 	OldAddrs     []netip.Addr // of the pods that another network attached, and the gateways that it keeps for old pods
 	Fixed        []FixedAddress
+	Pods         *PodSummary // nil if it does not tell
 	RangeChanges []RangeChange
 	Move         api.Move
 }
@@ -139,7 +141,7 @@ type Pod struct {
 	UID             string // as the runtime knows it: for a static pod, not the mirror Pod's UID
 	Node            string
 	HostNetwork     bool
-	Labels          map[string]string
+	Labels          Labels
 	Addrs           []netip.Addr
 	Ports           []NamedPort
 	OldNetwork      string        // the network whose daemon it is, if a cluster can move from that
@@ -190,5 +192,5 @@ var Protocols = map[string]Protocol{"TCP": TCP, "UDP": UDP, "SCTP": SCTP}
 // A Namespace has labels for policies to select.
 type Namespace struct {
 	Name   string
-	Labels map[string]string
+	Labels Labels
 }

@@ -33,7 +33,7 @@ func TestSelectorsMatchAsKubernetesDoes(t *testing.T) {
 		"DoesNotExist":        {Selector{{Key: "role", Not: true}}, false},
 		"one of two":          {Selector{{Key: "role"}, {Key: "tier"}}, false},
 	} {
-		if got := c.selector.Matches(labels); got != c.want {
+		if got := c.selector.Matches(LabelsOf(labels)); got != c.want {
 			t.Errorf("%s: got %t", name, got)
 		}
 	}

@@ -1,9 +1,9 @@
 package cluster
 
 import (
+	"iter"
 	"net/netip"
 	"slices"
-	"sync"
 )
 
 // A FixedAddress is a node's claim on one of WEAVE_FIXED_RANGE, for a Pod.
@@ -28,8 +28,8 @@ func (p Published) Addresses() []netip.Addr {
 type Locations map[netip.Addr]string
 
 // Locate believes what the nodes publish, but lets none take a gateway or a Pod's address out of another's block.
-// It calls pods only if two nodes could have an address.
-func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block, pods func() []*Pod) Locations {
+// Where two nodes could have an address, it goes to the one which says that a Pod of its own lists it.
+func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block) Locations {
 	claimants := map[netip.Addr][]string{}
 	for name, n := range nodes {
 		for _, addr := range n.Published.Addresses() {
@@ -41,34 +41,24 @@ func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block, pods
 	if len(claimants) == 0 {
 		return nil
 	}
-	listers := sync.OnceValue(func() map[netip.Addr][]string { return nodesByPodAddress(pods(), claimants) })
+	lists := func(name string, addr netip.Addr) bool {
+		return slices.Contains(nodes[name].Published.StrayAddrs(), addr)
+	}
 	owners, located := NewOwners(ranges, blocks, nil), make(Locations, len(claimants))
 	for addr, names := range claimants {
 		slices.Sort(names)
 		owner := nodes[owners.Of(addr)]
 		if owner != nil && !slices.Contains(names, owner.Name) {
-			if slices.Contains(owner.Published.Gateways, addr) || slices.Contains(listers()[addr], owner.Name) {
+			if slices.Contains(owner.Published.Gateways, addr) || lists(owner.Name, addr) {
 				continue
 			}
 		}
 		located[addr] = names[0]
 		if len(names) > 1 {
-			located[addr] = names[max(0, slices.IndexFunc(names, func(name string) bool { return slices.Contains(listers()[addr], name) }))]
+			located[addr] = names[max(0, slices.IndexFunc(names, func(name string) bool { return lists(name, addr) }))]
 		}
 	}
 	return located
-}
-
-func nodesByPodAddress(pods []*Pod, wanted map[netip.Addr][]string) map[netip.Addr][]string {
-	nodes := map[netip.Addr][]string{}
-	for _, pod := range pods {
-		for _, addr := range pod.Addrs {
-			if wanted[addr] != nil && !pod.HostNetwork {
-				nodes[addr] = append(nodes[addr], pod.Node)
-			}
-		}
-	}
-	return nodes
 }
 
 // Owners say which node an address is routed to. That node decides who holds it.
@@ -105,6 +95,26 @@ func (o Owners) Of(addr netip.Addr) string {
 		}
 	}
 	return ""
+}
+
+// Differences yields every address that may have another owner in the two, some more than once.
+func (o Owners) Differences(other Owners) iter.Seq[netip.Addr] {
+	return func(yield func(netip.Addr) bool) {
+		for _, pair := range [][2]Owners{{o, other}, {other, o}} {
+			for addr, name := range pair[0].located {
+				if pair[1].located[addr] != name && !yield(addr) {
+					return
+				}
+			}
+			for block, name := range pair[0].blocks {
+				for addr := block.Addr(); pair[1].blocks[block] != name && block.Contains(addr); addr = addr.Next() {
+					if !yield(addr) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // InAny reports whether one of the prefixes has the address.

@@ -14,33 +14,29 @@ func TestAnAddressIsWhereANodeSaysUnlessAnotherHasIt(t *testing.T) {
 	old, fixed := Published{OldAddrs: contested}, Published{Fixed: []FixedAddress{{Addr: contested[0]}}}
 	for name, c := range map[string]struct {
 		published map[string]Published
-		pod       Pod
+		lister    string // says that one of its Pods lists the address
 		want      string
 	}{
-		"an old pod":           {map[string]Published{"a": old, "owner": {}}, Pod{Node: "a"}, "map[10.32.0.5:a]"},
-		"a fixed address":      {map[string]Published{"a": fixed}, Pod{}, "map[10.32.0.5:a]"},
-		"outside the ranges":   {map[string]Published{"a": {OldAddrs: []netip.Addr{addr("192.0.2.1")}}}, Pod{}, "map[]"},
-		"the owner's gateway":  {map[string]Published{"a": old, "owner": {Gateways: contested}}, Pod{}, "map[]"},
-		"the owner's pod":      {map[string]Published{"a": old, "owner": {}}, Pod{Node: "owner"}, "map[]"},
-		"the owner's own word": {map[string]Published{"a": old, "owner": old}, Pod{Node: "owner"}, "map[10.32.0.5:owner]"},
-		"two, and no Pod":      {map[string]Published{"b": old, "a": fixed}, Pod{}, "map[10.32.0.5:a]"},
-		"two, and a Pod":       {map[string]Published{"b": old, "a": fixed}, Pod{Node: "b"}, "map[10.32.0.5:b]"},
-		"two, and a host's":    {map[string]Published{"b": old, "a": fixed}, Pod{Node: "b", HostNetwork: true}, "map[10.32.0.5:a]"},
+		"an old pod":           {map[string]Published{"a": old, "owner": {}}, "a", "map[10.32.0.5:a]"},
+		"a fixed address":      {map[string]Published{"a": fixed}, "", "map[10.32.0.5:a]"},
+		"outside the ranges":   {map[string]Published{"a": {OldAddrs: []netip.Addr{addr("192.0.2.1")}}}, "", "map[]"},
+		"the owner's gateway":  {map[string]Published{"a": old, "owner": {Gateways: contested}}, "", "map[]"},
+		"the owner's pod":      {map[string]Published{"a": old, "owner": {}}, "owner", "map[]"},
+		"the owner's own word": {map[string]Published{"a": old, "owner": old}, "owner", "map[10.32.0.5:owner]"},
+		"two, and no Pod":      {map[string]Published{"b": old, "a": fixed}, "", "map[10.32.0.5:a]"},
+		"two, and a Pod":       {map[string]Published{"b": old, "a": fixed}, "b", "map[10.32.0.5:b]"},
 	} {
 		nodes := map[string]*Node{}
 		for name, published := range c.published {
+			if name == c.lister {
+				published.Pods = &PodSummary{Strays: contested}
+			}
 			nodes[name] = &Node{Name: name, Published: published}
 		}
-		c.pod.Addrs = contested
-		if got := fmt.Sprint(Locate(ranges, nodes, blocks, func() []*Pod { return []*Pod{&c.pod} })); got != c.want {
+		if got := fmt.Sprint(Locate(ranges, nodes, blocks)); got != c.want {
 			t.Errorf("%s: got %s", name, got)
 		}
 	}
-}
-
-func TestPodsAreNotListedForAnAddressThatOnlyOneNodeCouldHave(t *testing.T) {
-	nodes := map[string]*Node{"a": {Name: "a", Published: Published{OldAddrs: []netip.Addr{addr("10.32.0.5")}}}}
-	Locate([]netip.Prefix{prefix("10.32.0.0/12")}, nodes, nil, func() []*Pod { t.Error("it lists the Pods"); return nil })
 }
 
 func TestAddressesDoesNotWriteIntoWhatOthersRead(t *testing.T) {

@@ -18,10 +18,10 @@ func (d Direction) String() string { return [...]string{"ingress", "egress"}[d] 
 
 // A Policy is a NetworkPolicy, with its defaults filled in.
 type Policy struct {
-	Namespace, Name string
-	Pods            Selector
-	Isolates        [2]bool // by Direction
-	Rules           [2][]Rule
+	Namespace, Name, UID string
+	Pods                 Selector
+	Isolates             [2]bool // by Direction
+	Rules                [2][]Rule
 }
 
 func (p *Policy) String() string { return p.Namespace + "/" + p.Name }
@@ -64,9 +64,9 @@ type Requirement struct {
 var Nothing = Selector{{}}
 
 // Matches reports whether the labels meet the selector.
-func (s Selector) Matches(labels map[string]string) bool {
+func (s Selector) Matches(labels Labels) bool {
 	for _, r := range s {
-		value, has := labels[r.Key]
+		value, has := labels.Get(r.Key)
 		if r.Not == (has && (len(r.Values) == 0 || slices.Contains(r.Values, value))) {
 			return false
 		}

@@ -11,8 +11,10 @@ import (
 // Freshness says how far a [Cache] can be trusted.
 type Freshness struct {
 	HasNetwork bool // Nodes and blocks have been listed
-	HasPods    bool
-	Synced     bool // everything has been listed
+	HasPods    bool // this node's
+	// HasOtherPods is set while the other Pods are asked for, once they have been listed.
+	HasOtherPods bool
+	Synced       bool // all else has been listed
 	// BehindSince is when some part of the cache stopped following the API, or zero if all do. PodsBehindSince is that for Pods.
 	BehindSince, PodsBehindSince time.Time
 	Problem                      string // why the cache is incomplete or behind
@@ -24,7 +26,8 @@ type Cache struct {
 	Unlisted   Store[Node] // those that the latest list of Nodes lacked, with no word of their deletion
 	Blocks     Store[Block]
 	Malformed  Store[MalformedBlock]
-	Pods       Store[Pod]
+	Pods       Store[Pod] // this node's
+	OtherPods  Store[Pod] // empty unless Freshness.HasOtherPods
 	Namespaces Store[Namespace]
 	Policies   Store[Policy]
 	Reports    Store[Report]
@@ -41,6 +44,51 @@ type Store[T any] struct {
 	// Copies for readers, made when first asked for after a change.
 	list   []*T
 	byName map[string]*T
+	// unread has the value before its first change since the last call of Changes, for each name. It is nil if nobody calls that.
+	unread map[string]*T
+}
+
+// A Change has nil for a value that has been added or deleted.
+type Change[T any] struct{ Old, New *T }
+
+// Changes returns those since its last call; the first call gives all values as added. A store can have only one such reader.
+func (s *Store[T]) Changes() (changes []Change[T]) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if s.unread == nil {
+		changes = make([]Change[T], 0, len(s.values))
+		for _, value := range s.values {
+			changes = append(changes, Change[T]{New: value})
+		}
+	}
+	for name, old := range s.unread {
+		if now := s.values[name]; now != old {
+			changes = append(changes, Change[T]{old, now})
+		}
+	}
+	s.unread = map[string]*T{}
+	return changes
+}
+
+// Rewind makes the next call of Changes like the first, and keeps no record until then.
+func (s *Store[T]) Rewind() {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.unread = nil
+}
+
+func (s *Store[T]) record(name string) {
+	if _, recorded := s.unread[name]; s.unread != nil && !recorded {
+		s.unread[name] = s.values[name]
+	}
+}
+
+// Shared returns the store's own value if that equals this one, so that a list which changes nothing takes no more memory.
+func (s *Store[T]) Shared(name string, value *T) *T {
+	if own := s.Get(name); reflect.DeepEqual(own, value) {
+		return own
+	}
+	return value
 }
 
 // Subscribe registers notify to run after each change. Call it before the first Set.
@@ -68,6 +116,13 @@ func (s *Store[T]) replace(values map[string]*T) (changed bool) {
 	if maps.EqualFunc(s.values, values, func(a, b *T) bool { return a == b || reflect.DeepEqual(a, b) }) {
 		return false
 	}
+	for _, some := range []map[string]*T{s.values, values} {
+		for name := range some {
+			if s.unread != nil && s.values[name] != values[name] {
+				s.record(name)
+			}
+		}
+	}
 	s.values, s.list, s.byName = values, nil, nil
 	s.version++
 	return true
@@ -76,9 +131,11 @@ func (s *Store[T]) replace(values map[string]*T) (changed bool) {
 func (s *Store[T]) set(name string, value *T) (changed bool) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	switch {
-	case reflect.DeepEqual(s.values[name], value):
+	if reflect.DeepEqual(s.values[name], value) {
 		return false
+	}
+	s.record(name)
+	switch {
 	case value == nil:
 		delete(s.values, name)
 	case s.values == nil:

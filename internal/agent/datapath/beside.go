@@ -108,9 +108,8 @@ func bypassWeaveNet(t nft.Table, s *State, bridge netutil.Link) {
 			}
 		}
 	}
-	slices.Sort(addrs)
 	ip, segment := nft.IPv4, nft.Name(migrate.WeaveNetPort)
-	t.Sets[remote] = nft.Set{Key: []nft.Field{ip.Destination}, Elements: addrs}
+	t.Sets[remote] = nft.Set{Key: []nft.Field{ip.Destination}, Elements: nft.KeysOf(addrs)}
 	t.Chains["to-router"] = nft.Chain{Hook: nft.Prerouting(nft.BeforeBridgeFilter), Rules: []nft.Rule{
 		nft.Rule{nft.Is(nft.InName, node.HostVethPrefix), ip.Frame, nft.In(ip.Destination, remote)}.With(nft.ToHost(bridge.MAC)...),
 	}}
@@ -166,11 +165,12 @@ func (s State) oldLinks() []string {
 	return []string{migrate.FlannelTunnel, s.Underlay.Link.Name}
 }
 
-func ipv4Keys(addrs []netip.Addr) (keys []string) {
-	for _, addr := range addrs { // in order
+func ipv4Keys(addrs []netip.Addr) nft.Keys {
+	var keys []string
+	for _, addr := range addrs {
 		if addr.Is4() {
 			keys = append(keys, nft.Addr(addr))
 		}
 	}
-	return keys
+	return nft.KeysOf(keys)
 }

@@ -80,11 +80,11 @@ func (k *kernel) ensureOldPodsTable(s *State, bridge netutil.Link, changed bool)
 func routeOldPods(t nft.Table, s *State, bridge netutil.Link) {
 	const veths, local = "veths", "local"
 	var names []string
-	for _, name := range slices.Sorted(slices.Values(s.Old.Veths)) {
+	for _, name := range s.Old.Veths {
 		names = append(names, nft.Name(name))
 	}
 	ip := nft.IPv4
-	t.Sets[veths] = nft.Set{Key: []nft.Field{nft.InName}, Elements: names}
+	t.Sets[veths] = nft.Set{Key: []nft.Field{nft.InName}, Elements: nft.KeysOf(names)}
 	t.Sets[local] = nft.Set{Key: []nft.Field{ip.Destination}, Elements: ipv4Keys(s.Old.Addrs)}
 	toOthers := nft.Rule{nft.In(nft.InName, veths), ip.Frame, nft.Not(nft.ToGroupMAC), nft.Not(nft.In(ip.Destination, local))}
 	t.Chains["to-router"] = nft.Chain{Hook: nft.Prerouting(nft.BeforeBridgeFilter), Rules: []nft.Rule{

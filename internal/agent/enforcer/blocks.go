@@ -5,15 +5,36 @@ import (
 	"slices"
 
 	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/node/grant"
 )
 
-func (e *controller) allRanges() []netip.Prefix {
-	return slices.Concat(e.config.Ranges, e.in.Ranges.Value().Others)
+// A topology is where the cluster's addresses are. It takes time for each node to work out, and seldom changes.
+type topology struct {
+	of      topologyRevision
+	ranges  []netip.Prefix
+	nodes   map[string]*cluster.Node
+	blocks  []*cluster.Block
+	located cluster.Locations
+	own     []netip.Prefix // as ownBlocks returns them
 }
 
-func (e *controller) locate() cluster.Locations {
-	return cluster.Locate(e.allRanges(), e.in.Nodes.ByName(), e.in.Blocks.List(), e.in.Pods.List)
+type topologyRevision struct {
+	nodes, blocks uint64
+	verdict       *ranges.Verdict
+	oldSubnet     netip.Prefix
+}
+
+func (e *controller) updateTopology() {
+	now := topologyRevision{e.in.Nodes.Version(), e.in.Blocks.Version(), e.in.Ranges.Load(), e.in.Stage.Value().Old.Subnet}
+	if now == e.topology.of {
+		return
+	}
+	t := topology{of: now, ranges: slices.Concat(e.config.Ranges, now.verdict.Others), nodes: e.in.Nodes.ByName(), blocks: e.in.Blocks.List()}
+	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks)
+	t.own = e.ownBlocks(t.located)
+	e.topology = t
+	e.compiler.NoteTopology()
 }
 
 // ownBlocks returns the addresses that a new pod here may get.

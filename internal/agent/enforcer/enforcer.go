@@ -30,10 +30,17 @@ const Name = "policy"
 // catchUpTime keeps the pods that were admitted without their Pods from being held back while a resumed watch brings those.
 const catchUpTime = 30 * time.Second
 
+// reconsiderInterval is how often refused policies are tried again.
+const reconsiderInterval = time.Minute
+
+// churnPauseFactor keeps the work for other nodes' changes to a third of a core, however many there are.
+const churnPauseFactor = 2
+
 // Status is the policy that the kernel enforces. The plugin is installed only after the first Status.
 type Status struct {
 	Summary api.Policy
 	Held    []policy.Held
+	Refused []policy.Refusal
 	World   *policy.World // empty while the cluster has no policy
 }
 
@@ -63,17 +70,17 @@ type Tables interface {
 
 // Inputs are what the enforcer reads besides the kernel.
 type Inputs struct {
-	Policies   *cluster.Store[cluster.Policy]
-	Namespaces *cluster.Store[cluster.Namespace]
-	Pods       *cluster.Store[cluster.Pod]
-	Reports    *cluster.Store[cluster.Report]
-	Nodes      *cluster.Store[cluster.Node]
-	Blocks     *cluster.Store[cluster.Block]
-	Freshness  reconcile.Input[cluster.Freshness]
-	Ranges     reconcile.Input[ranges.Verdict]
-	LocalPods  pods.Source
-	Flushed    reconcile.Input[conntrack.Serial]
-	Stage      reconcile.Input[move.Stage]
+	Policies        *cluster.Store[cluster.Policy]
+	Namespaces      *cluster.Store[cluster.Namespace]
+	Pods, OtherPods *cluster.Store[cluster.Pod]
+	Reports         *cluster.Store[cluster.Report]
+	Nodes           *cluster.Store[cluster.Node]
+	Blocks          *cluster.Store[cluster.Block]
+	Freshness       reconcile.Input[cluster.Freshness]
+	Ranges          reconcile.Input[ranges.Verdict]
+	LocalPods       pods.Source
+	Flushed         reconcile.Input[conntrack.Serial]
+	Stage           reconcile.Input[move.Stage]
 	// TrustedLinks are the only links by which packets from a pod's address may arrive.
 	TrustedLinks []string
 }
@@ -86,12 +93,12 @@ type Outputs struct {
 
 // A revision identifies the inputs of one compile.
 type revision struct {
-	policies, namespaces uint64
-	local                *pods.Snapshot
-	verdict              *ranges.Verdict
-	oldSubnet            netip.Prefix
-	behind               bool
-	churn                [5]uint64 // Pods, reports, Nodes, blocks and flushes, which in a large cluster never stop changing
+	policies, namespaces, ownPods, cleanings uint64
+	local                                    *pods.Snapshot
+	verdict                                  *ranges.Verdict
+	oldSubnet                                netip.Prefix
+	behind                                   bool
+	churn                                    [4]uint64 // others' Pods, reports, Nodes and blocks, which in a large cluster never rest
 }
 
 type controller struct {
@@ -101,19 +108,21 @@ type controller struct {
 	out    *Outputs
 	loop   *reconcile.Loop
 
-	compiled  revision // zero if the next run must compile
+	compiler  *policy.Compiler // nil while the cluster has no policy
+	topology  topology
+	refusedAt time.Time // when policies were last tried, and some refused; otherwise zero
+	compiled  revision  // zero if the next run must compile
 	throttle  reconcile.Throttle
 	handover  handover
-	behindAt  time.Time      // when the cache of Pods was last behind
-	blocks    []netip.Prefix // the node's, at the last compile
-	cleanings uint64         // the flushes that have cleaned some address of the node's
+	behindAt  time.Time // when the cache of Pods was last behind
+	cleanings uint64    // the flushes that have cleaned some address of the node's
 }
 
 // New returns the controller.
 func New(c config.Config, kernel Kernel, in Inputs, out *Outputs) *reconcile.Loop {
 	e := &controller{config: c, kernel: kernel, in: in, out: out, handover: handover{isLocal: kernel.IsLocal}}
 	e.loop = &reconcile.Loop{Name: Name, Reason: api.ReasonPolicyFailed, Interval: reconcile.Tick, Reconcile: e.reconcile}
-	e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.Reports, in.Nodes, in.Blocks)
+	e.loop.Watch(0, in.Policies, in.Namespaces, in.Pods, in.OtherPods, in.Reports, in.Nodes, in.Blocks)
 	return e.loop.Watch(0, in.Freshness, in.Ranges, in.LocalPods, in.Flushed, in.Stage)
 }
 
@@ -123,7 +132,8 @@ var errBypassed = reconcile.Error{Reason: api.ReasonPolicyBypassed, Err: errors.
 
 func (e *controller) reconcile(context.Context) error {
 	fresh := e.in.Freshness.Value()
-	if !fresh.Synced || !e.in.Ranges.Load().Accepted() || e.in.Stage.Load() == nil {
+	lacksPods := !fresh.HasOtherPods && len(e.in.Policies.List()) > 0
+	if !fresh.Synced || lacksPods || !e.in.Ranges.Load().Accepted() || e.in.Stage.Load() == nil {
 		return nil // tables for a part of the cluster, or for the wrong range, would cut off running pods
 	}
 	behind := !fresh.PodsBehindSince.IsZero() && time.Since(fresh.PodsBehindSince) > admission.Grace
@@ -147,19 +157,29 @@ func (e *controller) reconcile(context.Context) error {
 
 func (e *controller) enforce(behind bool) error {
 	defer func() { e.out.Flush.PublishIfChanged(new(e.handover.flush)) }()
-	released, cleaned := e.handover.noteFlushed(e.in.Flushed.Value(), e.blocks)
+	released, cleaned := e.handover.noteFlushed(e.in.Flushed.Value(), e.topology.own)
 	if cleaned {
 		e.cleanings++
 	}
 	now := revision{policies: e.in.Policies.Version(), namespaces: e.in.Namespaces.Version(), local: e.in.LocalPods.Load(), behind: behind}
 	now.verdict, now.oldSubnet = e.in.Ranges.Load(), e.in.Stage.Value().Old.Subnet
-	now.churn = [...]uint64{e.in.Pods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version(), e.cleanings}
+	now.ownPods, now.cleanings = e.in.Pods.Version(), e.cleanings
+	now.churn = [...]uint64{e.in.OtherPods.Version(), e.in.Reports.Version(), e.in.Nodes.Version(), e.in.Blocks.Version()}
 	policies := e.in.Policies.List()
 	if len(policies) == 0 {
 		return e.removeTables()
+	} else if !e.in.Freshness.Value().HasOtherPods { // the first policy has only just come
+		return nil
+	}
+	if e.compiler == nil {
+		e.compiler, e.topology = policy.NewCompiler(e.config.Node), topology{}
 	}
 	if err := e.checkTables(); err != nil {
 		return err
+	}
+	if !e.refusedAt.IsZero() && time.Since(e.refusedAt) > reconsiderInterval {
+		e.compiler.Reconsider()
+		e.compiled, e.refusedAt = revision{}, time.Time{}
 	}
 	if released {
 		e.compiled = revision{}
@@ -172,17 +192,43 @@ func (e *controller) enforce(behind bool) error {
 		}
 		now.local, e.compiled = local, revision{}
 	}
-	if !e.isDue(now) {
+	return e.update(now, policies)
+}
+
+// update compiles at once for a change to the node or to a policy. Churn may have to wait, and mostly changes only sets, or nothing.
+func (e *controller) update(now revision, policies []*cluster.Policy) error {
+	before := e.compiled
+	before.churn = now.churn
+	onlyChurn := before == now
+	if now == e.compiled {
+		return nil
+	} else if pause := e.throttle.Remaining(); onlyChurn && pause > 0 {
+		e.loop.Trigger(pause)
 		return nil
 	}
-	defer e.throttle.Pause(time.Now(), 1)
+	e.compiler.NotePods(e.in.OtherPods.Changes())
+	e.compiler.NotePods(e.in.Pods.Changes())
+	e.compiler.NoteReports(e.in.Reports.Changes())
+	e.updateTopology()
+	if e.compiled = (revision{}); !e.in.Freshness.Value().HasOtherPods { // the changes may be those of emptying the store
+		return nil
+	}
 	e.compiled = now
-	return e.apply(policies, now.local, behind)
+	if onlyChurn {
+		defer e.throttle.Pause(time.Now(), churnPauseFactor)
+		if tables, isEnough := e.compiler.Refresh(); isEnough {
+			return e.refresh(tables)
+		}
+	}
+	return e.compile(policies, now.local, now.behind)
 }
 
 func (e *controller) removeTables() error {
 	e.handover.reset()
-	e.compiled = revision{}
+	e.compiled, e.compiler, e.refusedAt = revision{}, nil, time.Time{}
+	e.in.Pods.Rewind()
+	e.in.OtherPods.Rewind()
+	e.in.Reports.Rewind()
 	if err := e.kernel.Tables.Apply(); err != nil {
 		return err
 	}
@@ -193,7 +239,8 @@ func (e *controller) removeTables() error {
 // checkTables takes over from an earlier agent's tables, and notices if something has changed ours.
 func (e *controller) checkTables() error {
 	if e.handover.admitted == nil {
-		if err := e.handover.inherit(e.kernel, e.ownBlocks(e.locate())); err != nil {
+		e.updateTopology()
+		if err := e.handover.inherit(e.kernel, e.topology.own); err != nil {
 			return err
 		}
 	}
@@ -206,61 +253,72 @@ func (e *controller) checkTables() error {
 	return nil
 }
 
-// isDue reports whether to compile now. If all that has changed is churn, compiling takes at most half of a core.
-func (e *controller) isDue(now revision) bool {
-	churned := now.churn != e.compiled.churn
-	now.churn = e.compiled.churn
-	if now != e.compiled {
-		return true
+// refresh takes no tables if they have not changed.
+func (e *controller) refresh(tables []nft.Table) error {
+	if tables != nil {
+		if err := e.kernel.Tables.Apply(tables...); err != nil {
+			e.compiled = revision{}
+			return err
+		}
 	}
-	pause := e.throttle.Remaining()
-	if churned && pause > 0 {
-		e.loop.Trigger(pause)
-	}
-	return churned && pause == 0
+	e.handover.commit(e.handover.admitted, e.takeVacated(e.out.Status.Value().Summary.Local), e.topology.own)
+	return nil
 }
 
-func (e *controller) apply(policies []*cluster.Policy, local *pods.Snapshot, behind bool) error {
-	located := e.locate()
-	e.blocks = e.ownBlocks(located)
+// takeVacated returns none unless some pod is isolated, since other nodes' addresses matter only to such a one.
+func (e *controller) takeVacated(localPolicies int) []netip.Addr {
+	if vacated := e.compiler.TakeVacated(); localPolicies > 0 {
+		return vacated
+	}
+	return nil
+}
+
+func (e *controller) compile(policies []*cluster.Policy, local *pods.Snapshot, behind bool) error {
 	veths, onOtherBridges := hostVeths(local)
+	t := e.topology
 	w := &policy.World{
-		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Ranges: e.allRanges(), Blocks: e.blocks, Located: located,
-		Clean: e.handover.clean(e.blocks), Behind: behind,
+		Policies: policies, Namespaces: e.in.Namespaces.ByName(), Clean: e.handover.clean(t.own), Behind: behind,
+		Ranges: t.ranges, Nodes: t.nodes, AllBlocks: t.blocks, Blocks: t.own, Located: t.located,
 		BridgeMAC: local.Bridge.MAC, VethPrefix: node.HostVethPrefix, Exempt: onOtherBridges,
 		TrustedLinks: e.in.TrustedLinks, DirectRouting: e.config.DirectRouting,
-		Nodes: e.in.Nodes.ByName(), AllBlocks: e.in.Blocks.List(), Reports: e.in.Reports.List(),
-		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge,
-		OnFlannel: e.in.Stage.Value().Old.Subnet.IsValid(),
+		IPVS: local.IPVS && e.kernel.Features.Origin, NoBridgeTable: !e.kernel.Features.Bridge, OnFlannel: t.of.oldSubnet.IsValid(),
 	}
 	clean, waiting := e.handover.partition(veths)
-	held := w.Admit(e.config.Node, e.in.Pods.List(), clean)
-	tables, localPolicies := policy.Compile(w)
-	if err := e.kernel.Tables.Apply(tables...); err != nil {
+	result := e.compiler.Compile(w, clean)
+	if err := e.kernel.Tables.Apply(result.Tables...); err != nil {
 		e.compiled = revision{}
 		return err
 	}
-	var vacatedAnywhere []netip.Addr
-	if last := e.out.Status.Load(); last != nil && localPolicies > 0 { // other nodes' addresses matter only to an isolated pod
-		vacatedAnywhere = w.Vacated(last.World)
-	}
 	admitted := w.Admitted()
 	e.kernel.Announce(newlyAdmitted(local.Leases, e.handover.admitted, admitted))
-	e.handover.commit(admitted, vacatedAnywhere, w.Blocks)
+	e.handover.commit(admitted, e.takeVacated(result.Local), w.Blocks)
 	anyReady := e.handover.noteWaiting(waiting)
 	if anyReady {
 		e.compiled = revision{}
 		e.loop.Trigger(0)
 	}
-	for _, veth := range waiting {
-		held = append(held, policy.Held{Veth: veth.Name, Addrs: veth.Addrs, Reason: "waiting for conntrack to be flushed for its address"})
+	if len(result.Refused) == 0 {
+		e.refusedAt = time.Time{}
+	} else if e.refusedAt.IsZero() {
+		e.refusedAt = time.Now()
 	}
-	summary := api.Policy{Enabled: true, Cluster: len(policies), Local: localPolicies, Held: make([]string, len(held))}
-	for i, h := range held {
-		summary.Held[i] = h.String()
-	}
-	e.out.Status.Publish(&Status{summary, held, w})
+	e.out.Status.Publish(newStatus(w, result, waiting))
 	return nil
+}
+
+func newStatus(w *policy.World, result policy.Result, waiting []policy.Veth) *Status {
+	s := &Status{World: w, Held: result.Held, Refused: result.Refused}
+	s.Summary = api.Policy{Enabled: true, Cluster: len(w.Policies), Local: result.Local, Held: []string{}}
+	for _, veth := range waiting {
+		s.Held = append(s.Held, policy.Held{Veth: veth.Name, Addrs: veth.Addrs, Reason: "waiting for conntrack to be flushed for its address"})
+	}
+	for _, h := range s.Held {
+		s.Summary.Held = append(s.Summary.Held, h.String())
+	}
+	for _, r := range s.Refused {
+		s.Summary.Refused = append(s.Summary.Refused, r.Policy.String())
+	}
+	return s
 }
 
 // newlyAdmitted returns the leases with an address that a host veth may use now, and could not before.

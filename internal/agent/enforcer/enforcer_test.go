@@ -67,9 +67,9 @@ func (r *rig) Elements(family nft.Family, set string) ([]string, bool, error) {
 		return nil, false, nil
 	}
 	if family == nft.Inet {
-		return r.tables[0].Sets[set].Elements, true, nil
+		return slices.Collect(r.tables[0].Sets[set].Elements.All()), true, nil
 	}
-	return r.tables[1].Sets[set].Elements, true, nil
+	return slices.Collect(r.tables[1].Sets[set].Elements.All()), true, nil
 }
 
 func withRig(t *testing.T, test func(*rig)) {
@@ -78,7 +78,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r.Blocks.Set("b", &cluster.Block{CIDR: netip.MustParsePrefix("10.32.0.0/30"), Node: "here"})
 		r.Policies.Set("a/deny", &cluster.Policy{Namespace: "a", Isolates: [2]bool{true, true}})
 		r.verdict.Publish(&ranges.Verdict{})
-		r.fresh.Publish(&cluster.Freshness{Synced: true})
+		r.fresh.Publish(&cluster.Freshness{Synced: true, HasOtherPods: true})
 		r.attach(7)
 		r.restart()
 		test(r)
@@ -88,6 +88,8 @@ func withRig(t *testing.T, test func(*rig)) {
 func (r *rig) restart() {
 	var done reconcile.Output[conntrack.Serial]
 	r.out = &Outputs{}
+	r.Pods.Rewind()
+	r.OtherPods.Rewind()
 	kernel := Kernel{
 		Features: nft.Features{Bridge: true}, Tables: r, IsLocal: func(a netip.Addr) bool { return a == gateway }, LinkName: strconv.Itoa,
 		Announce: func(leases []ipam.Lease) { r.announced += len(leases) }, Heartbeat: r,
@@ -96,7 +98,8 @@ func (r *rig) restart() {
 	var stage reconcile.Output[move.Stage]
 	stage.Publish(&move.Stage{})
 	r.enforcer = New(c, kernel, Inputs{
-		&r.Policies, &r.Namespaces, &r.Pods, &r.Reports, &r.Nodes, &r.Blocks, &r.fresh, &r.verdict, r, &done, &stage, []string{"weave"},
+		&r.Policies, &r.Namespaces, &r.Pods, &r.OtherPods, &r.Reports, &r.Nodes, &r.Blocks,
+		&r.fresh, &r.verdict, r, &done, &stage, []string{"weave"},
 	}, r.out)
 	r.flusher = conntrack.New(func(match func(netip.Addr) bool) error {
 		r.flushed = slices.DeleteFunc([]netip.Addr{gateway, podAddr, unusedAddr}, func(a netip.Addr) bool { return !match(a) })
@@ -179,7 +182,7 @@ func TestTheLastPolicyTakesTheTablesAndPendingFlushesWithIt(t *testing.T) {
 		r.Policies.Set("a/deny", nil)
 		r.enforce(0)
 		r.flush()
-		if summary := fmt.Sprint(r.out.Status.Load().Summary); summary != "{true 0 0 []}" || r.tables != nil {
+		if summary := fmt.Sprint(r.out.Status.Load().Summary); summary != "{true 0 0 [] []}" || r.tables != nil {
 			r.t.Errorf("the summary is %s, with %d tables", summary, len(r.tables))
 		}
 	})
@@ -202,7 +205,7 @@ func TestPolicyIsNotInForceUntilTheKernelHasTakenIt(t *testing.T) {
 	})
 }
 
-func TestOnlyChangesToPodsAreThrottled(t *testing.T) {
+func TestOthersPodsAreThrottledAndReachTheKernelOnlyIfAPolicySelectsThem(t *testing.T) {
 	withRig(t, func(r *rig) {
 		wantApplies := func(after string, want int) {
 			r.t.Helper()
@@ -211,14 +214,40 @@ func TestOnlyChangesToPodsAreThrottled(t *testing.T) {
 				r.t.Fatalf("after %s there have been %d applies, want %d", after, r.applies, want)
 			}
 		}
+		addFar := func(namespace string, last byte) {
+			addrs := []netip.Addr{netip.AddrFrom4([4]byte{10, 33, 0, last})}
+			r.OtherPods.Set(fmt.Sprint(last), &cluster.Pod{Namespace: namespace, Node: "there", Addrs: addrs})
+		}
+		r.Load().Leases[0].Pod = "a/own"
+		r.Pods.Set("a/own", &cluster.Pod{Namespace: "a", Name: "own", Node: "here"})
+		fromNamespace := [2][]cluster.Rule{{{Peers: []cluster.Peer{{}}}}}
+		r.Policies.Set("a/deny", &cluster.Policy{Namespace: "a", Isolates: [2]bool{true}, Rules: fromNamespace})
 		wantApplies("the start", 1)
 		wantApplies("no change", 1)
-		r.Namespaces.Set("a", &cluster.Namespace{})
-		wantApplies("a Namespace", 2)
-		r.Pods.Set("b/far", &cluster.Pod{})
-		wantApplies("a Pod", 2)
-		time.Sleep(time.Millisecond)
+		addFar("b", 1)
+		wantApplies("a Pod that no policy selects", 1)
+		addFar("a", 2)
+		wantApplies("one that is selected", 2)
+		addFar("a", 3)
+		wantApplies("another at once", 2)
+		time.Sleep(churnPauseFactor * time.Millisecond)
 		wantApplies("the pause", 3)
+		r.Namespaces.Set("a", &cluster.Namespace{})
+		wantApplies("a Namespace", 4)
+		time.Sleep(time.Second)
+		r.OtherPods.Set("1", nil)
+		if wantApplies("a deletion", 4); !r.out.Flush.Load().Has(netip.MustParseAddr("10.33.0.1")) {
+			r.t.Error("the deleted Pod's connections stay")
+		}
+	})
+}
+
+func TestTheFirstPolicyWaitsForTheOtherPods(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.fresh.Publish(&cluster.Freshness{Synced: true})
+		r.enforce(0)
+		r.fresh.Publish(&cluster.Freshness{Synced: true, HasOtherPods: true})
+		r.enforce(7)
 	})
 }
 
@@ -226,7 +255,7 @@ func TestTheReleasesAdmissionsAreInherited(t *testing.T) {
 	key := string(binary.NativeEndian.AppendUint32(nil, 7)) + nft.Addr(podAddr)
 	for holder, want := range map[int]int{7: 7, 8: 0} {
 		withRig(t, func(r *rig) {
-			r.tables = []nft.Table{{}, {Sets: map[string]nft.Set{"ports4": {Elements: []string{key}}}}}
+			r.tables = []nft.Table{{}, {Sets: map[string]nft.Set{"ports4": {Elements: nft.KeysOf([]string{key})}}}}
 			r.attach(holder)
 			r.enforce(want)
 		})
@@ -265,14 +294,14 @@ func TestTheHeartbeatSaysWhetherPodsAreBeingAdmitted(t *testing.T) {
 		}
 		r.fresh.Publish(&cluster.Freshness{HasNetwork: true})
 		want(0, "")
-		r.fresh.Publish(&cluster.Freshness{Synced: true, PodsBehindSince: time.Now()})
+		r.fresh.Publish(&cluster.Freshness{Synced: true, HasOtherPods: true, PodsBehindSince: time.Now()})
 		r.applyErr = errors.New("no")
 		want(0, "")
 		r.applyErr = nil
 		want(7, "behind false")
 		time.Sleep(time.Minute)
 		want(7, "behind true")
-		r.fresh.Publish(&cluster.Freshness{Synced: true})
+		r.fresh.Publish(&cluster.Freshness{Synced: true, HasOtherPods: true})
 		for _, trusting := range []bool{true, false} {
 			if want(7, "behind false"); r.out.Status.Load().World.Behind != trusting {
 				r.t.Errorf("whether pods are admitted without their Pods is not %t", trusting)

@@ -22,12 +22,14 @@ const outageAfter = time.Second / 2
 
 // A state is how well one informer follows the API.
 type state struct {
-	resource    string
-	optional    bool // an earlier release's manifest lacks it, and the agent can do without it
-	listed      bool
-	behindSince time.Time
-	failure     error // of the last request
-	failedSince time.Time
+	resource       string
+	optional       bool // an earlier release's manifest lacks it, and the agent can do without it
+	ofOtherNodes   bool // it has their Pods
+	onDemand, idle bool
+	listed         bool
+	behindSince    time.Time
+	failure        error // of the last request
+	failedSince    time.Time
 }
 
 // A tracker keeps the informers' states, publishes their sum, and logs outages. It is safe for concurrent use.
@@ -99,6 +101,12 @@ func (t *tracker) fallBehind(s *state) {
 
 func (t *tracker) listed(s *state) { t.update(func() { s.listed = true }) }
 
+func (t *tracker) setIdle(s *state, idle bool) {
+	t.update(func() {
+		s.idle, s.listed, s.failure, s.failedSince, s.behindSince = idle, false, nil, time.Time{}, time.Time{}
+	})
+}
+
 func (t *tracker) catchUp(s *state) {
 	t.update(func() { s.failure, s.failedSince, s.behindSince = nil, time.Time{}, time.Time{} })
 }
@@ -130,18 +138,23 @@ func sum(host string, all []*state) cluster.Freshness {
 	f := cluster.Freshness{HasNetwork: true, Synced: true}
 	var lesser string
 	for _, s := range all {
-		if s.optional && isRefusal(s.failure) {
+		if s.idle {
+			continue
+		} else if s.optional && isRefusal(s.failure) {
 			lesser = describeFailure(host, s)
 			continue
 		}
-		switch s.resource {
-		case nodes, crd.AddressBlocks:
+		isOwnPods := s.resource == pods && !s.ofOtherNodes
+		switch {
+		case s.resource == nodes || s.resource == crd.AddressBlocks:
 			f.HasNetwork = f.HasNetwork && s.listed
-		case pods:
+		case isOwnPods:
 			f.HasPods = s.listed
+		case s.ofOtherNodes:
+			f.HasOtherPods = s.listed
 		}
-		f.Synced, f.BehindSince = f.Synced && s.listed, earlier(f.BehindSince, s.behindSince)
-		if s.resource == pods || isUnanswered(s.failure) { // all share one connection
+		f.Synced, f.BehindSince = f.Synced && (s.listed || s.onDemand), earlier(f.BehindSince, s.behindSince)
+		if isOwnPods || isUnanswered(s.failure) { // all share one connection
 			f.PodsBehindSince = earlier(f.PodsBehindSince, s.behindSince)
 		}
 		if s.failure != nil {

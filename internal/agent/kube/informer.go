@@ -7,7 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -36,6 +35,7 @@ type informer struct {
 	emptyIfUndefined bool // a missing CustomResourceDefinition has no objects, and must not keep the controllers from starting
 
 	set, delete func(runtime.Object)
+	newObject   func() runtime.Object
 	newList     func() (add func(runtime.Object), commit func())
 
 	position position
@@ -87,67 +87,6 @@ func isTransient(err error) bool {
 func (i *informer) request(options metav1.ListOptions) *rest.Request {
 	return i.client.Get().NamespaceIfScoped(i.namespace, i.namespace != "").Resource(i.resource).
 		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
-}
-
-// list reduces each page before it asks for the next, which takes a quarter of the memory of decoding them all first.
-func (i *informer) list(ctx context.Context) error {
-	cached := i.cachedVersion(ctx) // first, so that with a sound cache it cannot be later than the list
-	add, commit := i.newList()
-	var reached position
-	wentBack := false
-	for options := (metav1.ListOptions{Limit: pageSize, FieldSelector: i.fieldSelector}); ; {
-		page, err := i.page(ctx, options)
-		if i.emptyIfUndefined && apierrors.IsNotFound(err) {
-			_, commit = i.newList()
-			commit()
-			i.group.listed(&i.state)
-		}
-		if err != nil {
-			return err
-		}
-		err = meta.EachListItem(page, func(object runtime.Object) error {
-			add(object)
-			reached.note(object, false)
-			wentBack = wentBack || i.position.newest.isUndoneIn(object)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		reached.version, options.Continue = page.(metav1.ListInterface).GetResourceVersion(), page.(metav1.ListInterface).GetContinue()
-		if options.Continue == "" {
-			break
-		}
-	}
-	wentBack = wentBack || isBefore(reached.version, i.position.version)
-	commit()
-	i.position, i.awaited = reached, nil
-	i.group.listed(&i.state)
-	switch {
-	case isBefore(reached.version, cached): // a watch would replay the changes that the restore has undone
-		return errStaleCache
-	case cached != "":
-		i.doubtsCache.Store(false)
-	case wentBack:
-		return errRestored
-	}
-	return nil
-}
-
-// page asks again for a page that fails, since a long list would never end if each failure started it over.
-func (i *informer) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	const maxAttempts = 10
-	for attempt := 1; ; attempt++ {
-		page, err := i.request(options).Timeout(pageTimeout).Do(ctx).Get()
-		if err == nil && attempt > 1 {
-			i.group.answered(&i.state)
-		}
-		if err == nil || options.Continue == "" || isExpired(err) || ctx.Err() != nil || attempt == maxAttempts {
-			return page, err
-		}
-		i.group.fail(&i.state, err)
-		pause(ctx)
-	}
 }
 
 // follow returns once the informer must list again.

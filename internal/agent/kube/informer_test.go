@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,6 +36,9 @@ type server struct {
 	revision int
 	cached   int            // the watch cache's revision, if it is ahead
 	nodes    map[string]int // the revision of each
+	old      bool           // it cannot stream a list
+	ofEtcd   int            // the pages of lists that it has read there
+	group    *Informers
 	fault    func(*http.Request) (status int, err error)
 	lists    map[string]int // those begun, by resource
 	watches  map[string]*io.PipeWriter
@@ -59,13 +63,16 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 		return response, err
 	}
 	resource, query := path.Base(r.URL.Path), r.URL.Query()
-	if query.Has("watch") {
+	if strings.Contains(query.Get("fieldSelector"), "spec.nodeName!=") {
+		resource = otherPods
+	}
+	kind := cmp.Or(map[string]string{nodes: `"v1", "kind": "Node`, pods: `"v1", "kind": "Pod`, otherPods: `"v1", "kind": "Pod`}[resource],
+		`"weave-cni.internal/v1", "kind": "AddressBlock`)
+	if query.Has("sendInitialEvents") {
+		return s.stream(response, resource, kind), nil
+	} else if query.Has("watch") {
 		response.Body, s.watches[resource] = io.Pipe()
 		return response, nil
-	}
-	kind := map[string]string{nodes: `"v1", "kind": "NodeList"`, pods: `"v1", "kind": "PodList"`}[resource]
-	if kind == "" {
-		kind = `"weave-cni.internal/v1", "kind": "AddressBlockList"`
 	}
 	var item, next string
 	revision := s.revision
@@ -76,16 +83,50 @@ func (s *server) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !byName && !query.Has("continue") {
 		s.lists[resource]++
 	}
-	if at, _ := strconv.Atoi(query.Get("continue")); !byName && at < len(s.nodes) && resource == nodes {
+	if !byName && query.Has("limit") {
+		s.ofEtcd++
+	}
+	if wanted, _ := strconv.Atoi(query.Get("resourceVersion")); wanted > max(s.revision, s.cached) {
+		response.StatusCode, response.Body = http.StatusGatewayTimeout, io.NopCloser(strings.NewReader(
+			`{"apiVersion": "v1", "kind": "Status", "status": "Failure", "details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}}`))
+		return response, nil
+	}
+	if !byName && !query.Has("limit") && resource == nodes {
+		item = strings.Join(s.nodesAs("%s"), ",")
+	} else if at, _ := strconv.Atoi(query.Get("continue")); !byName && at < len(s.nodes) && resource == nodes {
 		name, next = slices.Sorted(maps.Keys(s.nodes))[at], strconv.Itoa(at+1)
 	}
 	if s.nodes[name] != 0 {
 		item = nodeJSON(name, s.nodes[name])
 	}
 	response.Body = io.NopCloser(strings.NewReader(fmt.Sprintf(
-		`{"apiVersion": %s, "metadata": {"resourceVersion": "%d", "continue": %q}, "items": [%s]}`, kind, revision, next, item)))
+		`{"apiVersion": %sList", "metadata": {"resourceVersion": "%d", "continue": %q}, "items": [%s]}`, kind, revision, next, item)))
 	return response, nil
 }
+
+func (s *server) nodesAs(form string) (all []string) {
+	for name, revision := range s.nodes {
+		all = append(all, fmt.Sprintf(form, nodeJSON(name, revision)))
+	}
+	return all
+}
+
+func (s *server) stream(response *http.Response, resource, kind string) *http.Response {
+	if s.old {
+		response.StatusCode = http.StatusUnprocessableEntity
+		return response
+	}
+	s.lists[resource]++
+	events := map[string][]string{
+		nodes:     s.nodesAs(`{"type": "ADDED", "object": %s}`),
+		otherPods: {`{"type": "ADDED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "far"}}}`},
+	}[resource]
+	response.Body = io.NopCloser(strings.NewReader(strings.Join(events, "") + fmt.Sprintf(`{"type": "BOOKMARK", "object": {"apiVersion": %s",
+		"metadata": {"resourceVersion": "%d", "annotations": {"k8s.io/initial-events-end": "true"}}}}`, kind, s.revision)))
+	return response
+}
+
+const otherPods = "others' pods"
 
 func healthy(*http.Request) (int, error) { return 0, nil }
 
@@ -101,7 +142,9 @@ func withServer(t *testing.T, fault func(*http.Request) (int, error), test func(
 		if err != nil {
 			t.Fatal(err)
 		}
-		go client.Informers(&s.Cache, false, s.fresh.Store).Run(t.Context())
+		s.group = client.Informers(&s.Cache, Scope{Node: "here"}, s.fresh.Store)
+		s.group.WantOtherPods(true)
+		go s.group.Run(t.Context())
 		time.Sleep(20 * time.Second)
 		test(s)
 	})
@@ -127,8 +170,8 @@ func (s *server) want(names string, listsOfPods, warnings int) {
 	defer s.Unlock()
 	const form = "Nodes %s, %d lists of Pods, %d warnings, %d recoveries, up to date: %t"
 	log, fresh := s.log.String(), *s.fresh.Load()
-	got := fmt.Sprintf(form, strings.Join(slices.Sorted(maps.Keys(s.Nodes.ByName())), ""), s.lists[pods], strings.Count(log, "WARN"),
-		strings.Count(log, "recovered"), fresh == cluster.Freshness{HasNetwork: true, HasPods: true, Synced: true})
+	got := fmt.Sprintf(form, strings.Join(slices.Sorted(maps.Keys(s.Nodes.ByName())), ""), s.lists[otherPods], strings.Count(log, "WARN"),
+		strings.Count(log, "recovered"), fresh == cluster.Freshness{HasNetwork: true, HasPods: true, HasOtherPods: true, Synced: true})
 	if want := fmt.Sprintf(form, names, listsOfPods, warnings, warnings, true); got != want {
 		s.t.Fatalf("got %s, want %s\n%+v\n%s", got, want, fresh, log)
 	}
@@ -143,7 +186,40 @@ func TestAFailedPageIsAskedForAgain(t *testing.T) {
 			}
 		}
 		return 0, nil
-	}, func(s *server) { s.want("abc", 1, 0) })
+	}, func(s *server) {
+		s.change(time.Minute, func() { s.revision, s.nodes = 50, map[string]int{"a": 10, "b": 20} }) // after a restore, lists have pages
+		if s.want("ab", 2, 1); pages < 4 {
+			t.Errorf("%d requests for later pages", pages)
+		}
+	})
+}
+
+func TestListsSpareEtcd(t *testing.T) {
+	for _, old := range []bool{false, true} {
+		withServer(t, healthy, func(s *server) {
+			s.change(time.Minute, func() { s.old, s.revision, s.nodes["c"], s.nodes["d"] = old, 120, 110, 120 })
+			if s.want("abcd", 1, 0); s.lists[nodes] != 2 || s.ofEtcd != 0 {
+				t.Errorf("old %t: %d lists of Nodes, and %d pages from etcd", old, s.lists[nodes], s.ofEtcd)
+			}
+		})
+	}
+}
+
+func TestOthersPodsAreReadOnlyWhileTheyAreWanted(t *testing.T) {
+	withServer(t, healthy, func(s *server) {
+		s.group.WantOtherPods(false)
+		time.Sleep(time.Second)
+		_, err := s.watches[otherPods].Write([]byte("{"))
+		if f := *s.fresh.Load(); err == nil || s.OtherPods.Get("far") != nil ||
+			f != (cluster.Freshness{HasNetwork: true, HasPods: true, Synced: true}) {
+			t.Errorf("their watch gives %v, and they are %v, with %+v", err, s.OtherPods.ByName(), f)
+		}
+		s.group.WantOtherPods(true)
+		time.Sleep(time.Second)
+		if s.want("abc", 2, 0); s.OtherPods.Get("far") == nil {
+			t.Error("they have not been read again")
+		}
+	})
 }
 
 func TestAWatchThatEndsGoesOnWithNoList(t *testing.T) {
@@ -200,10 +276,12 @@ func TestARestoreIsNoticedWithinAMinute(t *testing.T) {
 func TestARestoreDuringAnOutageIsNoticed(t *testing.T) {
 	for name, c := range map[string]struct{ revision, ofNewestNode int }{
 		"by the revision": {95, 90}, "once the revision has passed ours": {150, 30},
+		"by a server that cannot stream": {95, 90},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withServer(t, healthy, func(s *server) {
 				s.change(time.Minute, func() {
+					s.old = strings.Contains(name, "cannot stream")
 					s.fault = func(*http.Request) (int, error) { return 0, errors.New("no route") }
 					s.endWatches()
 				})
@@ -220,8 +298,8 @@ func TestARestoreDuringAnOutageIsNoticed(t *testing.T) {
 					}
 				})
 				s.change(0, func() {
-					if s.lists[pods] != 2 {
-						t.Errorf("%d lists of Pods", s.lists[pods])
+					if s.lists[otherPods] != 2 {
+						t.Errorf("%d lists of Pods", s.lists[otherPods])
 					}
 				})
 			})

@@ -3,10 +3,12 @@ package kube
 import (
 	"context"
 	"maps"
+	"reflect"
 	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -25,18 +27,32 @@ const notEnded = "status.phase!=Succeeded,status.phase!=Failed"
 // Informers keep a [cluster.Cache] equal to the API server's objects. They are safe for concurrent use.
 type Informers struct {
 	tracker
-	all []*informer
+	all            []*informer
+	wantsOtherPods chan bool // has the latest wish that Run has not seen
+}
+
+// A Scope says what an agent reads.
+type Scope struct {
+	Node   string
+	Policy bool // what only policy needs
+	// Move adds the ConfigMap of a move, and all Pods for good: the old network's daemons are among them.
+	Move bool
 }
 
 // Informers returns the informers that fill the cache, and publish how fresh it is.
-// They watch what only policy needs only if withPolicy is set.
-func (c *Client) Informers(into *cluster.Cache, withPolicy bool, publish func(*cluster.Freshness)) *Informers {
-	group := &Informers{tracker: tracker{host: c.host, publish: publish, warned: map[outage]bool{}}}
+func (c *Client) Informers(into *cluster.Cache, scope Scope, publish func(*cluster.Freshness)) *Informers {
+	group := &Informers{tracker: tracker{host: c.host, publish: publish, warned: map[outage]bool{}}, wantsOtherPods: make(chan bool, 1)}
 	watch(group, c.core, nodes, reduce.Node, nodeStore{into}).polls = true
 	watch(group, c.custom, crd.AddressBlocks, parseBlock, blockStore{into}).emptyIfUndefined = true
-	allPods := watch(group, c.core, pods, reducePod, &into.Pods)
-	allPods.fieldSelector, allPods.resumes = notEnded, true
-	if withPolicy {
+	ownPods, otherPods := watch(group, c.core, pods, reducePod, &into.Pods), watch(group, c.core, pods, reducePod, &into.OtherPods)
+	ownPods.fieldSelector = notEnded + "," + fields.OneTermEqualSelector("spec.nodeName", scope.Node).String()
+	otherPods.fieldSelector = notEnded + "," + fields.OneTermNotEqualSelector("spec.nodeName", scope.Node).String()
+	otherPods.resumes, otherPods.ofOtherNodes, otherPods.onDemand, otherPods.idle = true, true, !scope.Move, !scope.Move
+	if scope.Move {
+		order := watch(group, c.core, "configmaps", reduce.Order, &into.Orders)
+		order.namespace, order.fieldSelector = api.Namespace, "metadata.name="+api.MoveName
+	}
+	if scope.Policy {
 		watch(group, c.custom, crd.AddressReports, reduceReport, &into.Reports).optional = true
 		watch(group, c.core, "namespaces", reduceNamespace, &into.Namespaces)
 		watch(group, c.networking, "networkpolicies", reducePolicy, &into.Policies)
@@ -45,11 +61,13 @@ func (c *Client) Informers(into *cluster.Cache, withPolicy bool, publish func(*c
 	return group
 }
 
-// WatchOrder adds the ConfigMap of a move. Call it before Run.
-func (c *Client) WatchOrder(group *Informers, into *cluster.Cache) {
-	i := watch(group, c.core, "configmaps", reduce.Order, &into.Orders)
-	i.namespace, i.fieldSelector = api.Namespace, "metadata.name="+api.MoveName
-	group.update(func() {})
+// WantOtherPods starts or stops reading the Pods of other nodes. Only one goroutine may call it.
+func (group *Informers) WantOtherPods(wanted bool) {
+	select {
+	case <-group.wantsOtherPods:
+	default:
+	}
+	group.wantsOtherPods <- wanted
 }
 
 // A store is where an informer puts its values, as in [cluster.Store].
@@ -62,9 +80,16 @@ func watch[O runtime.Object, T any](group *Informers, client *rest.RESTClient, r
 	i := &informer{group: group, client: client, state: state{resource: resource, behindSince: time.Now()}}
 	i.set = func(object runtime.Object) { to.Set(keyOf(object), reduce(object.(O))) }
 	i.delete = func(object runtime.Object) { to.Set(keyOf(object), nil) }
+	i.newObject = func() runtime.Object { return reflect.New(reflect.TypeFor[O]().Elem()).Interface().(O) }
 	i.newList = func() (add func(runtime.Object), commit func()) {
 		values := map[string]*T{}
-		return func(object runtime.Object) { values[keyOf(object)] = reduce(object.(O)) }, func() { to.Replace(values) }
+		return func(object runtime.Object) {
+			key, value := keyOf(object), reduce(object.(O))
+			if plain, isPlain := to.(*cluster.Store[T]); isPlain {
+				value = plain.Shared(key, value)
+			}
+			values[key] = value
+		}, func() { to.Replace(values) }
 	}
 	group.all, group.states = append(group.all, i), append(group.states, &i.state)
 	return i
@@ -75,9 +100,41 @@ func (group *Informers) Run(ctx context.Context) {
 	ctx = klog.NewContext(ctx, logr.Discard()) // client-go would log each broken watch; we log each outage once
 	var running sync.WaitGroup
 	for _, i := range group.all {
-		running.Go(func() { i.run(ctx) })
+		if i.onDemand {
+			running.Go(func() { i.runOnDemand(ctx, group.wantsOtherPods) })
+		} else {
+			running.Go(func() { i.run(ctx) })
+		}
 	}
 	running.Wait()
+}
+
+// runOnDemand empties the store whenever it stops.
+func (i *informer) runOnDemand(ctx context.Context, wishes <-chan bool) {
+	await := func(wanted bool) bool {
+		for {
+			select {
+			case <-ctx.Done():
+				return false
+			case wish := <-wishes:
+				if wish == wanted {
+					return true
+				}
+			}
+		}
+	}
+	for await(true) {
+		i.group.setIdle(&i.state, false)
+		wanted, stop := context.WithCancel(ctx)
+		go func() { await(false); stop() }()
+		if i.run(wanted); ctx.Err() != nil {
+			return
+		}
+		i.group.setIdle(&i.state, true) // first, so that nobody takes the empty store for the truth
+		_, commit := i.newList()
+		commit()
+		i.position = position{}
+	}
 }
 
 // Unreachable reports whether the last request for some resource got no answer.

@@ -116,7 +116,8 @@ func TestAPeerThatIsNotUnderstoodMatchesNothing(t *testing.T) {
 		`{}`, `{"ipBlock": {"cidr": "x"}}`, `{"ipBlock": {"cidr": "10.0.0.0/8", "except": ["x"]}}`,
 		`{"podSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]}}`,
 	} {
-		if p := peer(*decode[networkingv1.NetworkPolicyPeer](t, text)); p.CIDR.IsValid() || p.Pods.Matches(map[string]string{"a": "b"}) {
+		p := peer(*decode[networkingv1.NetworkPolicyPeer](t, text))
+		if p.CIDR.IsValid() || p.Pods.Matches(cluster.LabelsOf(map[string]string{"a": "b"})) {
 			t.Errorf("%s: got %+v", text, p)
 		}
 	}

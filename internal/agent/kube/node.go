@@ -71,6 +71,14 @@ func (c *Client) WarnPod(ctx context.Context, pod *cluster.Pod, reason, message 
 	return c.warn(ctx, about, pod.Node, reason, message)
 }
 
+// WarnPolicy records a node's Event about a NetworkPolicy, in its namespace.
+func (c *Client) WarnPolicy(ctx context.Context, p *cluster.Policy, node, reason, message string) error {
+	about := corev1.ObjectReference{
+		APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy", Namespace: p.Namespace, Name: p.Name, UID: types.UID(p.UID),
+	}
+	return c.warn(ctx, about, node, reason, message)
+}
+
 func (c *Client) warn(ctx context.Context, about corev1.ObjectReference, node, reason, message string) error {
 	const longestMessage = 1000
 	event := &corev1.Event{

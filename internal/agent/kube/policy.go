@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -15,39 +14,10 @@ import (
 	utilnet "k8s.io/utils/net"
 
 	"weave-cni/internal/agent/cluster"
-	"weave-cni/internal/agent/reduce"
-	"weave-cni/internal/api"
-	"weave-cni/internal/node/grant"
 )
 
 func reduceNamespace(n *corev1.Namespace) *cluster.Namespace {
-	return &cluster.Namespace{Name: n.Name, Labels: n.Labels}
-}
-
-func reducePod(p *corev1.Pod) *cluster.Pod {
-	pod := &cluster.Pod{
-		Namespace: p.Namespace, Name: p.Name, UID: cmp.Or(p.Annotations[corev1.MirrorPodAnnotationKey], string(p.UID)),
-		Node: p.Spec.NodeName, HostNetwork: p.Spec.HostNetwork, Labels: p.Labels,
-		OldNetwork: reduce.OldNetwork(&p.ObjectMeta, &p.Spec),
-	}
-	pod.OldPassword = pod.OldNetwork == api.WeaveNet && reduce.Password(&p.Spec) != nil
-	if text := p.Annotations[grant.FixedAnnotation]; strings.TrimSpace(text) != "" && !p.Spec.HostNetwork {
-		addrs, _ := grant.ParseFixed(text) // ADD reports the error
-		pod.Fixed = &cluster.FixedRequest{Addrs: addrs, Created: p.CreationTimestamp.Time}
-	}
-	for _, ip := range p.Status.PodIPs {
-		pod.Addrs = reduce.AppendAddr(pod.Addrs, ip.IP)
-	}
-	for i, container := range slices.Concat(p.Spec.Containers, p.Spec.InitContainers) {
-		sidecar := container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways
-		for _, port := range container.Ports {
-			if port.Name != "" && (i < len(p.Spec.Containers) || sidecar) {
-				named := cluster.NamedPort{Name: port.Name, Protocol: protocol(&port.Protocol), Number: uint16(port.ContainerPort)}
-				pod.Ports = append(pod.Ports, named)
-			}
-		}
-	}
-	return pod
+	return &cluster.Namespace{Name: n.Name, Labels: cluster.LabelsOf(n.Labels)}
 }
 
 func protocol(name *corev1.Protocol) cluster.Protocol {
@@ -60,7 +30,7 @@ func protocol(name *corev1.Protocol) cluster.Protocol {
 // reducePolicy fails closed: a peer or selector that it does not understand matches nothing.
 // The API server has filled in policyTypes.
 func reducePolicy(p *networkingv1.NetworkPolicy) *cluster.Policy {
-	policy := &cluster.Policy{Namespace: p.Namespace, Name: p.Name, Pods: selector(&p.Spec.PodSelector)}
+	policy := &cluster.Policy{Namespace: p.Namespace, Name: p.Name, UID: string(p.UID), Pods: selector(&p.Spec.PodSelector)}
 	policy.Isolates[cluster.Ingress] = slices.Contains(p.Spec.PolicyTypes, networkingv1.PolicyTypeIngress)
 	policy.Isolates[cluster.Egress] = slices.Contains(p.Spec.PolicyTypes, networkingv1.PolicyTypeEgress)
 	for _, r := range p.Spec.Ingress {

@@ -21,7 +21,7 @@ import (
 type Inputs struct {
 	Nodes, Unlisted *cluster.Store[cluster.Node]
 	Blocks          *cluster.Store[cluster.Block]
-	Pods            *cluster.Store[cluster.Pod]
+	OtherPods       *cluster.Store[cluster.Pod] // they are read while any node is of a release that has no holding
 	Freshness       reconcile.Input[cluster.Freshness]
 	LocalPods       pods.Source
 	// Routed returns the node to which the kernel routes each block. It is called once.
@@ -101,7 +101,7 @@ func (l *controller) recall(e blocks.Evidence, local *pods.Snapshot) {
 func (l *controller) inUse(nodes map[string]*cluster.Node, local func() (*pods.Snapshot, error)) func(*cluster.Block) bool {
 	addrsByNode := sync.OnceValue(func() map[string][]netip.Addr {
 		addrs := map[string][]netip.Addr{}
-		for _, pod := range l.in.Pods.List() {
+		for _, pod := range l.in.OtherPods.List() {
 			addrs[pod.Node] = append(addrs[pod.Node], pod.Addrs...)
 		}
 		return addrs

@@ -35,7 +35,7 @@ type Node struct {
 	HasEnded func() bool
 	Stop     func() error
 	// TakeOver adopts the pods, and removes the old network. Conclude removes what had to stay until ours was up.
-	TakeOver func(old move.Host, whole netip.Prefix, local *pods.Snapshot, all []*cluster.Pod) error
+	TakeOver func(old move.Host, whole netip.Prefix, local *pods.Snapshot, own []*cluster.Pod) error
 	Conclude func() error
 	// Ping reports whether an address answers, either by our tunnels or by the way that the node sends now.
 	Ping func(addr netip.Addr, byTunnel bool) bool
@@ -43,16 +43,16 @@ type Node struct {
 
 // Inputs are what the controller reads besides the node.
 type Inputs struct {
-	Orders    *cluster.Store[cluster.Order]
-	Nodes     *cluster.Store[cluster.Node]
-	Pods      *cluster.Store[cluster.Pod]
-	Policies  *cluster.Store[cluster.Policy]
-	Freshness reconcile.Input[cluster.Freshness]
-	Policy    reconcile.Input[enforcer.Status]
-	Datapath  reconcile.Input[datapath.Status]
-	Probes    reconcile.Input[paths.Probes]
-	Up        reconcile.Input[installer.Up]
-	LocalPods pods.Source
+	Orders          *cluster.Store[cluster.Order]
+	Nodes           *cluster.Store[cluster.Node]
+	Pods, OtherPods *cluster.Store[cluster.Pod]
+	Policies        *cluster.Store[cluster.Policy]
+	Freshness       reconcile.Input[cluster.Freshness]
+	Policy          reconcile.Input[enforcer.Status]
+	Datapath        reconcile.Input[datapath.Status]
+	Probes          reconcile.Input[paths.Probes]
+	Up              reconcile.Input[installer.Up]
+	LocalPods       pods.Source
 }
 
 // Outputs are what the controller publishes.
@@ -84,7 +84,7 @@ func New(c config.Config, n Node, in Inputs, out *Outputs) *reconcile.Loop {
 	m := &controller{config: c, node: n, in: in, out: out}
 	m.loop = &reconcile.Loop{Name: "move", Reason: api.ReasonInstallFailed, Interval: reconcile.Tick, Reconcile: m.reconcile}
 	return m.loop.Watch(0, in.Orders, in.Freshness, in.Up).Watch(reconcile.Settle, in.Nodes, in.Datapath, in.Probes).
-		Watch(10*reconcile.Settle, in.Pods, in.Policy)
+		Watch(10*reconcile.Settle, in.Pods, in.OtherPods, in.Policy)
 }
 
 // OrderIn returns the zero order if the ConfigMap is missing.
@@ -146,7 +146,7 @@ func (m *controller) resume() {
 
 func (m *controller) hasDaemon() map[string]bool {
 	nodes := map[string]bool{}
-	for _, pod := range m.in.Pods.List() {
+	for _, pod := range slices.Concat(m.in.Pods.List(), m.in.OtherPods.List()) {
 		if pod.OldNetwork == m.config.MoveFrom {
 			nodes[pod.Node] = true
 		}

@@ -25,8 +25,8 @@ func ThisNode(host *node.Node, network string) Node {
 		Prepare:  func(old move.Host) error { return migrate.EnsureFlannelGateway(host, old) },
 		HasEnded: func() bool { return migrate.HasEnded(network) },
 		Stop:     nothing, Conclude: nothing,
-		TakeOver: func(old move.Host, whole netip.Prefix, local *pods.Snapshot, all []*cluster.Pod) error {
-			if err := migrate.Adopt(host, oldPods(local, all), old.Gateways); err != nil {
+		TakeOver: func(old move.Host, whole netip.Prefix, local *pods.Snapshot, own []*cluster.Pod) error {
+			if err := migrate.Adopt(host, oldPods(local, own), old.Gateways); err != nil {
 				return err
 			} else if network == api.Flannel {
 				return migrate.RemoveFlannel(host, old, whole)
@@ -45,10 +45,10 @@ func ThisNode(host *node.Node, network string) Node {
 }
 
 // oldPods takes a pod's name from the runtime's record, or else from the only Pod that lists its address.
-func oldPods(local *pods.Snapshot, all []*cluster.Pod) []migrate.OldPod {
+func oldPods(local *pods.Snapshot, own []*cluster.Pod) []migrate.OldPod {
 	byVeth, links := map[int]migrate.OldPod{}, local.OldPods()
 	listers := map[netip.Addr][]*cluster.Pod{}
-	for _, pod := range all {
+	for _, pod := range own {
 		for _, addr := range pod.Addrs {
 			if _, isOld := links[addr]; isOld && !pod.HostNetwork {
 				listers[addr] = append(listers[addr], pod)

@@ -50,7 +50,7 @@ func newRig() *rig {
 			return addr != pod || r.answers(byTunnel, r.routed.Value().Stage.Sending)
 		},
 	}, Inputs{
-		Orders: &r.Orders, Nodes: &r.Nodes, Pods: &r.Pods, Freshness: &fresh, Policy: &policy, Datapath: &r.routed,
+		Orders: &r.Orders, Nodes: &r.Nodes, Pods: &r.Pods, OtherPods: &r.OtherPods, Freshness: &fresh, Policy: &policy, Datapath: &r.routed,
 		Probes: &reconcile.Output[paths.Probes]{}, Up: &reconcile.Output[installer.Up]{},
 	}, &r.out)
 	return r

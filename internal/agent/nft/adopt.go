@@ -53,21 +53,36 @@ func (k *Keeper) readSets(table *nftables.Table, into, want Table) (editable boo
 		if s.Anonymous || (kept && (s.IsMap != (wanted.Verdicts != nil) || s.Interval != wanted.Intervals)) {
 			return false
 		}
-		if !kept {
-			into.Sets[s.Name] = Set{}
-			continue
+		have := Set{}
+		if s.IsMap {
+			have.Verdicts = map[string]Step{}
 		}
-		elements, err := k.conn.GetSetElements(s)
-		verdicts := make(map[string]Step, len(elements))
-		for _, element := range elements {
-			verdicts[string(element.Key)] = parseVerdict(element.Val)
+		if kept {
+			if have, editable = k.readSet(s, wanted); !editable {
+				return false
+			}
 		}
-		into.Sets[s.Name] = Set{Elements: slices.Sorted(maps.Keys(verdicts)), Verdicts: verdicts}
-		if err != nil || (s.Interval && !slices.Equal(into.Sets[s.Name].Elements, wanted.Elements)) {
-			return false
-		}
+		into.Sets[s.Name] = have
 	}
 	return err == nil
+}
+
+func (k *Keeper) readSet(s *nftables.Set, wanted Set) (have Set, editable bool) {
+	if s.IsMap && !s.Interval {
+		elements, err := k.conn.GetSetElements(s)
+		have.Verdicts = make(map[string]Step, len(elements))
+		for _, element := range elements {
+			have.Verdicts[string(element.Key)] = parseVerdict(element.Val)
+		}
+		have.Elements = KeysOf(slices.Collect(maps.Keys(have.Verdicts)))
+		return have, err == nil
+	}
+	keys, err := k.readKeys(s.Table.Family, s.Name)
+	if s.Interval {
+		slices.Sort(keys)
+		return wanted, err == nil && slices.Equal(keys, wanted.kernelKeys())
+	}
+	return Set{Elements: KeysOf(keys)}, err == nil
 }
 
 // parseVerdict reads the value of a map's element, which the library passes on undecoded.

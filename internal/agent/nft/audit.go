@@ -1,17 +1,17 @@
 package nft
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
 	"github.com/google/nftables"
-	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // auditPauseFactor keeps an audit to a fiftieth of a core: kube-proxy changes the ruleset all the time, and a large table is slow to list.
 const auditPauseFactor = 50
+
+// auditSlice is how long the audit of elements goes on at a time.
+const auditSlice = 10 * time.Millisecond
 
 // An audit is one recurring comparison of our tables with the kernel's.
 type audit struct {
@@ -44,16 +44,10 @@ func (k *Keeper) intact() bool {
 		return true
 	}
 	generation := k.generation()
-	return k.ruleAudit.passes(generation, 2*time.Second, k.applied, k.rulesIntact) &&
-		k.elementAudit.passes(generation, time.Minute, k.applied, k.elementsIntact)
-}
-
-// generation counts the transactions on all tables, or is 0 if it cannot be read. The library has no call for it.
-func (k *Keeper) generation() uint32 {
-	if id := k.ask(unix.NFT_MSG_GETGEN, unix.NFPROTO_UNSPEC, nil, unix.NFTA_GEN_ID); len(id) == 4 {
-		return binary.BigEndian.Uint32(id)
+	if len(k.unaudited) == 0 {
+		k.elementAudit.passes(generation, 0, k.applied, k.queueSets)
 	}
-	return 0
+	return k.ruleAudit.passes(generation, 2*time.Second, k.applied, k.rulesIntact) && k.nextSetsIntact()
 }
 
 // skipOwnTransaction marks the ruleset as audited if our own transaction is its only change since generation before.
@@ -66,28 +60,6 @@ func (k *Keeper) skipOwnTransaction(before uint32, rewritten bool) {
 	}
 }
 
-// readHandles asks for the tables' handles, which the library does not pass on.
-func (k *Keeper) readHandles() (handles []string) {
-	const tableHandle = 4 // NFTA_TABLE_HANDLE
-	name, _ := netlink.MarshalAttributes([]netlink.Attribute{{Type: unix.NFTA_TABLE_NAME, Data: append([]byte(k.name), 0)}})
-	for _, t := range k.applied {
-		handles = append(handles, string(k.ask(unix.NFT_MSG_GETTABLE, t.Family, name, tableHandle)))
-	}
-	return handles
-}
-
-// ask returns one attribute of the kernel's answer, or nil.
-func (k *Keeper) ask(kind netlink.HeaderType, family Family, attributes []byte, wanted uint16) []byte {
-	replies, _ := k.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request},
-		Data:   append([]byte{byte(family), headerSize - 1: 0}, attributes...),
-	})
-	if len(replies) == 0 {
-		return nil
-	}
-	return attribute(replies[0], wanted)
-}
-
 // rulesIntact compares the number of chains, and of rules in each: the kernel does not give a rule back as it was sent.
 // An old copy of a table, which a host has saved and loaded again, may have the same numbers, but has another handle.
 func (k *Keeper) rulesIntact(t Table) bool {
@@ -98,20 +70,52 @@ func (k *Keeper) rulesIntact(t Table) bool {
 		}
 		chains, err := k.conn.ListChainsOfTableFamily(t.Family)
 		chains = slices.DeleteFunc(chains, func(c *nftables.Chain) bool { return c.Table.Name != k.name })
-		return err == nil && len(chains) == len(t.Chains) && !slices.ContainsFunc(chains, func(c *nftables.Chain) bool {
-			rules, err := k.conn.GetRules(table, c)
-			return err != nil || len(rules) != len(t.Chains[c.Name].Rules)
-		})
+		counts, countErr := k.countRules(t.Family)
+		return err == nil && countErr == nil && len(chains) == len(t.Chains) &&
+			!slices.ContainsFunc(chains, func(c *nftables.Chain) bool { return counts[c.Name] != len(t.Chains[c.Name].Rules) })
 	})
 }
 
-func (k *Keeper) elementsIntact(t Table) bool {
-	for name, set := range t.Sets {
-		sameSize := tryTwice(func() bool {
-			elements, err := k.conn.GetSetElements(&nftables.Set{Table: k.table(t.Family), Name: name})
-			return err == nil && len(elements) == len(set.Elements)
-		})
-		if !sameSize {
+type setName struct {
+	family Family
+	name   string
+}
+
+func (k *Keeper) queueSets(t Table) bool {
+	for name := range t.Sets {
+		k.unaudited = append(k.unaudited, setName{t.Family, name})
+	}
+	return true
+}
+
+// nextSetsIntact looks at sets for a short time only, since whatever is to be applied next waits for it.
+func (k *Keeper) nextSetsIntact() bool {
+	start := time.Now()
+	if len(k.unaudited) == 0 || start.Before(k.elementAudit.due) {
+		return true
+	}
+	defer func() { k.elementAudit.due = start.Add(auditPauseFactor * time.Since(start)) }()
+	for len(k.unaudited) > 0 && time.Since(start) < auditSlice {
+		next := k.unaudited[0]
+		k.unaudited = k.unaudited[1:]
+		t, _ := find(k.applied, next.family)
+		if set, kept := t.Sets[next.name]; kept && !tryTwice(func() bool { return k.elementsIntact(next, set) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// elementsIntact counts those of a small set. The kernel takes seconds to list a large one, so it looks up a sample of that.
+func (k *Keeper) elementsIntact(s setName, want Set) bool {
+	const maxListed, sampleSize = 4096, 32
+	size := want.Elements.Len()
+	if size <= maxListed {
+		keys, err := k.readKeys(s.family, s.name)
+		return err == nil && len(keys) == len(want.kernelKeys())
+	}
+	for range sampleSize {
+		if !k.hasKey(s.family, s.name, want.bounds(want.Elements.pick())[0]) {
 			return false
 		}
 	}

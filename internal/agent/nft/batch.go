@@ -32,7 +32,9 @@ func (b *batch) replace(want Table, wanted bool) {
 // edit touches only what differs. It creates chains and sets before the rules that use them, and deletes them after.
 func (b *batch) edit(have, want Table) {
 	sameRules := func(name string) bool {
-		return slices.EqualFunc(have.Chains[name].Rules, want.Chains[name].Rules, slices.Equal)
+		return slices.EqualFunc(have.Chains[name].Rules, want.Chains[name].Rules, func(a, b Rule) bool {
+			return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0] || slices.Equal(a, b))
+		})
 	}
 	for name, chain := range want.Chains {
 		if _, had := have.Chains[name]; !had {
@@ -58,10 +60,14 @@ func (b *batch) edit(have, want Table) {
 			}
 		}
 	}
-	for name := range have.Sets {
-		if _, kept := want.Sets[name]; !kept {
-			b.DelSet(&nftables.Set{Table: b.table, Name: name})
+	for name, set := range have.Sets {
+		if _, kept := want.Sets[name]; kept {
+			continue
 		}
+		if set.Verdicts != nil { // before Linux 6.4, a deleted map holds on to its chains until the transaction is over
+			b.FlushSet(&nftables.Set{Table: b.table, Name: name})
+		}
+		b.DelSet(&nftables.Set{Table: b.table, Name: name})
 	}
 	for name := range have.Chains {
 		if _, kept := want.Chains[name]; !kept {
@@ -71,18 +77,12 @@ func (b *batch) edit(have, want Table) {
 }
 
 func (b *batch) editElements(name string, have, want Set) {
-	var removed, added []string
-	for old, now := have.Elements, want.Elements; len(old)+len(now) > 0; {
-		switch {
-		case len(now) == 0 || (len(old) > 0 && old[0] < now[0]):
-			removed, old = append(removed, old[0]), old[1:]
-		case len(old) == 0 || now[0] < old[0]:
-			added, now = append(added, now[0]), now[1:]
-		default:
-			if want.Verdicts != nil && have.Verdicts[old[0]] != want.Verdicts[now[0]] {
-				removed, added = append(removed, old[0]), append(added, now[0])
+	removed, added := difference(have.Elements, want.Elements)
+	if !want.Intervals {
+		for key, verdict := range want.Verdicts {
+			if old, had := have.Verdicts[key]; had && old != verdict {
+				removed, added = append(removed, key), append(added, key)
 			}
-			old, now = old[1:], now[1:]
 		}
 	}
 	for piece := range slices.Chunk(removed, elementsPerMessage) {
@@ -94,11 +94,14 @@ func (b *batch) editElements(name string, have, want Set) {
 }
 
 func elements(keys []string, of Set) []nftables.SetElement {
-	all := make([]nftables.SetElement, len(keys))
-	for i, key := range keys {
-		all[i] = nftables.SetElement{Key: []byte(key), IntervalEnd: of.Intervals && i%2 == 1}
-		if of.Verdicts != nil {
-			all[i].VerdictData = of.Verdicts[key].verdict()
+	all := make([]nftables.SetElement, 0, len(keys))
+	for _, key := range keys {
+		for i, bound := range of.bounds(key) {
+			element := nftables.SetElement{Key: []byte(bound), IntervalEnd: i == 1}
+			if of.Verdicts != nil && !element.IntervalEnd {
+				element.VerdictData = of.Verdicts[key].verdict()
+			}
+			all = append(all, element)
 		}
 	}
 	return all

@@ -32,6 +32,7 @@ type Keeper struct {
 	inSync   bool     // the kernel has what applied says
 
 	ruleAudit, elementAudit audit
+	unaudited               []setName // what the audit of elements has yet to look at
 }
 
 // NewKeeper returns a keeper for the families that the kernel has. It connects to the kernel on first use.
@@ -169,17 +170,11 @@ func (k *Keeper) Elements(family Family, name string) (keys []string, found bool
 	if err := k.connect(); err != nil {
 		return nil, false, err
 	}
-	set, err := k.conn.GetSetByName(k.table(family), name)
+	keys, err = k.readKeys(family, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, nil
-	} else if err != nil {
-		return nil, false, fmt.Errorf("read the nftables set %s: %w", name, err)
 	}
-	elements, err := k.conn.GetSetElements(set)
-	for _, element := range elements {
-		keys = append(keys, string(element.Key))
-	}
-	return keys, true, err
+	return keys, err == nil, err
 }
 
 // Counted returns how many packets have passed the counters of a chain in the inet table. A missing chain has seen none.

@@ -62,17 +62,3 @@ func Listen(ctx context.Context, report func(prefix string, packet []byte)) erro
 	}
 	return fmt.Errorf("listen to NFLOG group %d (is another program using it?): %w", logGroup, err)
 }
-
-// headerSize is that of struct nfgenmsg, which starts every netfilter message.
-const headerSize = 4
-
-// attribute returns the value of a message's first attribute of a kind, or nil.
-func attribute(m netlink.Message, kind uint16) []byte {
-	attrs, err := netlink.NewAttributeDecoder(m.Data[min(headerSize, len(m.Data)):])
-	for err == nil && attrs.Next() {
-		if attrs.Type() == kind {
-			return attrs.Bytes()
-		}
-	}
-	return nil
-}

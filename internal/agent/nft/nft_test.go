@@ -36,7 +36,7 @@ func requests(t *testing.T, have, want Table) (kinds []int) {
 func tableWith(set string, ports ...uint16) Table {
 	t, s := NewTable(Inet), Set{Key: []Field{DestinationPort}}
 	for _, port := range ports {
-		s.Elements = append(s.Elements, Port(port))
+		s.Elements, _ = s.Elements.With(Port(port), true)
 	}
 	t.Sets[set], t.Chains["c"] = s, Chain{Rules: []Rule{{In(DestinationPort, set), Accept}}}
 	return t

@@ -4,6 +4,7 @@ package nft
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -33,10 +34,10 @@ func NewTable(family Family) Table {
 // A Set is a set, or a map to verdicts. A name must never be reused with another Key, or for another kind of set.
 type Set struct {
 	Key      []Field
-	Elements []string // from [Key]; sorted, and each only once
+	Elements Keys
 	// Verdicts, if not nil, makes it a map, with one for each element.
 	Verdicts map[string]Step
-	// With Intervals, the elements alternate between the start of an interval and the first value after it.
+	// With Intervals, each element is from [Interval], and none overlaps another.
 	// Such a set is never edited, so its name must change when its elements do.
 	Intervals bool
 }
@@ -89,6 +90,31 @@ func Key(values ...string) (key string) {
 		key += value + "\x00\x00\x00"[:-len(value)&3]
 	}
 	return key
+}
+
+// Interval is the element for the values from first to last.
+func Interval(first, last string) string { return first + last }
+
+// bounds returns an element as the kernel has it. That of an interval ends with the first value after it, if there is one.
+func (s Set) bounds(element string) []string {
+	if !s.Intervals {
+		return []string{element}
+	}
+	first, after := element[:len(element)/2], []byte(element[len(element)/2:])
+	for i := range slices.Backward(after) {
+		if after[i]++; after[i] != 0 {
+			return []string{first, string(after)}
+		}
+	}
+	return []string{first}
+}
+
+// kernelKeys returns the keys that the kernel lists for the set, in order.
+func (s Set) kernelKeys() (keys []string) {
+	for element := range s.Elements.All() {
+		keys = append(keys, s.bounds(element)...)
+	}
+	return keys
 }
 
 // Addr is the value of an address field.

@@ -12,13 +12,13 @@ import (
 )
 
 // planFixed adds the claims on fixed addresses to a plan. A pod keeps its own even if WEAVE_FIXED_RANGE no longer has it.
-func (p *controller) planFixed(plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) {
+func (p *controller) planFixed(plan *Plan, own []*cluster.Pod, local *pods.Snapshot) {
 	if len(p.config.FixedRanges) == 0 && !p.fixed.HasClaims() && len(plan.self(p.config.Node).Published.Fixed) == 0 {
 		return
 	}
 	facts := blocks.FixedFacts{Now: time.Now(), Nodes: plan.Nodes, Owners: cluster.NewOwners(plan.AllRanges, plan.Blocks, nil)}
 	if !plan.Partial {
-		facts.Pods = allPods
+		facts.Pods = own
 	}
 	for _, share := range local.Grant {
 		for _, f := range share.Fixed {

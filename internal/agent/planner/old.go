@@ -79,7 +79,7 @@ type oldFacts struct {
 	plan  *Plan
 	last  *Plan
 	local *pods.Snapshot
-	pods  []*cluster.Pod
+	pods  func() []*cluster.Pod // all; nil if those of other nodes are not in the cache
 }
 
 // keepOld keeps an old gateway while an old pod is here, until the node has a new one,
@@ -104,7 +104,7 @@ func (k *gatewayKeeper) keepOld(f oldFacts, now time.Time) Old {
 		case needed:
 		case now.Sub(k.connectedAt[addr]) < reconcile.Resync/2: // reading conntrack is slow
 			connectedAt[addr] = k.connectedAt[addr]
-		case k.isConnected(addr, isPodIn(f.pods)):
+		case k.isConnected(addr, f.isPod()):
 			connectedAt[addr] = now
 		default:
 			continue
@@ -129,9 +129,13 @@ func hasNewGateway(plan *Plan, old netip.Addr) bool {
 	return slices.ContainsFunc(plan.Grant(), func(s grant.Share) bool { return s.Gateway.Addr().Is4() == old.Is4() })
 }
 
-func isPodIn(all []*cluster.Pod) func(netip.Addr) bool {
+// isPod takes every address in the ranges for a pod's while it cannot tell.
+func (f oldFacts) isPod() func(netip.Addr) bool {
+	if f.pods == nil {
+		return func(addr netip.Addr) bool { return cluster.InAny(f.plan.AllRanges, addr) }
+	}
 	addrs := map[netip.Addr]bool{}
-	for _, pod := range all {
+	for _, pod := range f.pods() {
 		for _, addr := range pod.Addrs {
 			addrs[addr] = addrs[addr] || !pod.HostNetwork
 		}

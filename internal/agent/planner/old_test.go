@@ -56,10 +56,15 @@ func TestAdoptedPodsKeepTheirAddressesAndTheirSubnetsBroadcast(t *testing.T) {
 }
 
 // gatewayFacts are those of a node with a new gateway, one that another network had, and one of an earlier range. It has no pods.
+func only(pod cluster.Pod) func() []*cluster.Pod {
+	return func() []*cluster.Pod { return []*cluster.Pod{&pod} }
+}
+
 func gatewayFacts() oldFacts {
 	last := &Plan{Old: Old{Addrs: []netip.Addr{addr("10.40.0.0")}}}
 	last.Ranges = []blocks.Plan{{Share: grant.Share{Gateway: prefix("10.32.0.1/12"), Blocks: []netip.Prefix{prefix("10.32.0.0/26")}}}}
 	return oldFacts{
+		pods: only(cluster.Pod{}),
 		self: "here", last: last,
 		plan: &Plan{
 			AllRanges: []netip.Prefix{whole, previous}, Others: []netip.Prefix{previous},
@@ -87,8 +92,9 @@ func TestAnOldGatewayGoesWithTheLastThatNeedsIt(t *testing.T) {
 		"a restart": {func(f *oldFacts) {
 			f.plan.Nodes, f.last = map[string]*cluster.Node{"here": {Published: cluster.Published{OldAddrs: f.last.Old.Addrs}}}, &Plan{}
 		}, both},
-		"a connection to a pod":  {func(f *oldFacts) { f.pods = []*cluster.Pod{{Addrs: far}} }, both},
-		"a connection to a host": {func(f *oldFacts) { f.pods = []*cluster.Pod{{Addrs: far, HostNetwork: true}} }, "[] []"},
+		"a connection to a pod":                {func(f *oldFacts) { f.pods = only(cluster.Pod{Addrs: far}) }, both},
+		"a connection to a host":               {func(f *oldFacts) { f.pods = only(cluster.Pod{Addrs: far, HostNetwork: true}) }, "[] []"},
+		"a connection, and no Pods to tell by": {func(f *oldFacts) { f.pods = nil }, both},
 	} {
 		k := gatewayKeeper{isConnected: func(_ netip.Addr, isPod func(netip.Addr) bool) bool { return isPod(far[0]) }}
 		f := gatewayFacts()
@@ -133,7 +139,7 @@ func TestANodeGivesUpItsBlockThatOverlapsAnOlderOneAndLeavesOthersTheirs(t *test
 	r, small := newRig(), []netip.Prefix{prefix("10.32.0.0/24")}
 	r.installed.Publish(&installer.Installed{})
 	r.verdict.Publish(&ranges.Verdict{Void: small, Others: small})
-	r.Nodes.Set("there", &cluster.Node{Name: "there"})
+	r.Nodes.Set("there", &cluster.Node{Name: "there", Published: cluster.Published{Pods: &cluster.PodSummary{}}})
 	r.Blocks.Replace(map[string]*cluster.Block{
 		"a": {UID: "1", Revision: 1, CIDR: prefix("10.32.0.16/28"), Range: small[0], Node: "there"},
 		"b": {UID: "2", Revision: 2, CIDR: prefix("10.32.0.0/26"), Range: whole, Node: "here"},

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"weave-cni/internal/agent/blocks"
@@ -29,6 +30,8 @@ type Plan struct {
 	StalePods []api.StalePod
 	// Partial means that the Pods or the leases are not known. Such a plan is good for routes, but not for the grant.
 	Partial bool
+	// NeedsOtherPods means that what the other nodes publish is not enough.
+	NeedsOtherPods bool
 
 	// The objects that the plan was made from. The datapath uses these, so that its routes match the plan.
 	Nodes  map[string]*cluster.Node
@@ -40,6 +43,7 @@ type Plan struct {
 	Located      cluster.Locations
 	Old          Old
 	Fixed        []cluster.FixedAddress // the node's claims
+	Pods         *cluster.PodSummary    // nil while that is not known
 	RangeChanges []cluster.RangeChange
 	Stage        move.Stage
 }
@@ -59,16 +63,16 @@ func (p *Plan) Grant() (shares grant.Grant) {
 
 // Inputs are all that the planner reads.
 type Inputs struct {
-	Nodes     *cluster.Store[cluster.Node]
-	Blocks    *cluster.Store[cluster.Block]
-	Malformed *cluster.Store[cluster.MalformedBlock]
-	Pods      *cluster.Store[cluster.Pod]
-	Freshness reconcile.Input[cluster.Freshness]
-	Ranges    reconcile.Input[ranges.Verdict]
-	LocalPods pods.Source
-	Installed reconcile.Input[installer.Installed]
-	Retired   reconcile.Input[[]*cluster.Block] // spare blocks that are out of the grant for good
-	Stage     reconcile.Input[move.Stage]
+	Nodes           *cluster.Store[cluster.Node]
+	Blocks          *cluster.Store[cluster.Block]
+	Malformed       *cluster.Store[cluster.MalformedBlock]
+	Pods, OtherPods *cluster.Store[cluster.Pod]
+	Freshness       reconcile.Input[cluster.Freshness]
+	Ranges          reconcile.Input[ranges.Verdict]
+	LocalPods       pods.Source
+	Installed       reconcile.Input[installer.Installed]
+	Retired         reconcile.Input[[]*cluster.Block] // spare blocks that are out of the grant for good
+	Stage           reconcile.Input[move.Stage]
 	// IsConnected reports whether a connection from or to an address has a pod at its other end.
 	IsConnected func(addr netip.Addr, isPod func(netip.Addr) bool) bool
 }
@@ -82,6 +86,8 @@ type controller struct {
 	fixed    blocks.FixedPlanner
 	gateways gatewayKeeper
 	loop     *reconcile.Loop
+	// podsDelay is the time in which a change to another node's Pod brings a new plan, or 0 if it does not.
+	podsDelay atomic.Int64
 }
 
 // New returns the controller.
@@ -94,6 +100,11 @@ func New(c config.Config, in Inputs, out *reconcile.Output[Plan]) *reconcile.Loo
 	loop := &reconcile.Loop{Name: "planner", Reason: api.ReasonInstallFailed, Interval: reconcile.Resync, Reconcile: p.reconcile}
 	p.loop = loop.Watch(0, in.Ranges, in.Installed, in.Freshness, in.Stage)
 	loop.Watch(reconcile.Settle, in.Nodes, in.Blocks, in.Malformed, in.LocalPods, in.Retired)
+	in.OtherPods.Subscribe(func() {
+		if delay := p.podsDelay.Load(); delay > 0 {
+			loop.Trigger(time.Duration(delay))
+		}
+	})
 	return loop.Watch(reconcile.Tick, in.Pods)
 }
 
@@ -122,20 +133,29 @@ func (p *controller) reconcile(context.Context) error {
 }
 
 func (p *controller) plan(plan *Plan) error {
+	start := time.Now()
 	local, err := p.snapshot(plan.Blocks)
 	if err != nil {
 		return err
 	}
 	p.retire(p.in.Retired.Value())
-	plan.Partial = local.LeasesUnknown || !p.in.Freshness.Value().HasPods
+	allPublish := cluster.AllPublish(p.config.Node, plan.Nodes, plan.Blocks, start)
+	others, knowsOthers := p.otherPods(!allPublish || p.out.Value().NeedsOtherPods)
+	knowsOwn := !local.LeasesUnknown && p.in.Freshness.Value().HasPods
+	plan.Partial = !knowsOwn || (!allPublish && !knowsOthers)
 	var overlapping []*cluster.Block
 	if len(plan.Others) > 0 {
 		plan.Blocks, overlapping = blocks.SplitOverlapping(plan.Blocks)
 	}
-	allPods := p.in.Pods.List()
-	plan.Old = p.gateways.keepOld(oldFacts{p.config.Node, plan, new(p.out.Value()), local, allPods}, time.Now())
+	own := p.in.Pods.List()
+	old := oldFacts{self: p.config.Node, plan: plan, last: new(p.out.Value()), local: local}
+	if knowsOthers {
+		old.pods = func() []*cluster.Pod { return slices.Concat(own, others) }
+	}
+	plan.Old = p.gateways.keepOld(old, start)
 	p.locate(plan)
-	facts := gatherFacts(p.config.Node, plan, allPods, local)
+	facts := gatherFacts(p.config.Node, plan, others, local)
+	facts.KnowsPods = knowsOthers
 	for _, b := range p.in.Malformed.List() {
 		facts.Blocked = append(facts.Blocked, b.CIDR)
 	}
@@ -146,10 +166,35 @@ func (p *controller) plan(plan *Plan) error {
 	for _, planner := range p.planners {
 		plan.Ranges = append(plan.Ranges, planner.Plan(facts))
 	}
-	p.planFixed(plan, allPods, local)
-	plan.StalePods = findStalePods(p.config, allPods, local, plan)
-	p.out.Publish(plan)
+	p.planFixed(plan, own, local)
+	plan.StalePods = findStalePods(p.config, own, local, plan)
+	if knowsOwn {
+		plan.Pods = summarize(p.config.Node, plan, p.config.FixedRanges, own, local)
+	}
+	plan.NeedsOtherPods = !allPublish || len(p.gateways.connectedAt) > 0 ||
+		slices.ContainsFunc(plan.Ranges, func(r blocks.Plan) bool { return r.NeedsPods })
+	p.followOtherPods(plan.NeedsOtherPods, time.Since(start))
+	p.out.PublishIfChanged(plan)
 	return nil
+}
+
+// otherPods checks twice, since the store is emptied just after it has stopped being filled.
+func (p *controller) otherPods(wanted bool) (others []*cluster.Pod, known bool) {
+	if !wanted || !p.in.Freshness.Value().HasOtherPods {
+		return nil, false
+	}
+	return p.in.OtherPods.List(), p.in.Freshness.Value().HasOtherPods
+}
+
+// followOtherPods keeps the plans that their changes bring, each of which looks at all, to a hundredth of a core.
+func (p *controller) followOtherPods(needed bool, planTook time.Duration) {
+	var delay time.Duration
+	if needed {
+		delay = max(reconcile.Tick, 100*planTook)
+	}
+	if p.podsDelay.Swap(int64(delay)) == 0 && needed {
+		p.loop.Trigger(0) // policy may have had them read already
+	}
 }
 
 // planBeside claims nothing. A new stage gets a fresh snapshot, since peers take it as the node's word that no pod is missing.
@@ -165,12 +210,13 @@ func (p *controller) planBeside(plan *Plan) (err error) {
 	}
 	plan.Old = beside(plan.Stage.Old, local, plan.AllRanges)
 	p.locate(plan)
+	plan.Pods = summarize(p.config.Node, plan, nil, p.in.Pods.List(), local)
 	p.out.Publish(plan)
 	return nil
 }
 
 func (p *controller) locate(plan *Plan) {
-	plan.Located = cluster.Locate(plan.AllRanges, plan.Nodes, plan.Blocks, p.in.Pods.List)
+	plan.Located = cluster.Locate(plan.AllRanges, plan.Nodes, plan.Blocks)
 	plan.RangeChanges = rangeChanges(p.config.Ranges, p.config.PreviousRanges, plan.Others, plan.Old)
 }
 
@@ -215,7 +261,7 @@ func (p *controller) retire(retired []*cluster.Block) {
 	}
 }
 
-func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
+func gatherFacts(self string, plan *Plan, otherPods []*cluster.Pod, local *pods.Snapshot) blocks.Facts {
 	f := blocks.Facts{
 		Now: time.Now(), Partial: plan.Partial, Blocks: plan.Blocks, Nodes: plan.Nodes, Void: plan.Void,
 		Granted: local.Grant, Leased: local.Leased(), Foreign: map[netip.Addr]bool{}, Host: map[netip.Addr]bool{},
@@ -224,11 +270,7 @@ func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Sn
 	for _, gateway := range plan.Old.Gateways {
 		f.Old = append(f.Old, gateway.Addr())
 	}
-	for addr, holder := range plan.Located {
-		if holder != self {
-			f.Remote = append(f.Remote, addr)
-		}
-	}
+	f.Remote = heldElsewhere(self, plan, otherPods)
 	for _, addr := range plan.Old.Addrs { // so that ADD avoids those that have no lease
 		f.Foreign[addr] = true
 	}
@@ -237,11 +279,6 @@ func gatherFacts(self string, plan *Plan, allPods []*cluster.Pod, local *pods.Sn
 	}
 	for addr := range local.Foreign {
 		f.Foreign[addr] = true
-	}
-	for _, pod := range allPods {
-		if pod.Node != self && !pod.HostNetwork {
-			f.Remote = append(f.Remote, pod.Addrs...)
-		}
 	}
 	for _, share := range local.Grant {
 		f.Gateways = append(f.Gateways, share.Gateway.Addr())

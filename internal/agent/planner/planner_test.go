@@ -62,7 +62,7 @@ func newRigWith(c config.Config) *rig {
 	r.fresh.Publish(&cluster.Freshness{HasPods: true})
 	r.stage.Publish(&move.Stage{})
 	r.loop = New(c, Inputs{
-		&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.fresh, &r.verdict, &r.local, &r.installed, &r.retired, &r.stage,
+		&r.Nodes, &r.Blocks, &r.Malformed, &r.Pods, &r.OtherPods, &r.fresh, &r.verdict, &r.local, &r.installed, &r.retired, &r.stage,
 		func(netip.Addr, func(netip.Addr) bool) bool { return r.connected },
 	}, &r.out)
 	r.Nodes.Set("here", &cluster.Node{Name: "here"})

@@ -12,7 +12,7 @@ import (
 )
 
 // findStalePods lists the local pods that need a restart to reach the whole cluster.
-func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot, plan *Plan) (stale []api.StalePod) {
+func findStalePods(c config.Config, own []*cluster.Pod, local *pods.Snapshot, plan *Plan) (stale []api.StalePod) {
 	names := map[netip.Addr]string{}
 	add := func(addr netip.Addr, cause string) {
 		samePod := func(s api.StalePod) bool { return s.Address == addr || (s.Pod != "" && s.Pod == names[addr]) }
@@ -25,7 +25,7 @@ func findStalePods(c config.Config, allPods []*cluster.Pod, local *pods.Snapshot
 			names[addr] = lease.Pod
 		}
 	}
-	for _, pod := range allPods {
+	for _, pod := range own {
 		if pod.Node != c.Node || pod.HostNetwork || len(pod.Addrs) == 0 {
 			continue
 		}

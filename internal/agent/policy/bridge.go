@@ -41,11 +41,11 @@ func cutAddr(key string, at int) (before []byte, addr netip.Addr) {
 
 // bridgeTable drops by default, so a host veth that the agent has not seen yet passes nothing.
 // It admits only plain IP and ARP: a tagged frame would bypass the inet table.
-func (c *compiler) bridgeTable() nft.Table {
+func (b *builder) bridgeTable() nft.Table {
 	t := nft.NewTable(nft.Bridge)
 	var names, exempt, ownMACs, takenMACs []string
 	pairs := map[string][]string{}
-	for _, veth := range c.veths {
+	for _, veth := range b.veths {
 		name := nft.Name(veth.Name)
 		names = append(names, name)
 		for _, addr := range veth.Addrs {
@@ -55,48 +55,48 @@ func (c *compiler) bridgeTable() nft.Table {
 			ownMACs, takenMACs = append(ownMACs, nft.Key(name, string(veth.PodMAC))), append(takenMACs, string(veth.PodMAC))
 		}
 	}
-	if len(c.BridgeMAC) == 6 {
-		takenMACs = append(takenMACs, string(c.BridgeMAC))
+	if len(b.BridgeMAC) == 6 {
+		takenMACs = append(takenMACs, string(b.BridgeMAC))
 	}
-	for _, name := range c.Exempt {
+	for _, name := range b.Exempt {
 		exempt = append(exempt, nft.Name(name))
 	}
 	addSet(t, admission.Admitted, names, nft.InName)
-	addSet(t, admission.NotIsolated, c.open, nft.InName)
+	addSet(t, admission.NotIsolated, b.open, nft.InName)
 	addSet(t, admission.OtherBridges, exempt, nft.InName)
 	addSet(t, admission.OwnMACs, ownMACs, nft.InName, nft.SourceMAC)
 	addSet(t, admission.TakenMACs, takenMACs, nft.SourceMAC)
-	for _, ip := range c.families {
+	for _, ip := range b.families {
 		addSet(t, admission.Admitted+ip.Suffix, pairs[ip.Suffix], nft.InName, ip.Source)
 	}
-	if slices.Contains(c.families, nft.IPv6) {
-		t.Chains[admission.OwnTargets] = nft.Chain{Rules: c.ownTargets()}
+	if slices.Contains(b.families, nft.IPv6) {
+		t.Chains[admission.OwnTargets] = nft.Chain{Rules: b.ownTargets()}
 	}
 	// This priority runs before br_netfilter, so that no connection is tracked for a frame that is dropped here.
-	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: c.fromPods()}
-	t.Chains["to-pods"] = nft.Chain{Hook: nft.Postrouting(0), Rules: c.toPods()}
+	t.Chains["from-pods"] = nft.Chain{Hook: nft.Prerouting(-250), Rules: b.fromPods()}
+	t.Chains["to-pods"] = nft.Chain{Hook: nft.Postrouting(0), Rules: b.toPods()}
 	return t
 }
 
 var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
 // isNoPod matches the ports of any bridge that lead to no pod. Flannel's host veths are known only once they are admitted.
-func (c *compiler) isNoPod(port nft.Field) nft.Rule {
-	rule := nft.Rule{nft.Not(nft.Is(port, c.VethPrefix))}
-	if slices.ContainsFunc(c.veths, func(v Veth) bool { return !strings.HasPrefix(v.Name, c.VethPrefix) }) {
+func (b *builder) isNoPod(port nft.Field) nft.Rule {
+	rule := nft.Rule{nft.Not(nft.Is(port, b.VethPrefix))}
+	if slices.ContainsFunc(b.veths, func(v Veth) bool { return !strings.HasPrefix(v.Name, b.VethPrefix) }) {
 		return rule.With(nft.Not(nft.In(port, admission.Admitted)))
 	}
 	return rule
 }
 
-func (c *compiler) fromPods() []nft.Rule {
+func (b *builder) fromPods() []nft.Rule {
 	hasOwnMAC := nft.PairIn(nft.InName, nft.SourceMAC, admission.OwnMACs)
 	rules := []nft.Rule{
-		c.isNoPod(nft.InName).With(nft.Accept),
+		b.isNoPod(nft.InName).With(nft.Accept),
 		// A later plugin may give a pod any MAC except another pod's, which would divert that pod's frames.
 		{nft.Not(hasOwnMAC), nft.In(nft.SourceMAC, admission.TakenMACs), nft.Count, nft.Drop},
 	}
-	for _, ip := range c.families {
+	for _, ip := range b.families {
 		own := func(f nft.Field) nft.Step { return nft.PairIn(nft.InName, f, admission.Admitted+ip.Suffix) }
 		if ip == nft.IPv4 {
 			rules = append(rules, nft.Rule{ip.Frame, own(ip.Source), nft.Accept}, nft.Rule{isARP, own(nft.ARPSender), nft.Accept})
@@ -121,8 +121,8 @@ func (c *compiler) fromPods() []nft.Rule {
 
 // ownTargets accept a neighbour advertisement for one of the pod's own addresses.
 // They are rules, and not a lookup, which some versions of nft would list but not load again.
-func (c *compiler) ownTargets() (rules []nft.Rule) {
-	for _, veth := range c.veths {
+func (b *builder) ownTargets() (rules []nft.Rule) {
+	for _, veth := range b.veths {
 		for _, addr := range veth.Addrs {
 			if addr.Is6() {
 				from, target := nft.Is(nft.InName, nft.Name(veth.Name)), nft.Is(nft.NeighbourTarget, nft.Addr(addr))
@@ -136,10 +136,10 @@ func (c *compiler) ownTargets() (rules []nft.Rule) {
 var linkLocal, linkGroups = netip.MustParsePrefix("fe80::/10"), netip.MustParsePrefix("ff02::/16")
 
 // toPods filters the frames to pods. It drops broadcast to isolated pods, since the inet table cannot tell which pod a copy is for.
-func (c *compiler) toPods() []nft.Rule {
-	rules := []nft.Rule{c.isNoPod(nft.OutName).With(nft.Accept)}
+func (b *builder) toPods() []nft.Rule {
+	rules := []nft.Rule{b.isNoPod(nft.OutName).With(nft.Accept)}
 	admitted, notIsolated := nft.In(nft.OutName, admission.Admitted), nft.In(nft.OutName, admission.NotIsolated)
-	for _, ip := range c.families {
+	for _, ip := range b.families {
 		rules = append(rules,
 			nft.Rule{ip.Frame, nft.PairIn(nft.OutName, ip.Destination, admission.Admitted+ip.Suffix), nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
@@ -151,7 +151,7 @@ func (c *compiler) toPods() []nft.Rule {
 				rules = append(rules, nft.Rule{ip.Frame, inScope, isICMPv6, isDiscovery, isOnLink, admitted, nft.Accept})
 			}
 		}
-		for _, broadcast := range c.broadcasts(ip) {
+		for _, broadcast := range b.broadcasts(ip) {
 			rules = append(rules, nft.Rule{ip.Frame, nft.Within(ip.Destination, broadcast), notIsolated, nft.Accept})
 		}
 	}

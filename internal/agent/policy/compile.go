@@ -1,298 +1,223 @@
 package policy
 
 import (
+	"cmp"
+	"iter"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
-
-	"golang.org/x/sys/unix"
+	"strings"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
-	"weave-cni/internal/node/admission"
-	"weave-cni/internal/node/grant"
 )
 
-// reportsPerSecond bounds the denied packets that are copied to the agent, in each direction. The kernel counts the rest.
-const reportsPerSecond = 200
-
-// DeniedChain names the chain that drops denied packets. Its counter has only those over the NFLOG rate limit.
-func DeniedChain(d cluster.Direction) string { return "deny-" + d.String() }
-
-var verdictMaps = [...]string{cluster.Ingress: admission.Ingress, cluster.Egress: admission.Egress}
-
-type compiler struct {
-	*World
-	nft.Table
+// A Compiler turns a World into tables. It keeps indexes and its earlier work, so that a change costs only what it touches;
+// the result is what a new Compiler would give. It is not safe for concurrent use.
+type Compiler struct {
+	limits   usage
+	pods     *directory
+	sets     podSets
+	gateways map[netip.Addr]*cluster.Node // nil if the topology has changed
+	senders  senders
 	families []nft.IP
-	index    map[string]*podIndex // by the family's suffix
-	local    map[*cluster.Policy]bool
-	open     []string // the host veths that no policy isolates for ingress
-	scratch  []int
+
+	serial      int
+	policies    memo[*cluster.Policy, *prepared]
+	allowlists  memo[string, *allowlist]
+	gatewaySets memo[string, nft.Set]
+	tenants     map[string]*tenant
+
+	// Of the last compile.
+	tables   []nft.Table         // nil if Refresh cannot bring them up to date
+	local    map[netip.Addr]bool // the addresses whose holders matter to more than the sets
+	headroom int                 // how many elements the sets can gain before some namespace may be over its limit
+	vacated  []netip.Addr
 }
 
-// Compile returns the node's tables, and how many policies select pods on the node.
-// It returns no tables while the cluster has no policy.
-func Compile(w *World) (tables []nft.Table, local int) {
-	if len(w.Policies) == 0 {
-		return nil, 0
-	}
-	c := &compiler{World: w, Table: nft.NewTable(nft.Inet), index: map[string]*podIndex{}, local: map[*cluster.Policy]bool{}}
-	admitted := slices.Collect(maps.Keys(w.Admitted()))
-	for _, ip := range []nft.IP{nft.IPv4, nft.IPv6} {
-		if slices.ContainsFunc(admitted, ip.Has) || slices.ContainsFunc(w.Ranges, func(r netip.Prefix) bool { return ip.Has(r.Addr()) }) {
-			c.families = append(c.families, ip)
-		}
-	}
-	// Each direction has its own base chain, so that a packet which egress accepts is still judged for ingress.
-	for d, priority := range map[cluster.Direction]nft.Priority{cluster.Egress: nft.EgressPolicy, cluster.Ingress: nft.IngressPolicy} {
-		judge := c.addDirection(d)
-		c.Chains[d.String()] = nft.Chain{Hook: nft.Forward(priority), Rules: c.baseRules(d, c.dropForged, judge)}
-		if w.IPVS {
-			c.addIPVS(d, priority, judge)
-		}
-	}
-	c.addRecord()
-	return []nft.Table{c.Table, c.bridgeTable()}, len(c.local)
+// NewCompiler returns one for the named node, which knows of no Pod yet.
+func NewCompiler(node string) *Compiler {
+	pods := newDirectory(node)
+	return &Compiler{limits: limits, pods: pods, sets: podSets{pods: pods, byID: map[string]*podSet{}}}
 }
 
-// ends returns the field with the selected pod's address, and the one with its peer's.
-func ends(ip nft.IP, d cluster.Direction) (pod, peer nft.Field) {
-	if d == cluster.Ingress {
-		return ip.Destination, ip.Source
+// NotePods takes in changes to Pods, for the next Refresh or Compile.
+func (c *Compiler) NotePods(changes []cluster.Change[cluster.Pod]) {
+	isLocal := func(pod *cluster.Pod) bool { return pod != nil && pod.Node == c.pods.self }
+	for _, change := range changes {
+		if c.pods.changePod(change); isLocal(change.Old) || isLocal(change.New) {
+			c.tables = nil
+		}
 	}
-	return ip.Source, ip.Destination
 }
 
-// familyRules return a part of a chain for one IP version.
-type familyRules func(nft.IP) []nft.Rule
-
-// baseRules judge the first packet of each connection.
-func (c *compiler) baseRules(d cluster.Direction, dropForged, judge familyRules) []nft.Rule {
-	rules := []nft.Rule{{nft.Established, nft.Accept}}
-	for _, ip := range c.families {
-		rules = append(rules, c.alwaysAccept(ip)...)
-		if d == cluster.Ingress && !c.OnFlannel {
-			rules = append(rules, dropForged(ip)...)
-		}
-		rules = append(rules, judge(ip)...)
+// NoteReports is like NotePods.
+func (c *Compiler) NoteReports(changes []cluster.Change[cluster.Report]) {
+	for _, change := range changes {
+		c.pods.setReport(cmp.Or(change.New, change.Old).Node, change.New)
 	}
-	return rules
 }
 
-// addDirection adds the chains of the pods and their policies, and returns the rules that lead there.
-// Those find a pod's chain by one lookup, so a packet's cost does not grow with the number of pods.
-func (c *compiler) addDirection(d cluster.Direction) (judge familyRules) {
-	byNamespace := map[string][]*cluster.Policy{}
-	for _, p := range c.Policies {
-		byNamespace[p.Namespace] = append(byNamespace[p.Namespace], p)
-	}
-	verdicts := map[netip.Addr]nft.Step{}
-	for _, veth := range c.veths {
-		verdict := nft.Accept
-		if veth.pod != nil {
-			if policies := isolating(byNamespace[veth.pod.Namespace], veth.pod, d); len(policies) > 0 {
-				verdict = nft.Jump(c.podChain(veth.pod, d, policies))
-			}
+// NoteTopology says that the next World may have other Ranges, Nodes, AllBlocks or Located.
+func (c *Compiler) NoteTopology() { c.gateways, c.tables = nil, nil }
+
+// Reconsider has the next Compile try the refused policies again: they may select fewer pods by now.
+func (c *Compiler) Reconsider() { c.tenants, c.tables = nil, nil }
+
+// Refresh returns the last tables with the changes that have been noted, if those have touched only the sets of pods.
+// It returns no tables if they are as they were, and false if it takes Compile.
+func (c *Compiler) Refresh() (tables []nft.Table, ok bool) {
+	for addr := range c.pods.before {
+		if c.local[addr] {
+			c.tables = nil
 		}
+	}
+	if c.tables == nil {
+		return nil, false
+	}
+	edited, added := c.followPods()
+	if c.headroom -= added; c.headroom < 0 {
+		c.tables = nil
+		return nil, false
+	} else if len(edited) == 0 {
+		return nil, true
+	}
+	c.tables = slices.Clone(c.tables)
+	c.tables[0].Sets = maps.Clone(c.tables[0].Sets)
+	for set := range edited {
+		c.addPodSet(c.tables[0], set)
+	}
+	return c.tables, true
+}
+
+func (c *Compiler) followPods() (edited map[*podSet]bool, added int) {
+	handovers := c.pods.takeHandovers()
+	for _, h := range handovers {
+		if h.from != nil && (h.to == nil || h.to.UID != h.from.UID) {
+			c.vacated = append(c.vacated, h.addr)
+		}
+	}
+	return c.sets.follow(handovers)
+}
+
+// TakeVacated returns the addresses, on any node, whose Pod has gone or changed since its last call.
+func (c *Compiler) TakeVacated() (addrs []netip.Addr) {
+	addrs, c.vacated = c.vacated, nil
+	return addrs
+}
+
+// A Result is a node's policy.
+type Result struct {
+	Tables  []nft.Table
+	Held    []Held
+	Local   int // how many policies select pods on the node
+	Refused []Refusal
+}
+
+// Compile admits the host veths to the World, which must have a policy, and returns the node's tables.
+func (c *Compiler) Compile(w *World, veths []Veth) (r Result) {
+	if c.gateways == nil {
+		c.pods.setOwners(w.owners())
+		c.gateways = gatewaysOf(w.Nodes, c.pods.owners)
+		c.senders, c.gatewaySets = sendersOf(c.gateways), memo[string, nft.Set]{}
+	}
+	w.holders, w.gateways = c.pods, c.gateways
+	r.Held = w.admit(veths)
+	c.followPods()
+	c.sets.setNamespaces(w.Namespaces)
+	if families := w.families(); !slices.Equal(families, c.families) {
+		c.families, c.allowlists = families, memo[string, *allowlist]{}
+	}
+	b := &builder{World: w, Table: nft.NewTable(nft.Inet), families: c.families}
+	r.Local, r.Refused = c.addTenants(b)
+	r.Tables = b.build()
+
+	c.tables, c.local = r.Tables, map[netip.Addr]bool{}
+	for _, veth := range append([]Veth{{Addrs: w.Clean}}, veths...) {
 		for _, addr := range veth.Addrs {
-			verdicts[addr] = verdict
-		}
-		if d == cluster.Ingress && verdict == nft.Accept {
-			c.open = append(c.open, nft.Name(veth.Name))
+			c.local[addr] = true
 		}
 	}
-	c.Chains[DeniedChain(d)] = nft.Chain{Rules: []nft.Rule{
-		{nft.Limit(reportsPerSecond), nft.Log(d.String()), nft.Drop},
-		{nft.Count, nft.Drop},
-	}}
-	return func(ip nft.IP) []nft.Rule {
-		pod, _ := ends(ip, d)
-		rules := []nft.Rule{{ip.Packet, nft.Dispatch(pod, c.verdictMap(verdictMaps[d]+ip.Suffix, ip, verdicts))}}
-		if d == cluster.Ingress || c.NoBridgeTable || c.OnFlannel {
-			rules = append(rules, c.dropUnadmitted(ip, pod)...)
-		}
-		return rules
-	}
+	c.policies.sweep()
+	c.allowlists.sweep()
+	c.gatewaySets.sweep()
+	return r
 }
 
-func (c *compiler) verdictMap(name string, ip nft.IP, verdicts map[netip.Addr]nft.Step) string {
-	set := nft.Set{Key: []nft.Field{ip.Source}, Verdicts: map[string]nft.Step{}}
-	for addr, verdict := range verdicts {
-		if ip.Has(addr) {
-			set.Verdicts[nft.Addr(addr)] = verdict
+// subjects returns those of each namespace.
+func (c *Compiler) subjects(w *World) (all map[string][]subject, selecting int) {
+	admitted, byNamespace := w.AdmittedPods(), map[string][]*cluster.Policy{}
+	for pod := range admitted {
+		byNamespace[pod.Namespace] = nil
+	}
+	for _, p := range w.Policies {
+		if others, isLocal := byNamespace[p.Namespace]; isLocal {
+			byNamespace[p.Namespace] = append(others, p)
 		}
 	}
-	set.Elements = slices.Sorted(maps.Keys(set.Verdicts))
-	c.Sets[name] = set
-	return name
-}
-
-// alwaysAccept accepts multicast, neighbour discovery, and a pod that reaches itself through a Service.
-func (c *compiler) alwaysAccept(ip nft.IP) []nft.Rule {
-	var pairs []string
-	for addr := range c.Admitted() {
-		if ip.Has(addr) {
-			pairs = append(pairs, nft.Key(nft.Addr(addr), nft.Addr(addr)))
-		}
-	}
-	itself := addSet(c.Table, admission.Itself+ip.Suffix, pairs, ip.Source, ip.Destination)
-	rules := []nft.Rule{
-		append(append(nft.Rule{ip.Packet}, toGroup(ip)...), nft.Accept),
-		{ip.Packet, nft.PairIn(ip.Source, ip.Destination, itself), nft.Accept},
-	}
-	if ip == nft.IPv6 {
-		rules = append(rules, nft.Rule{ip.Packet, isICMPv6, isDiscovery, isOnLink, nft.Accept})
-	}
-	return rules
-}
-
-// implicitGroups are the multicast groups that the kernel joins by itself: all hosts, and IPv6's solicited nodes.
-// They reach any listening socket, so they count as broadcast.
-var implicitGroups = []netip.Prefix{
-	netip.MustParsePrefix("224.0.0.1/32"), netip.MustParsePrefix("ff02::1/128"), netip.MustParsePrefix("ff02::1:ff00:0/104"),
-}
-
-func isGroup(addr netip.Addr) bool {
-	return addr.IsMulticast() && !slices.ContainsFunc(implicitGroups, func(group netip.Prefix) bool { return group.Contains(addr) })
-}
-
-// toGroup is isGroup as nftables matches.
-func toGroup(ip nft.IP) []nft.Step {
-	steps := []nft.Step{nft.Within(ip.Destination, ip.Multicast)}
-	for _, group := range implicitGroups {
-		if ip.Has(group.Addr()) {
-			steps = append(steps, nft.Not(nft.Within(ip.Destination, group)))
-		}
-	}
-	return steps
-}
-
-// The ICMPv6 types of neighbour discovery.
-const (
-	routerAdvertisement    uint8 = 134
-	neighbourSolicitation  uint8 = 135
-	neighbourAdvertisement uint8 = 136
-	redirect               uint8 = 137
-)
-
-var (
-	isICMPv6    = nft.Is(nft.Protocol, nft.Byte(uint8(unix.IPPROTO_ICMPV6)))
-	isDiscovery = nft.Between(nft.ICMPv6Type, nft.Byte(neighbourSolicitation), nft.Byte(neighbourAdvertisement))
-	// isOnLink tells real neighbour discovery from other packets of its types: a routed packet has a lower hop limit by this hook.
-	isOnLink = nft.Is(nft.HopLimit, nft.Byte(uint8(255)))
-)
-
-// dropForged drops packets with a pod's source address that arrive by an untrusted link.
-func (c *compiler) dropForged(ip nft.IP) (rules []nft.Rule) {
-	drop := nft.Rule{nft.Count, nft.Drop}
-	if c.DirectRouting {
-		drop = nft.Rule{c.dropUnlabelled()}
-	}
-	for _, whole := range c.Ranges {
-		if ip.Has(whole.Addr()) {
-			rules = append(rules, slices.Concat(nft.Source(whole), nft.NotFromLinks(c.TrustedLinks), drop))
-		}
-	}
-	return rules
-}
-
-// dropUnlabelled drops a packet unless its connection has come by a trusted way.
-func (c *compiler) dropUnlabelled() nft.Step {
-	rules := []nft.Rule{{nft.HasLabel, nft.Return}}
-	if c.DirectRouting { // only a first packet gets the label, so a flow that began in a tunnel and is never answered has none
-		rules = append(rules, nft.Rule{nft.Confirmed, nft.Return})
-	}
-	c.Chains["from-range"] = nft.Chain{Rules: append(rules, nft.Rule{nft.Count, nft.Drop})}
-	return nft.Jump("from-range")
-}
-
-// dropUnadmitted drops packets whose pod field has a local address that no host veth has been admitted with. The bridge
-// table would drop those for such an address too, but only after conntrack had recorded a connection for its next holder to answer.
-func (c *compiler) dropUnadmitted(ip nft.IP, pod nft.Field) []nft.Rule {
-	var peers []cluster.Peer
-	for _, block := range c.Blocks {
-		peer := cluster.Peer{CIDR: block}
-		for _, whole := range c.Ranges {
-			if ip == nft.IPv4 && ip.Has(whole.Addr()) {
-				peer.Except = append(peer.Except, netip.PrefixFrom(grant.LastAddr(whole), 32))
+	all, local := map[string][]subject{}, map[*cluster.Policy]bool{}
+	for _, pod := range slices.SortedFunc(maps.Keys(admitted), func(a, b *cluster.Pod) int { return strings.Compare(a.Name, b.Name) }) {
+		for _, d := range []cluster.Direction{cluster.Ingress, cluster.Egress} {
+			s := subject{pod: pod, direction: d}
+			for _, p := range isolating(byNamespace[pod.Namespace], pod, d) {
+				local[p] = true
+				s.policies = append(s.policies, c.policies.get(p, func() *prepared { c.serial++; return prepare(p, c.serial) }))
+			}
+			if len(s.policies) > 0 {
+				all[pod.Namespace] = append(all[pod.Namespace], s)
 			}
 		}
-		peers = append(peers, peer)
 	}
-	if set := c.addressSet(ip, peers); set != "" {
-		return []nft.Rule{{ip.Packet, nft.In(pod, set), nft.Count, nft.Drop}}
-	}
-	return nil
+	return all, len(local)
 }
 
-func (c *compiler) podChain(pod *cluster.Pod, d cluster.Direction, policies []*cluster.Policy) string {
-	var rules []nft.Rule
-	for _, p := range policies {
-		c.local[p] = true
-		if len(p.Rules[d]) > 0 {
-			rules = append(rules, nft.Rule{nft.Jump(c.policyChain(p, d))})
+// addTenants adds the chains of the isolated pods, and all that those lead to.
+func (c *Compiler) addTenants(b *builder) (local int, refused []Refusal) {
+	subjects, local := c.subjects(b.World)
+	tenants, used := map[string]*tenant{}, map[string]bool{}
+	c.headroom = math.MaxInt
+	for namespace, subjects := range subjects {
+		t := c.compileTenant(subjects, c.tenants[namespace])
+		tenants[namespace], c.headroom = t, min(c.headroom, c.limits.elements-t.usage.elements)
+		for i, s := range subjects {
+			b.addPod(s.pod, s.direction, t.chains[i])
+		}
+		for name, a := range t.allowlists {
+			b.Chains[name] = nft.Chain{Rules: a.rules}
+			maps.Copy(b.Chains, a.Chains)
+			maps.Copy(b.Sets, a.Sets)
+			maps.Insert(b.Sets, c.gatewaySetsOf(a))
+			for id := range a.podSets {
+				used[id] = true
+				c.addPodSet(b.Table, c.sets.byID[id])
+			}
+		}
+		for p := range t.refused {
+			refused = append(refused, Refusal{p.Policy, t.overflow})
 		}
 	}
-	name := chainName("pod-"+d.String(), pod.String())
-	c.Chains[name] = nft.Chain{Rules: append(rules, nft.Rule{nft.Jump(DeniedChain(d))})}
-	return name
+	c.tenants = tenants
+	c.sets.forget(func(s *podSet) bool { return !used[s.id] })
+	slices.SortFunc(refused, func(a, b Refusal) int { return strings.Compare(a.Policy.String(), b.Policy.String()) })
+	return local, refused
 }
 
-func (c *compiler) policyChain(p *cluster.Policy, d cluster.Direction) string {
-	name := chainName("policy-"+d.String(), p.String())
-	if _, done := c.Chains[name]; done {
-		return name
-	}
-	var rules []nft.Rule
+func (c *Compiler) addPodSet(t nft.Table, set *podSet) {
 	for _, ip := range c.families {
-		for _, rule := range p.Rules[d] {
-			ports := c.portMatches(ip, d, rule.Ports)
-			for _, peer := range c.peerMatches(ip, d, p.Namespace, rule.Peers) {
-				for _, port := range ports {
-					rules = append(rules, slices.Concat(nft.Rule{ip.Packet}, port, peer, nft.Rule{nft.Accept}))
+		t.Sets[set.setName(ip)] = set.inKernel(ip)
+	}
+}
+
+func (c *Compiler) gatewaySetsOf(a *allowlist) iter.Seq2[string, nft.Set] {
+	return func(yield func(string, nft.Set) bool) {
+		for _, l := range a.senders {
+			for _, ip := range c.families {
+				name := gatewaySetName(ip, l)
+				if _, has := l.sets[ip]; has && !yield(name, c.gatewaySets.get(name, func() nft.Set { return c.senders.gatewaysIn(ip, l.spans) })) {
+					return
 				}
 			}
 		}
 	}
-	c.Chains[name] = nft.Chain{Rules: rules}
-	return name
-}
-
-// peerMatches returns matches of which a packet must meet one, like portMatches. An empty match allows every packet.
-func (c *compiler) peerMatches(ip nft.IP, d cluster.Direction, policyNamespace string, peers []cluster.Peer) (matches []nft.Rule) {
-	if len(peers) == 0 {
-		return []nft.Rule{nil}
-	}
-	_, field := ends(ip, d)
-	addresses := c.addressSet(ip, peers)
-	sets := []string{c.podSet(ip, policyNamespace, peers), addresses}
-	if d == cluster.Ingress && addresses != "" {
-		sets = append(sets, c.gatewaySet(ip, addresses))
-	}
-	for _, set := range sets {
-		if set != "" {
-			matches = append(matches, nft.Rule{nft.In(field, set)})
-		}
-	}
-	return matches
-}
-
-func (c *compiler) portMatches(ip nft.IP, d cluster.Direction, ports []cluster.Port) (matches []nft.Rule) {
-	if len(ports) == 0 {
-		return []nft.Rule{nil}
-	}
-	for _, port := range ports {
-		match := nft.Rule{nft.Is(nft.Protocol, nft.Byte(port.Protocol))}
-		switch {
-		case port.Name != "":
-			match = append(match, nft.PairIn(ip.Destination, nft.DestinationPort, c.namedPortSet(ip, d, port)))
-		case port.First == port.Last:
-			match = append(match, nft.Is(nft.DestinationPort, nft.Port(port.First)))
-		default:
-			match = append(match, nft.Between(nft.DestinationPort, nft.Port(port.First), nft.Port(port.Last)))
-		}
-		matches = append(matches, match)
-	}
-	return matches
 }

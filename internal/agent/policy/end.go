@@ -43,7 +43,7 @@ func (x *explainer) lookUp(r reference) (e end, known bool) {
 		return end{}, false
 	}
 	pod := x.pods[i]
-	e = end{addrs: pod.Addrs, pod: pod, name: pod.String(), home: pod.Node}
+	e = end{addrs: x.holders.listedBy(pod), pod: pod, name: pod.String(), home: pod.Node}
 	if pod.HostNetwork {
 		e.pod, e.node = nil, x.Nodes[pod.Node]
 	}
@@ -51,7 +51,8 @@ func (x *explainer) lookUp(r reference) (e end, known bool) {
 }
 
 func (x *explainer) endAt(addr netip.Addr) end {
-	e := end{addrs: []netip.Addr{addr}, pod: x.holders[addr], node: x.nodeAt[addr], home: x.owners.Of(addr)}
+	e := end{addrs: []netip.Addr{addr}, node: x.nodeAt[addr], home: x.holders.owners.Of(addr)}
+	e.pod, _ = x.holders.holder(addr)
 	if e.node != nil {
 		e.name, e.home = "node "+e.node.Name, e.node.Name
 	} else if e.pod != nil {

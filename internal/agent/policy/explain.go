@@ -15,10 +15,11 @@ type Facts struct {
 	Stale     error         // why the World may be out of date
 	PolicyOff bool
 
-	// Node is the one that answers. The other two are of the policy that is in force there.
+	// Node is the one that answers. The others are of the policy that is in force there.
 	Node         string
 	HeldHere     []Held
 	AdmittedHere map[netip.Addr]string
+	RefusedHere  []Refusal
 }
 
 // A SearchError means that a question is sound, but the API has not told what the answer needs.
@@ -28,7 +29,6 @@ type SearchError struct{ error }
 type explainer struct {
 	*World
 	Facts
-	owners owners
 	nodeAt map[netip.Addr]*cluster.Node
 	held   map[netip.Addr]string
 
@@ -38,7 +38,7 @@ type explainer struct {
 
 func newExplainer(w *World, facts Facts) *explainer {
 	x := &explainer{
-		World: w, Facts: facts, owners: w.owners(), nodeAt: map[netip.Addr]*cluster.Node{},
+		World: w, Facts: facts, nodeAt: map[netip.Addr]*cluster.Node{},
 		held: reasonsByAddr(facts.HeldHere), noted: map[topic]bool{},
 	}
 	for _, n := range w.Nodes {

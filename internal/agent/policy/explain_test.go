@@ -42,7 +42,7 @@ func ready(addr, node string) cluster.Endpoint {
 func newShop() *shop {
 	s := &shop{Facts: Facts{Node: "n1"}}
 	s.Ranges = []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12"), netip.MustParsePrefix("fd00:32::/64")}
-	s.Nodes, s.Namespaces = map[string]*cluster.Node{}, map[string]*cluster.Namespace{"shop": {Labels: map[string]string{"team": "shop"}}}
+	s.Nodes, s.Namespaces = map[string]*cluster.Node{}, map[string]*cluster.Namespace{"shop": {Labels: cluster.LabelsOf(map[string]string{"team": "shop"})}}
 	for _, i := range []string{"1", "2", "3"} {
 		s.Nodes["n"+i] = &cluster.Node{
 			Name: "n" + i, Addrs: addrs("192.0.2." + i), External: addrs("198.18.0." + i),
@@ -74,7 +74,7 @@ func newShop() *shop {
 }
 
 func (s *shop) addPod(name, app, node string, at ...string) *cluster.Pod {
-	pod := &cluster.Pod{Namespace: "shop", Name: name, Node: node, Labels: map[string]string{"app": app}, Addrs: addrs(at...)}
+	pod := &cluster.Pod{Namespace: "shop", Name: name, Node: node, Labels: cluster.LabelsOf(map[string]string{"app": app}), Addrs: addrs(at...)}
 	s.pods = append(s.pods, pod)
 	return pod
 }
@@ -121,7 +121,7 @@ func (s *shop) ask(from, to, port string) (api.Explanation, error) {
 	if err != nil {
 		return api.Explanation{}, err
 	}
-	s.Admit(s.Node, s.pods, nil)
+	s.SetPods(s.Node, s.pods, nil)
 	fromSearch, toSearch := s.Searches(q)
 	s.From, s.To = s.search(fromSearch), s.search(toSearch)
 	return s.Explain(q, s.Facts)
@@ -244,7 +244,7 @@ func TestOnlyWhatTheCacheLacksIsSearchedFor(t *testing.T) {
 		},
 	} {
 		s := newShop()
-		s.Admit(s.Node, s.pods, nil)
+		s.SetPods(s.Node, s.pods, nil)
 		q, err := ParseQuestion(question[0], question[1], "80")
 		if from, to := s.Searches(q); err != nil || !reflect.DeepEqual([2]*cluster.Search{from, to}, want) {
 			t.Errorf("%v: got %+v, %+v, %v", question, from, to, err)
@@ -255,7 +255,8 @@ func TestOnlyWhatTheCacheLacksIsSearchedFor(t *testing.T) {
 func TestAPodThatIsHeldBackPassesNothing(t *testing.T) {
 	hold := func(addr string) func(*shop) {
 		return func(s *shop) {
-			s.HeldHere = s.Admit("n1", s.pods, []Veth{{Name: "veth", Leased: true, Pod: "shop/gone", Addrs: addrs("fd00:32::99", addr)}})
+			s.SetPods("n1", s.pods, nil)
+			s.HeldHere = s.admit([]Veth{{Name: "veth", Leased: true, Pod: "shop/gone", Addrs: addrs("fd00:32::99", addr)}})
 		}
 	}
 	admitted := func(s *shop) {

@@ -33,7 +33,7 @@ func (x *explainer) whyHeld(e end) string {
 		return reason
 	}
 	// Any node can tell that the address's own node admits neither.
-	if holder, listed := x.holders[e.addr()]; listed && holder == nil && len(x.Policies) > 0 {
+	if holder, listed := x.holders.holder(e.addr()); listed && holder == nil && len(x.Policies) > 0 {
 		return "two Pods list its address"
 	}
 	return ""

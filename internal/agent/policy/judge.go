@@ -41,11 +41,11 @@ func (w *World) caveat(e end) string {
 	return ""
 }
 
-func (w *World) byPolicies(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) api.Verdict {
-	policies := isolating(w.Policies, subject.pod, d)
+func (x *explainer) byPolicies(d cluster.Direction, subject, peer, server end, port cluster.NamedPort) api.Verdict {
+	policies := isolating(x.Policies, subject.pod, d)
 	v := api.Verdict{Allowed: true, Policies: []string{}}
 	switch {
-	case subject.pod == nil && w.inRange(subject.addr()) && subject.node == nil:
+	case subject.pod == nil && x.inRange(subject.addr()) && subject.node == nil:
 		v.Reason = subject.String() + " is no pod's address"
 	case subject.pod == nil:
 		v.Reason = subject.String() + " is not on the pod network"
@@ -62,8 +62,8 @@ func (w *World) byPolicies(d cluster.Direction, subject, peer, server end, port 
 		return v
 	}
 	allowing := slices.DeleteFunc(slices.Clone(policies), func(p *cluster.Policy) bool {
-		return !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool {
-			return w.hasPeer(r, d, p.Namespace, peer) && hasPort(r, server, port)
+		return x.isRefused(p, subject) || !slices.ContainsFunc(p.Rules[d], func(r cluster.Rule) bool {
+			return x.hasPeer(r, d, p.Namespace, peer) && hasPort(r, server, port)
 		})
 	})
 	v.Allowed, v.Reason = len(allowing) > 0, "no rule matches"
@@ -74,6 +74,15 @@ func (w *World) byPolicies(d cluster.Direction, subject, peer, server end, port 
 		v.Policies = append(v.Policies, p.String())
 	}
 	return v
+}
+
+// isRefused warns if it is so. Only the subject's own node can tell.
+func (x *explainer) isRefused(p *cluster.Policy, subject end) bool {
+	i := slices.IndexFunc(x.RefusedHere, func(r Refusal) bool { return r.Policy.String() == p.String() })
+	if i >= 0 {
+		x.warn("%s is refused on %s: %s", p, x.Node, x.RefusedHere[i].Reason())
+	}
+	return i >= 0 && subject.home == x.Node
 }
 
 func (w *World) hasPeer(r cluster.Rule, d cluster.Direction, policyNamespace string, e end) bool {

@@ -22,6 +22,19 @@ func addrs(texts ...string) (all []netip.Addr) {
 	return all
 }
 
+func added[T any](values []*T) (changes []cluster.Change[T]) {
+	for _, value := range values {
+		changes = append(changes, cluster.Change[T]{New: value})
+	}
+	return changes
+}
+
+func compile(w *World, node string, pods []*cluster.Pod, veths ...Veth) Result {
+	c := NewCompiler(node)
+	c.NotePods(added(pods))
+	return c.Compile(w, veths)
+}
+
 func TestAHostVethIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 	pods := []*cluster.Pod{
 		{Namespace: "a", Name: "new", UID: "1", Node: "here"},
@@ -46,7 +59,7 @@ func TestAHostVethIsAdmittedOnlyAsItsOwnPod(t *testing.T) {
 		"an address listed twice": {Veth{Leased: true, Pod: "a/twin", UID: "4", Addrs: addrs("10.0.0.4")}, "another Pod still lists"},
 	} {
 		w := &World{}
-		held := w.Admit("here", pods, []Veth{c.veth})
+		held := compile(w, "here", pods, c.veth).Held
 		if admitted := !strings.Contains(c.want, " "); admitted != (len(w.Admitted()) > 0) ||
 			(admitted && w.NameOf(c.veth.Addrs[0]) != c.want) || (!admitted && !strings.Contains(fmt.Sprint(held), c.want)) {
 			t.Errorf("%s: admitted as %q, held for %q; want %q", name, w.NameOf(c.veth.Addrs[0]), held, c.want)
@@ -63,11 +76,9 @@ func TestAnAddressSetHasWhatItsBlocksCover(t *testing.T) {
 		for range 1 + random.IntN(4) {
 			peers = append(peers, cluster.Peer{CIDR: prefix(), Except: []netip.Prefix{prefix(), prefix()}[:random.IntN(3)]})
 		}
-		c := &compiler{Table: nft.NewTable(nft.Inet)}
-		bounds := c.Sets[c.addressSet(nft.IPv4, peers)].Elements
+		all := spansOf(peers)
 		for i := range 256 {
-			below, exact := slices.BinarySearch(bounds, nft.Addr(addr(i)))
-			if in := (below%2 == 1) != exact; in != slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Covers(addr(i)) }) {
+			if in := all.contain(addr(i)); in != slices.ContainsFunc(peers, func(p cluster.Peer) bool { return p.Covers(addr(i)) }) {
 				t.Fatalf("for %v, %s is in: %t", peers, addr(i), in)
 			}
 		}
@@ -82,10 +93,10 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Vet
 	}
 	for i := range namespaces {
 		space := fmt.Sprint("space", i)
-		w.Namespaces[space] = &cluster.Namespace{Name: space, Labels: map[string]string{"team": fmt.Sprint(i % 10)}}
+		w.Namespaces[space] = &cluster.Namespace{Name: space, Labels: cluster.LabelsOf(map[string]string{"team": fmt.Sprint(i % 10)})}
 		for j := range podsEach {
 			pods = append(pods, &cluster.Pod{
-				Namespace: space, Name: fmt.Sprint(j), Node: fmt.Sprint("node", j), Labels: map[string]string{"app": fmt.Sprint(j % 10)},
+				Namespace: space, Name: fmt.Sprint(j), Node: fmt.Sprint("node", j), Labels: cluster.LabelsOf(map[string]string{"app": fmt.Sprint(j % 10)}),
 				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 33, byte(i), byte(j)})},
 				Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
 			})
@@ -110,9 +121,7 @@ func compileCrowd(podsEach int, shuffle bool) []nft.Table {
 		slices.Reverse(pods)
 		slices.Reverse(w.Policies)
 	}
-	w.Admit("node0", pods, ports)
-	tables, _ := Compile(w)
-	return tables
+	return compile(w, "node0", pods, ports...).Tables
 }
 
 func TestMorePodsMakeNoMoreRulesAndOrderMakesNoDifference(t *testing.T) {
@@ -128,15 +137,14 @@ func TestMorePodsMakeNoMoreRulesAndOrderMakesNoDifference(t *testing.T) {
 func BenchmarkCompile(b *testing.B) {
 	w, pods, ports := crowd(100, 100)
 	for b.Loop() {
-		w.Admit("node0", pods, ports)
-		Compile(w)
+		compile(w, "node0", pods, ports...)
 	}
 }
 
 func TestOnlyTheTrustedLinksMayCarryAPodsAddress(t *testing.T) {
 	whole := netip.MustParsePrefix("10.32.0.0/12")
 	w := &World{Policies: []*cluster.Policy{{}}, Ranges: []netip.Prefix{whole}, TrustedLinks: []string{"weave", "weave-wg", "eth0"}}
-	tables, _ := Compile(w)
+	tables := compile(w, "here", nil).Tables
 	from := func(link string) nft.Step { return nft.Not(nft.Is(nft.InName, nft.Name(link))) }
 	want := nft.Rule{
 		nft.IPv4.Packet, nft.Within(nft.IPv4.Source, whole), from("weave"), from("weave-wg"), from("eth0"), nft.Count, nft.Drop,
@@ -153,7 +161,8 @@ func TestAnAgentThatIsBehindAdmitsAnUnknownPodOnlyWhereNoPolicyCanSelectIt(t *te
 				Behind: behind, Policies: []*cluster.Policy{{Namespace: "guarded"}},
 				Namespaces: map[string]*cluster.Namespace{"open": {}, "guarded": {}},
 			}
-			if held := w.Admit("here", nil, []Veth{{Leased: true, Pod: pod, Addrs: addrs("10.0.0.9")}}); (held == nil) != (want && behind) {
+			veth := Veth{Leased: true, Pod: pod, Addrs: addrs("10.0.0.9")}
+			if held := compile(w, "here", nil, veth).Held; (held == nil) != (want && behind) {
 				t.Errorf("%s, behind %t: held are %q", pod, behind, held)
 			}
 		}

@@ -9,20 +9,20 @@ import (
 )
 
 // addRecord adds the sets from which ADD learns, while the agent is away, which pods it may admit itself. No rule reads them.
-func (c *compiler) addRecord() {
+func (b *builder) addRecord() {
 	var open []string
-	for name := range c.openNamespaces() {
+	for name := range b.openNamespaces() {
 		open = append(open, admission.NamespaceKey(name))
 	}
-	addSet(c.Table, admission.OpenNamespaces, open, nft.IPv6.Source)
-	for _, ip := range c.families {
+	addSet(b.Table, admission.OpenNamespaces, open, nft.IPv6.Source)
+	for _, ip := range b.families {
 		var clean []string
-		for _, addr := range c.Clean {
-			if _, listed := c.holders[addr]; ip.Has(addr) && !listed {
+		for _, addr := range b.Clean {
+			if _, listed := b.holders.holder(addr); ip.Has(addr) && !listed {
 				clean = append(clean, nft.Addr(addr))
 			}
 		}
-		addSet(c.Table, admission.CleanAddresses+ip.Suffix, clean, ip.Source)
+		addSet(b.Table, admission.CleanAddresses+ip.Suffix, clean, ip.Source)
 	}
 }
 

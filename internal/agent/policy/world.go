@@ -13,7 +13,7 @@ import (
 	"weave-cni/internal/agent/cluster"
 )
 
-// A World is all that a node's verdicts depend on.
+// A World is all that a node's verdicts depend on, besides Pods and their reported addresses.
 type World struct {
 	Policies      []*cluster.Policy
 	Namespaces    map[string]*cluster.Namespace
@@ -21,7 +21,6 @@ type World struct {
 	Nodes         map[string]*cluster.Node
 	AllBlocks     []*cluster.Block
 	Located       cluster.Locations
-	Reports       []*cluster.Report
 	Blocks        []netip.Prefix // the node's
 	Clean         []netip.Addr   // the addresses in those that have no conntrack entries, and that no host veth was admitted with
 	Behind        bool           // new Pods do not reach the cache
@@ -37,9 +36,9 @@ type World struct {
 	// OnFlannel means that flannel still attaches the pods. Its host veths have other names, and its packets may come by any link.
 	OnFlannel bool
 
-	pods     []*cluster.Pod
-	holders  map[netip.Addr]*cluster.Pod // nil for an address that two Pods list
-	veths    []Veth                      // those admitted
+	pods     []*cluster.Pod // only for an explanation
+	holders  *directory
+	veths    []Veth // those admitted
 	gateways map[netip.Addr]*cluster.Node
 }
 
@@ -51,24 +50,38 @@ type Veth struct {
 	// Pod and UID are from its lease. A veth that is Leased and has no Pod is a container outside Kubernetes.
 	Leased   bool
 	Pod, UID string
-	pod      *cluster.Pod // set by Admit; nil outside Kubernetes
+	pod      *cluster.Pod // set by admit; nil outside Kubernetes
 }
 
-// Admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
-// it passes no packets, and Admit returns it.
-func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []Held) {
-	owners := w.owners()
-	w.pods, w.veths, w.gateways = withReported(pods, w.Reports), nil, owners.gateways(w.Nodes)
-	w.holders = owners.holders(node, w.pods)
+func (w *World) owners() cluster.Owners { return cluster.NewOwners(w.Ranges, w.AllBlocks, w.Located) }
+
+// SetPods readies the World for explanations, as the named node sees it.
+func (w *World) SetPods(node string, pods []*cluster.Pod, reports []*cluster.Report) {
+	w.pods, w.holders = pods, newDirectory(node)
+	w.holders.setOwners(w.owners())
+	w.gateways = gatewaysOf(w.Nodes, w.holders.owners)
+	for _, report := range reports {
+		w.holders.setReport(report.Node, report)
+	}
+	for _, pod := range pods {
+		w.holders.changePod(cluster.Change[cluster.Pod]{New: pod})
+	}
+}
+
+// admit matches the node's host veths with their Pods. A host veth that has no match yet is held back:
+// it passes no packets, and admit returns it.
+func (w *World) admit(veths []Veth) (held []Held) {
 	local, listedHere := map[string]*cluster.Pod{}, map[netip.Addr]*cluster.Pod{}
-	for _, pod := range w.pods {
-		if pod.Node == node && !pod.HostNetwork {
-			local[pod.String()] = pod
-			for _, addr := range pod.Addrs {
+	for _, pod := range w.holders.byNode[w.holders.self] {
+		local[pod.String()] = pod
+		for _, addr := range w.holders.listedBy(pod) {
+			if other := listedHere[addr]; other == nil || pod.String() < other.String() { // whatever order they came in
 				listedHere[addr] = pod
 			}
 		}
 	}
+	admitted := map[netip.Addr]*cluster.Pod{}
+	w.veths = nil
 	for _, veth := range veths {
 		veth.pod = local[veth.Pod]
 		if !veth.Leased { // a foreign pod, or one whose lease was lost
@@ -77,15 +90,16 @@ func (w *World) Admit(node string, pods []*cluster.Pod, veths []Veth) (held []He
 		if w.Behind && veth.Leased && veth.lacksItsPod() && w.isOpen(veth.Pod) {
 			veth.Pod, veth.pod = "", nil // no policy can select it, so it need not wait for its Pod
 		}
-		if reason := w.reasonToHold(veth); reason != "" {
+		if reason := w.reasonToHold(veth, admitted); reason != "" {
 			held = append(held, Held{veth.Name, veth.Addrs, reason})
 			continue
 		}
 		w.veths = append(w.veths, veth)
 		for _, addr := range veth.Addrs {
-			w.holders[addr] = veth.pod // its status may not list the address yet
+			admitted[addr] = veth.pod
 		}
 	}
+	w.holders.setAdmitted(admitted)
 	return held
 }
 
@@ -98,7 +112,7 @@ func (w *World) isOpen(pod string) bool {
 	return w.openNamespaces()[namespace]
 }
 
-func (w *World) reasonToHold(veth Veth) string {
+func (w *World) reasonToHold(veth Veth, admitted map[netip.Addr]*cluster.Pod) string {
 	switch {
 	case veth.pod == nil && !veth.Leased:
 		return "no Pod on this node has its address"
@@ -108,8 +122,12 @@ func (w *World) reasonToHold(veth Veth) string {
 		return "its Pod, " + veth.Pod + ", is not in the API, or has ended"
 	}
 	for _, addr := range veth.Addrs {
+		holder, listed := admitted[addr]
+		if !listed {
+			holder, listed = w.holders.listedHolder(addr)
+		}
 		// While another Pod lists the address, other nodes would apply that Pod's policies to this one.
-		if holder, listed := w.holders[addr]; listed && (holder != veth.pod || holder == nil) {
+		if listed && (holder != veth.pod || holder == nil) {
 			return "another Pod still lists " + addr.String()
 		} else if !listed && !veth.Leased {
 			return "its Pod does not list " + addr.String()
@@ -140,24 +158,14 @@ func (w *World) AdmittedPods() map[*cluster.Pod][]netip.Addr {
 	return addrs
 }
 
-// Vacated returns the addresses, on any node, whose Pod has gone or changed since before.
-func (w *World) Vacated(before *World) (addrs []netip.Addr) {
-	for addr, was := range before.holders {
-		if now := w.holders[addr]; was != nil && (now == nil || now.UID != was.UID) {
-			addrs = append(addrs, addr)
-		}
-	}
-	return addrs
-}
-
 // NameOf returns the namespace/name of the Pod that has an address, node:NAME for a Node's gateway, or "".
 func (w *World) NameOf(addr netip.Addr) string {
-	if pod := w.holders[addr]; pod != nil {
-		return pod.String()
-	} else if n := w.gateways[addr]; n != nil {
-		return "node:" + n.Name
+	if w.holders == nil {
+		return ""
+	} else if name := w.holders.nameOf(addr); name != "" || w.gateways[addr] == nil {
+		return name
 	}
-	return ""
+	return "node:" + w.gateways[addr].Name
 }
 
 // isolating returns those of the policies that select the pod in a direction.
@@ -171,12 +179,6 @@ func isolating(policies []*cluster.Policy, pod *cluster.Pod, d cluster.Direction
 	return found
 }
 
-// selectsNamespace reports whether a policy's peer looks for pods in a namespace. A namespace that is not in the cache
-// yet is never selected: treating it as having no labels would match every NotIn.
 func (w *World) selectsNamespace(peer cluster.Peer, policyNamespace, namespace string) bool {
-	if !peer.OtherNamespaces {
-		return namespace == policyNamespace
-	}
-	known := w.Namespaces[namespace]
-	return known != nil && peer.Namespaces.Matches(known.Labels)
+	return selectsNamespace(peer, policyNamespace, namespace, w.Namespaces[namespace])
 }

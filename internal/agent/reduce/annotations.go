@@ -1,6 +1,7 @@
 package reduce
 
 import (
+	"cmp"
 	"encoding/json"
 	"net"
 	"net/netip"
@@ -47,6 +48,11 @@ type storedAddresses struct {
 	Fixed []cluster.FixedAddress `json:"fixed,omitempty"`
 }
 
+type storedPods struct {
+	header
+	cluster.PodSummary
+}
+
 type storedRangeChanges struct {
 	header
 	Changes []cluster.RangeChange `json:"changes"`
@@ -74,6 +80,9 @@ func parseAnnotations(annotations map[string]string) (p cluster.Published) {
 	slices.Sort(p.Detours)
 	addresses := parseJSON[storedAddresses](annotations[api.AddressesAnnotation])
 	p.OldAddrs, p.Fixed = addresses.Old, addresses.Fixed
+	if pods := parseJSON[storedPods](annotations[api.PodsAnnotation]); pods.isKnown() {
+		p.Pods = &pods.PodSummary
+	}
 	p.RangeChanges = slices.DeleteFunc(parseJSON[storedRangeChanges](annotations[api.RangesAnnotation]).Changes,
 		func(c cluster.RangeChange) bool { return !c.IsValid() })
 	p.Move = parseJSON[storedMove](annotations[api.MoveAnnotation]).Move
@@ -105,6 +114,7 @@ func AnnotationsOf(p cluster.Published) map[string]*string {
 		api.MTUAnnotation:        onlyIf(isMember, strconv.Itoa(p.MTU)),
 		api.ProbeAnnotation:      onlyIf(isMember, strconv.Itoa(int(p.ProbePort))),
 		api.AddressesAnnotation:  onlyIf(len(p.OldAddrs)+len(p.Fixed) > 0, toJSON(storedAddresses{version, p.OldAddrs, p.Fixed})),
+		api.PodsAnnotation:       onlyIf(p.Pods != nil, toJSON(storedPods{version, *cmp.Or(p.Pods, &cluster.PodSummary{})})),
 		api.RangesAnnotation:     onlyIf(len(p.RangeChanges) > 0, toJSON(storedRangeChanges{version, p.RangeChanges})),
 		api.MoveAnnotation:       onlyIf(p.Move.State != "", toJSON(storedMove{version, p.Move})),
 		api.PortAnnotation:       onlyIf(p.Port != 0, strconv.Itoa(int(p.Port))),

@@ -26,7 +26,7 @@ func keepsPodsAway(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectP
 
 // Node keeps what the network needs of a Node.
 func Node(n *corev1.Node) *cluster.Node {
-	reduced := &cluster.Node{Name: n.Name, UID: string(n.UID)}
+	reduced := &cluster.Node{Name: n.Name, UID: string(n.UID), Created: n.CreationTimestamp.Time}
 	reduced.Tainted = slices.ContainsFunc(n.Spec.Taints, keepsPodsAway)
 	reduced.Relay = strings.EqualFold(n.Labels[api.RelayLabel], "true")
 	for _, address := range n.Status.Addresses {
@@ -47,6 +47,9 @@ func Node(n *corev1.Node) *cluster.Node {
 			unavailable := c.Status != corev1.ConditionFalse
 			reduced.Published.Condition = cluster.Condition{Unavailable: unavailable, Reason: c.Reason, Message: c.Message}
 		}
+	}
+	if reduced.Published.IsFirstRelease() { // it has been rolled back
+		reduced.Published.Pods = nil
 	}
 	return reduced
 }

@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -31,19 +32,24 @@ func (r *Reporter) explain(request api.Request) api.Response {
 	if err != nil {
 		return api.Response{Error: err.Error(), BadRequest: true}
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), searchTimeout)
+	defer cancel()
+	if problem == nil && !r.AwaitPods(ctx) {
+		return api.Response{Error: "the agent is still reading the Pods of other nodes; ask again in a moment"}
+	} else if problem != nil && !r.Freshness.Value().HasOtherPods {
+		problem = fmt.Errorf("it knows only its own Pods: %w", problem)
+	}
 	w := &policy.World{
 		Policies: r.Cache.Policies.List(), Namespaces: r.Cache.Namespaces.ByName(),
 		Ranges: slices.Concat(r.Config.Ranges, r.Ranges.Value().Others), Located: r.Plan.Value().Located,
-		Nodes: r.Ledger.Nodes.ByName(), AllBlocks: r.Ledger.Blocks.List(), Reports: r.Cache.Reports.List(),
+		Nodes: r.Ledger.Nodes.ByName(), AllBlocks: r.Ledger.Blocks.List(),
 	}
-	w.Admit(r.Config.Node, r.Cache.Pods.List(), nil)
+	w.SetPods(r.Config.Node, slices.Concat(r.Cache.Pods.List(), r.Cache.OtherPods.List()), r.Cache.Reports.List())
 	facts := policy.Facts{Node: r.Config.Node, PolicyOff: !r.Config.EnforcePolicy, Stale: problem}
 	if enforced := r.Policy.Load(); enforced != nil {
-		facts.HeldHere, facts.AdmittedHere = enforced.Held, enforced.World.Admitted()
+		facts.HeldHere, facts.AdmittedHere, facts.RefusedHere = enforced.Held, enforced.World.Admitted(), enforced.Refused
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), searchTimeout)
-	defer cancel()
 	from, to := w.Searches(q)
 	facts.To, facts.From = r.search(ctx, to, problem), r.search(ctx, from, problem)
 

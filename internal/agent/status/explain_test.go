@@ -36,13 +36,13 @@ func TestExplainAnswersInTimeWhileTheAPIIsSilent(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig()
 			if c.problem != nil {
-				r.fresh.Publish(&cluster.Freshness{Synced: true, Problem: c.problem.Error()})
+				r.fresh.Publish(&cluster.Freshness{Synced: true, HasOtherPods: true, Problem: c.problem.Error()})
 			}
 			r.Search = func(ctx context.Context, _ cluster.Search) cluster.Found {
 				<-ctx.Done()
 				return cluster.Found{Err: ctx.Err()}
 			}
-			r.Cache.Pods.Set("a/web", &cluster.Pod{Namespace: "a", Name: "web", Addrs: []netip.Addr{netip.MustParseAddr("10.32.0.2")}})
+			r.Cache.Pods.Set("a/web", &cluster.Pod{Namespace: "a", Name: "web", Node: "here", Addrs: []netip.Addr{netip.MustParseAddr("10.32.0.2")}})
 			r.policy.Publish(&enforcer.Status{
 				Held:  []policy.Held{{Addrs: []netip.Addr{netip.MustParseAddr("10.32.0.3")}, Reason: "waiting for conntrack"}},
 				World: &policy.World{},

@@ -69,7 +69,7 @@ func (r *Reporter) handlers() (status, metrics *http.ServeMux) {
 
 func (r *Reporter) serveStatus(w http.ResponseWriter, request *http.Request) {
 	report := r.report()
-	report.Policy.Held = nil // it names pods
+	report.Policy.Held, report.Policy.Refused = nil, nil // they name pods and policies
 	lines, known := report.Topic(request.PathValue("topic"))
 	if !known {
 		http.NotFound(w, request)

@@ -79,6 +79,9 @@ func (p *publisher) publish(ctx context.Context, routed *datapath.Status, condit
 		publishPaths(&want, self, routed)
 	}
 	want.Move = r.move(routed)
+	if want.IsFirstRelease() { // until the condition is ours, the annotation would not be read back
+		want.Pods = nil
+	}
 	if reflect.DeepEqual(want, self.Published) {
 		return nil
 	}
@@ -88,6 +91,7 @@ func (p *publisher) publish(ctx context.Context, routed *datapath.Status, condit
 // publishAddresses draws other nodes' traffic, so beside the old network it waits until the tunnels are there.
 func publishAddresses(want *cluster.Published, routed *datapath.Status) {
 	want.Fixed, want.RangeChanges = routed.Plan.Fixed, routed.Plan.RangeChanges
+	want.Pods = cmp.Or(routed.Plan.Pods, want.Pods)
 	if routed.InSync || !routed.Stage.Beside || len(routed.Old.Addrs) == 0 {
 		want.OldAddrs = routed.Old.Addrs
 	}

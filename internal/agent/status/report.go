@@ -4,6 +4,7 @@ package status
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -38,6 +39,7 @@ type Reporter struct {
 	Freshness reconcile.Input[cluster.Freshness]
 	Ledger    *ledger.Outputs
 	Search    SearchFunc
+	AwaitPods func(context.Context) bool // those of other nodes
 	ProbeNow  func() (unprobed int)
 	Advise    func() api.Advice
 	Calls     func() *calls.Counts // nil while they are not known

@@ -51,8 +51,9 @@ func newRig() *rig {
 		Cache:  &cluster.Cache{}, Freshness: &r.fresh, Ledger: &ledger.Outputs{}, Calls: func() *calls.Counts { return nil },
 		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
 		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan, Guarded: &r.guarded,
-		Advise: func() api.Advice { return api.Advice{} },
-		Search: func(context.Context, cluster.Search) cluster.Found { return cluster.Found{Err: errors.New("no API")} },
+		AwaitPods: func(context.Context) bool { return true },
+		Advise:    func() api.Advice { return api.Advice{} },
+		Search:    func(context.Context, cluster.Search) cluster.Found { return cluster.Found{Err: errors.New("no API")} },
 	}
 	r.fresh.Publish(&cluster.Freshness{Synced: true})
 	r.Cache.Nodes.Set("here", &cluster.Node{Name: "here"})

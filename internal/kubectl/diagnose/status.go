@@ -159,6 +159,10 @@ func findingsInReport(n *Node, r api.Report) (findings []Finding) {
 	if len(r.Policy.Held) > 0 {
 		findings = append(findings, warning("pods", "some pods pass no packets", "NetworkPolicy holds back new pods", doctor, n.Name))
 	}
+	if len(r.Policy.Refused) > 0 {
+		const symptom = "some pods lose traffic that a policy allows"
+		findings = append(findings, warning("pods", symptom, "a NetworkPolicy is too large, and allows nothing", doctor, n.Name))
+	}
 	return findings
 }
 

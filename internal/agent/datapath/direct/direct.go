@@ -65,8 +65,7 @@ func AddGuard(t nft.Table, link string, all []paths.Path, ranges []netip.Prefix,
 			macs = append(macs, string(path.Published.DirectMAC[:]))
 		}
 	}
-	slices.Sort(macs)
-	t.Sets[peers] = nft.Set{Key: []nft.Field{nft.SourceMAC}, Elements: slices.Compact(macs)}
+	t.Sets[peers] = nft.Set{Key: []nft.Field{nft.SourceMAC}, Elements: nft.KeysOf(macs)}
 	fromPeer := nft.Rule{nft.Is(nft.InName, nft.Name(link)), nft.FromEthernet, nft.In(nft.SourceMAC, peers)}
 	t.Chains[judge] = nft.Chain{Rules: []nft.Rule{
 		fromPeer.With(nft.SetLabel, nft.Accept),

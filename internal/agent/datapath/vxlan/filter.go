@@ -66,9 +66,8 @@ func portGuard(c Config, peers []paths.Path, podLinks []string) nft.Table {
 			addrs = append(addrs, nft.Addr(peer.Addr))
 		}
 	}
-	slices.Sort(addrs)
 	nodes := nodeSet(ip)
-	t.Sets[nodes] = nft.Set{Key: []nft.Field{ip.Source}, Elements: slices.Compact(addrs)}
+	t.Sets[nodes] = nft.Set{Key: []nft.Field{ip.Source}, Elements: nft.KeysOf(addrs)}
 	// IPVS may turn a packet for a Service into one for the tunnel, here or on another node.
 	t.Chains["input"] = nft.Chain{Hook: nft.Input(nft.AfterIPVS), Rules: []nft.Rule{
 		slices.Concat(toTunnelPort, nft.Rule{ip.Packet, nft.Is(ip.Destination, nft.Addr(underlay)), nft.Jump("sender")}),
@@ -99,8 +98,7 @@ func admitGateways(t nft.Table, c Config, peers []paths.Path) {
 			}
 		}
 	}
-	slices.Sort(addrs)
-	t.Sets[gateways] = nft.Set{Key: []nft.Field{ip.Source}, Elements: slices.Compact(addrs)}
+	t.Sets[gateways] = nft.Set{Key: []nft.Field{ip.Source}, Elements: nft.KeysOf(addrs)}
 	toPort := nft.ToUDPPort(c.Port).With(ip.Packet)
 	fromGateway := toPort.With(nft.In(ip.Source, gateways), nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))),
 		hasVNI(encryptedFloodVNI), nft.Accept)

@@ -61,7 +61,7 @@ func TestOnlyNodesAndNoLinkOfPodsMaySendToTheTunnel(t *testing.T) {
 	peer := paths.Path{Peer: paths.Peer{Node: &cluster.Node{}, Addr: other}}
 	peers := []paths.Path{peer, peer, {Peer: elsewhere}, {}}
 	table := portGuard(Config{Underlay: self, Port: 6784}, peers, []string{"weave", "weave-wg"})
-	if got := table.Sets["nodes4"].Elements; !slices.Equal(got, []string{nft.Addr(self), nft.Addr(other)}) {
+	if got := slices.Collect(table.Sets["nodes4"].Elements.All()); !slices.Equal(got, []string{nft.Addr(self), nft.Addr(other)}) {
 		t.Errorf("the nodes are %q", got)
 	}
 	if accept := table.Chains["sender"].Rules[0]; !slices.Contains(accept, nft.Not(nft.Is(nft.InName, nft.Name("weave-wg")))) {

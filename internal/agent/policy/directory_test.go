@@ -19,16 +19,16 @@ func TestTheOwnerOfABlockDecidesWhoHoldsItsAddresses(t *testing.T) {
 			"owner": {Name: "owner", Published: cluster.Published{Gateways: addrs("10.0.0.1")}},
 			"other": {Name: "other", Published: cluster.Published{Gateways: addrs("10.0.0.1", "10.0.0.9")}},
 		},
-		Reports: []*cluster.Report{
-			{Node: "owner", Pods: []cluster.ReportedPod{{UID: "new", Addrs: addrs("10.0.0.5")}}},
-			{Node: "other", Pods: []cluster.ReportedPod{{UID: "live", Addrs: addrs("10.0.0.6")}}},
-		},
+	}
+	reports := []*cluster.Report{
+		{Node: "owner", Pods: []cluster.ReportedPod{{UID: "new", Addrs: addrs("10.0.0.5")}}},
+		{Node: "other", Pods: []cluster.ReportedPod{{UID: "live", Addrs: addrs("10.0.0.6")}}},
 	}
 	fresh := pod("new", "owner")
-	w.Admit("here", []*cluster.Pod{
+	w.SetPods("here", []*cluster.Pod{
 		pod("impostor", "other", "10.0.0.2", "10.0.0.3", "10.0.9.9"), pod("old", "here", "10.0.0.2", "10.0.0.4"),
 		pod("live", "owner", "10.0.0.2", "10.0.0.7"), pod("twin", "owner", "10.0.0.7"), fresh,
-	}, nil)
+	}, reports)
 	for addr, want := range map[string]string{
 		"10.0.0.1": "node:owner", "10.0.0.2": "a/live", "10.0.0.3": "", "10.0.0.4": "a/old", "10.0.0.5": "a/new", "10.0.0.6": "",
 		"10.0.0.7": "", "10.0.0.9": "", "10.0.9.9": "a/impostor",
