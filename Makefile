@@ -15,6 +15,7 @@ MANIFEST_IMAGE := $(shell sed -n 's/^ *image: //p' deploy/weave-net.yaml)
 test-integration: AREAS ?= plugin compat doctor install recovery storm harness
 e2e: AREAS ?= harness chart cluster paths policy kubernetes operator faults upgrade migration
 e2e-vm: AREAS ?= vm cluster paths policy
+bench-cluster: AREAS ?= cluster scale
 UNIT_PACKAGES = $(shell $(GO) list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /integration/)
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
@@ -173,8 +174,9 @@ e2e-arm64:
 	GOOS=linux GOARCH=arm64 $(BUILD) -o .tools/arm64/ github.com/containernetworking/cni/cnitool
 	integration/arm64/run dist/weave-cni-$(VERSION)-linux-arm64.tar.gz .tools/arm64/cnitool
 
-bench-cluster: agent tools lab guest
-	$(GO) test -tags e2e -bench . -benchtime 1x -timeout 90m ./integration/benchmarks/cluster $(TESTFLAGS)
+bench-cluster: agent tools
+	$(if $(filter cluster,$(AREAS)),@$(MAKE) --no-print-directory lab guest)
+	$(GO) test -tags e2e -p 1 -bench . -benchtime 1x -timeout 90m $(AREAS:%=./integration/benchmarks/%/...) $(TESTFLAGS)
 
 bench: build tools released
 	@scripts/need ip iptables unshare time
