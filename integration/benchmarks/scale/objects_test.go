@@ -100,7 +100,7 @@ func publish(n *corev1.Node, blocks []netip.Prefix, firstRelease bool) {
 	if !firstRelease {
 		up.Message = cluster.UpMessage
 		n.Annotations[api.BlocksAnnotation] = fmt.Sprintf(`{"version":1,"serial":1,"blocks":{%q:%s}}`, podRange, harness.ToJSON(blocks))
-		n.Annotations[api.Domain+"/held"] = `{"version":1}`
+		n.Annotations[api.PodsAnnotation] = `{"version":1}`
 	}
 	n.Status.Conditions = []corev1.NodeCondition{up}
 }
