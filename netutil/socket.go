@@ -124,19 +124,27 @@ func ignore([]byte) error { return nil }
 // no attempt may complete, and the result is then the union of all attempts.
 func retryDump[T any, K comparable](key func(T) K, dump func(found func(T)) error) ([]T, error) {
 	var items []T
-	position := map[K]int{}
-	for range maxDumpAttempts {
-		err := dump(func(item T) {
-			if i, seen := position[key(item)]; seen {
-				items[i] = item
-				return
-			}
-			position[key(item)] = len(items)
-			items = append(items, item)
-		})
+	for attempt := range maxDumpAttempts {
+		err := dump(func(item T) { items = append(items, item) })
+		if attempt > 0 {
+			items = latestOfEach(items, key)
+		}
 		if !errors.Is(err, nl.ErrDumpInterrupted) {
 			return items, err
 		}
 	}
 	return items, nil
+}
+
+// latestOfEach keeps the place of the first item that has a key, and the value of the last.
+func latestOfEach[T any, K comparable](items []T, key func(T) K) []T {
+	kept, position := items[:0], map[K]int{}
+	for _, item := range items {
+		if i, seen := position[key(item)]; seen {
+			kept[i] = item
+		} else {
+			position[key(item)], kept = len(kept), append(kept, item)
+		}
+	}
+	return kept
 }

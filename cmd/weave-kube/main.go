@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -41,7 +40,7 @@ func run() error {
 		_ = os.Unsetenv(name)
 	}
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // every node pays for the agent's memory, and its CPU is mostly idle
+		tuneGC()
 	}
 	klog.SetSlogLogger(slog.Default())
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)

@@ -12,8 +12,8 @@ import (
 	"weave-cni/internal/api"
 )
 
-// pauseFactor limits flushes that are not urgent to a twentieth of a core.
-const pauseFactor = 19
+// pauseFactor limits flushes that are not urgent to a fiftieth of a core.
+const pauseFactor = 49
 
 // A Serial numbers the additions to a [Request]. The flusher publishes the highest serial that it has flushed.
 type Serial uint64

@@ -26,6 +26,9 @@ import (
 // drainTimeout is how long WireGuard still accepts packets after the node's key has left its Node.
 const drainTimeout = 10 * time.Second
 
+// Among manyPeers each round of probes has some new result, and a choice is slow. So findings alone bring one only at an interval.
+const manyPeers, choiceInterval = 1000, 3 * time.Second
+
 // Status is published after each attempt to put a state into the kernel.
 type Status struct {
 	State                    // zero if the plan has no ranges
@@ -86,12 +89,13 @@ type controller struct {
 	usage       Usage
 	withdrawnAt time.Time // when the key was seen to have left the Node
 
-	facts  facts
-	probes *paths.Probes
-	self   paths.Self
-	peers  []paths.Peer
-	paths  []paths.Path
-	state  *State // replaced only when the kernel must change, so its Paths may have older probe results
+	facts    facts
+	probes   *paths.Probes
+	self     paths.Self
+	peers    []paths.Peer
+	paths    []paths.Path
+	state    *State // replaced only when the kernel must change
+	chosenAt time.Time
 }
 
 // New returns the controller.
@@ -149,6 +153,9 @@ func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
 	if d.usage == Draining && d.hasDrained() {
 		d.usage, d.state, changed = Unused, nil, true
 	}
+	if d.state != nil && len(d.peers) > manyPeers && time.Since(d.chosenAt) < choiceInterval {
+		return false
+	}
 	found := paths.Findings{Probes: *cmp.Or(probes, &paths.Probes{}), Link: d.in.LinkProbes.Value()}
 	if d.usage == InUse {
 		found.Sessions = d.network.readSessions()
@@ -156,13 +163,14 @@ func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
 	if !changed && found.Sessions == nil && !d.config.DirectRouting {
 		return false
 	}
-	chosen := d.chooser.Choose(time.Now(), d.self, d.peers, found)
+	d.chosenAt = time.Now()
+	chosen := d.chooser.Choose(d.chosenAt, d.self, d.peers, found)
 	if d.state == nil || !slices.EqualFunc(d.state.Paths, chosen, func(a, b paths.Path) bool { return a.Way == b.Way }) {
 		d.state = newState(d.config, now, d.self.MTU, d.usage, chosen)
 	}
 	logSwitches(d.paths, chosen)
 	changed = changed || !slices.EqualFunc(d.paths, chosen, paths.SameChoice)
-	d.probes, d.paths = probes, chosen
+	d.probes, d.paths, d.state.Paths = probes, chosen, chosen
 	return changed
 }
 

@@ -76,7 +76,10 @@ func (g *controller) reconcile(context.Context) error {
 func (g *controller) update(routed *datapath.Status) error {
 	all := g.in.Blocks.List()
 	g.retired = slices.DeleteFunc(g.retired, func(b *cluster.Block) bool { return !hasBlock(all, b) })
-	unretired := slices.DeleteFunc(slices.Clone(all), func(b *cluster.Block) bool { return hasBlock(g.retired, b) })
+	unretired := all
+	if len(g.retired) > 0 {
+		unretired = slices.DeleteFunc(slices.Clone(all), func(b *cluster.Block) bool { return hasBlock(g.retired, b) })
+	}
 	// Withdraw lost blocks first, even if the datapath is down, or the plugin would give out duplicate addresses.
 	if err := g.withdrawLost(unretired); err != nil || !routed.Active() {
 		return err

@@ -61,7 +61,7 @@ func newClient(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	crd.AddToScheme(scheme)
 	err = errors.Join(corev1.AddToScheme(scheme), networkingv1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme))
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.NegotiatedSerializer = trimming{serializer.NewCodecFactory(scheme).WithoutConversion()}
 	groupClient := func(root string, group schema.GroupVersion, contentType string) *rest.RESTClient {
 		config.APIPath, config.GroupVersion, config.ContentType = root, &group, contentType
 		client, clientErr := rest.RESTClientForConfigAndClient(config, transport)

@@ -119,7 +119,7 @@ func (s *server) stream(response *http.Response, resource, kind string) *http.Re
 	s.lists[resource]++
 	events := map[string][]string{
 		nodes:     s.nodesAs(`{"type": "ADDED", "object": %s}`),
-		otherPods: {`{"type": "ADDED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "far"}}}`},
+		otherPods: {`{"type": "ADDED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "a", "name": "far"}}}`},
 	}[resource]
 	response.Body = io.NopCloser(strings.NewReader(strings.Join(events, "") + fmt.Sprintf(`{"type": "BOOKMARK", "object": {"apiVersion": %s",
 		"metadata": {"resourceVersion": "%d", "annotations": {"k8s.io/initial-events-end": "true"}}}}`, kind, s.revision)))
@@ -210,13 +210,13 @@ func TestOthersPodsAreReadOnlyWhileTheyAreWanted(t *testing.T) {
 		s.group.WantOtherPods(false)
 		time.Sleep(time.Second)
 		_, err := s.watches[otherPods].Write([]byte("{"))
-		if f := *s.fresh.Load(); err == nil || s.OtherPods.Get("far") != nil ||
+		if f := *s.fresh.Load(); err == nil || s.OtherPods.Get("a/far") != nil ||
 			f != (cluster.Freshness{HasNetwork: true, HasPods: true, Synced: true}) {
 			t.Errorf("their watch gives %v, and they are %v, with %+v", err, s.OtherPods.ByName(), f)
 		}
 		s.group.WantOtherPods(true)
 		time.Sleep(time.Second)
-		if s.want("abc", 2, 0); s.OtherPods.Get("far") == nil {
+		if s.want("abc", 2, 0); s.OtherPods.Get("a/far") == nil {
 			t.Error("they have not been read again")
 		}
 	})

@@ -78,13 +78,20 @@ type store[T any] interface {
 
 func watch[O runtime.Object, T any](group *Informers, client *rest.RESTClient, resource string, reduce func(O) *T, to store[T]) *informer {
 	i := &informer{group: group, client: client, state: state{resource: resource, behindSince: time.Now()}}
-	i.set = func(object runtime.Object) { to.Set(keyOf(object), reduce(object.(O))) }
+	keyed := func(object runtime.Object) (string, *T) {
+		key, value := keyOf(object), reduce(object.(O))
+		if pod, isPod := any(value).(*cluster.Pod); isPod {
+			key = packNames(pod)
+		}
+		return key, value
+	}
+	i.set = func(object runtime.Object) { to.Set(keyed(object)) }
 	i.delete = func(object runtime.Object) { to.Set(keyOf(object), nil) }
 	i.newObject = func() runtime.Object { return reflect.New(reflect.TypeFor[O]().Elem()).Interface().(O) }
 	i.newList = func() (add func(runtime.Object), commit func()) {
 		values := map[string]*T{}
 		return func(object runtime.Object) {
-			key, value := keyOf(object), reduce(object.(O))
+			key, value := keyed(object)
 			if plain, isPlain := to.(*cluster.Store[T]); isPlain {
 				value = plain.Shared(key, value)
 			}

@@ -42,8 +42,8 @@ var (
 
 func reducePod(p *corev1.Pod) *cluster.Pod {
 	pod := &cluster.Pod{
-		Namespace: sharedNames.share(p.Namespace, p.Namespace), Node: sharedNames.share(p.Spec.NodeName, p.Spec.NodeName),
-		Name: p.Name, UID: cmp.Or(p.Annotations[corev1.MirrorPodAnnotationKey], string(p.UID)),
+		Node:      sharedNames.share(p.Spec.NodeName, p.Spec.NodeName),
+		Namespace: p.Namespace, Name: p.Name, UID: cmp.Or(p.Annotations[corev1.MirrorPodAnnotationKey], string(p.UID)),
 		HostNetwork: p.Spec.HostNetwork, Labels: cluster.LabelsOf(p.Labels), OldNetwork: reduce.OldNetwork(&p.ObjectMeta, &p.Spec),
 	}
 	pod.OldPassword = pod.OldNetwork == api.WeaveNet && reduce.Password(&p.Spec) != nil
@@ -65,4 +65,12 @@ func reducePod(p *corev1.Pod) *cluster.Pod {
 	}
 	pod.Ports = sharedPorts.share(fmt.Sprint(pod.Ports), pod.Ports)
 	return pod
+}
+
+// packNames returns a new Pod's key, and makes its names parts of one string with that, which saves a tenth of its memory.
+func packNames(pod *cluster.Pod) (key string) {
+	all := pod.String() + pod.UID
+	key, pod.UID = all[:len(all)-len(pod.UID)], all[len(all)-len(pod.UID):]
+	pod.Namespace, pod.Name = key[:len(pod.Namespace)], key[len(key)-len(pod.Name):]
+	return key
 }

@@ -39,6 +39,7 @@ type record struct {
 	heardAt            time.Time
 	running, listening bool
 	logged             bool
+	prunings           int // as of the last at which its target had a path
 }
 
 // A Prober is the controller. Only Refresh and the loop are for other goroutines.
@@ -55,6 +56,7 @@ type Prober struct {
 	pruned              *datapath.Status // the paths to which records were last cut down
 	terminations        int
 	listening, logged   int
+	prunings            int
 	next                int // the place among the paths at which the last round stopped
 	lastRound           time.Time
 	lastAnswer, recheck time.Time // results from before recheck are out of date
@@ -218,12 +220,14 @@ func (p *Prober) log(target paths.Target, r *record) {
 
 // prune drops what is known of targets that no path has any more.
 func (p *Prober) prune(all []paths.Path) {
-	current := map[paths.Target]bool{}
-	for _, path := range all {
-		current[path.Target] = true
+	p.prunings++
+	for i := range all {
+		if r := p.records[all[i].Target]; r != nil {
+			r.prunings = p.prunings
+		}
 	}
 	for target, r := range p.records {
-		if current[target] {
+		if r.prunings == p.prunings {
 			continue
 		}
 		if r.logged {
