@@ -21,14 +21,25 @@ type Neighbour struct {
 
 	// overrides are the attributes by which a forwarding entry that was listed departs from its tunnel's port, VNI or link.
 	// Such an entry does not equal the plain one, and can be deleted only with them.
-	overrides [len(overrideKinds)]string
+	overrides [len(overrideKinds)]override
+}
+
+// An override is an attribute's value, if it has a size. It is small, since an agent keeps tens of thousands of entries.
+type override struct {
+	value [4]byte
+	size  uint8
+}
+
+func overrideOf(value []byte) (o override) {
+	o.size = uint8(copy(o.value[:], value))
+	return o
 }
 
 var overrideKinds = [...]uint16{unix.NDA_PORT, unix.NDA_VNI, unix.NDA_IFINDEX}
 
 // ToPort returns the forwarding entry for another UDP port than the one on which its tunnel listens.
 func (n Neighbour) ToPort(port uint16) Neighbour {
-	n.overrides[0] = string(binary.BigEndian.AppendUint16(nil, port))
+	n.overrides[0] = overrideOf(binary.BigEndian.AppendUint16(nil, port))
 	return n
 }
 
@@ -38,9 +49,9 @@ func (n Neighbour) parts() []part {
 		header.Family, header.Flags = unix.AF_BRIDGE, unix.NTF_SELF
 	}
 	parts := []part{header, nl.NewRtAttr(unix.NDA_DST, n.Addr.AsSlice()), nl.NewRtAttr(unix.NDA_LLADDR, n.MAC[:])}
-	for i, value := range n.overrides {
-		if value != "" {
-			parts = append(parts, nl.NewRtAttr(int(overrideKinds[i]), []byte(value)))
+	for i, o := range n.overrides {
+		if o.size > 0 {
+			parts = append(parts, nl.NewRtAttr(int(overrideKinds[i]), o.value[:o.size]))
 		}
 	}
 	return parts
@@ -86,7 +97,7 @@ func parseNeighbour(payload []byte) (n Neighbour, permanent bool) {
 	n.Addr, _ = netip.AddrFromSlice(attribute(attrs, unix.NDA_DST))
 	copy(n.MAC[:], attribute(attrs, unix.NDA_LLADDR))
 	for i, kind := range overrideKinds {
-		n.overrides[i] = string(attribute(attrs, kind))
+		n.overrides[i] = overrideOf(attribute(attrs, kind))
 	}
 	return n, n.Addr.IsValid() && binary.NativeEndian.Uint16(payload[8:])&unix.NUD_PERMANENT != 0
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"syscall"
 
@@ -39,8 +40,9 @@ func run() error {
 	for _, name := range config.PasswordVariables() { // iptables and the plugins would inherit it
 		_ = os.Unsetenv(name)
 	}
-	if os.Getenv("GOGC") == "" {
-		tuneGC()
+	if os.Getenv("GOGC")+os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(50)
+		limitMemory()
 	}
 	klog.SetSlogLogger(slog.Default())
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)

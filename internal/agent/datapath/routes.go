@@ -99,6 +99,7 @@ func entriesFor(path paths.Path, devices links) (routes []netutil.Route, neighbo
 
 func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error) {
 	if k.mustReread.Swap(false) || devices != k.installedOn {
+		k.installed = entries{} // or a third copy of them all would be in memory
 		if k.installed, err = k.readEntries(devices, s.Underlay.Link, s.Ranges); err != nil {
 			return err
 		}
@@ -139,6 +140,10 @@ func forEach[T any](items []T, do func(T) error) (first error) {
 // obsoleteNeighbours returns the entries to delete. It skips a next hop whose address has passed to another node:
 // the kernel deletes neighbours by address alone, so it would delete the new entry.
 func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
+	unwanted := missingFrom(want.neighbours, have.neighbours)
+	if len(unwanted) == 0 {
+		return nil
+	}
 	nextHops, withoutMAC := map[netutil.Neighbour]bool{}, func(n netutil.Neighbour) netutil.Neighbour {
 		return netutil.Neighbour{Link: n.Link, Addr: n.Addr}
 	}
@@ -147,7 +152,7 @@ func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
 			nextHops[withoutMAC(n)] = true
 		}
 	}
-	for _, n := range missingFrom(want.neighbours, have.neighbours) {
+	for _, n := range unwanted {
 		if n.Forwarding || !nextHops[withoutMAC(n)] {
 			obsolete = append(obsolete, n)
 		}
