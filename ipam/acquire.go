@@ -149,7 +149,7 @@ func (s *Store) commit(r *record) error {
 		if !c.commit(offsetOf(addr), r.nonces[i], r.id) {
 			return s.discard(r)
 		}
-		r.Fresh = r.Fresh && r.nonces[i] == neverUsed && c.rebuilt.Load() == 0
+		r.Fresh = r.Fresh && c.isFresh(r.nonces[i])
 	}
 	return nil
 }

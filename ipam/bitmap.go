@@ -76,32 +76,48 @@ func (b *bitmap) commit(at uint16, nonce, id owner) bool {
 }
 
 // giveBack frees the address if id holds it, and makes sure that id can never commit it later.
-func (b *bitmap) giveBack(at uint16, id owner) {
-	for {
+// If id held it, it returns the last nonce that this call gave it before anyone else changed it. Otherwise it returns pinned.
+func (b *bitmap) giveBack(at uint16, id owner) (left owner) {
+	for left = pinned; ; {
 		if b.loadOwner(at) == id {
-			b.swapOwner(at, id, b.newNonce())
+			if nonce := b.newNonce(); b.swapOwner(at, id, nonce) {
+				left = nonce
+			}
 		}
-		if b.sweep(at) != id {
-			return
+		var seen owner
+		if seen, left = b.sweepAfter(at, left); seen != id {
+			return left
 		}
 	}
 }
 
 // sweep voids every reservation of a free address and clears its bit.
-// It returns the owner word that it last saw.
-func (b *bitmap) sweep(at uint16) owner {
+func (b *bitmap) sweep(at uint16) { b.sweepAfter(at, pinned) }
+
+// sweepAfter is sweep. It returns the owner word that it last saw, and what it has replaced the caller's nonce with, or else that nonce.
+func (b *bitmap) sweepAfter(at uint16, nonce owner) (seen, successor owner) {
 	for {
 		word := b.loadWord(at)
 		current := b.loadOwner(at)
 		if !current.free() || word&bit(at) == 0 {
-			return current
+			return current, nonce
+		}
+		next := b.newNonce()
+		if !b.swapOwner(at, current, next) {
+			continue
+		}
+		if current == nonce {
+			nonce = next
 		}
 		// A reservation made since word was read changes its version, and keeps the bit.
-		if b.swapOwner(at, current, b.newNonce()) && b.swapWord(at, word, word&^bit(at)) {
-			return current
+		if b.swapWord(at, word, word&^bit(at)) {
+			return current, nonce
 		}
 	}
 }
+
+// isFresh reports whether an address with this nonce has had no holder since the boot.
+func (b *bitmap) isFresh(nonce owner) bool { return nonce == neverUsed && b.rebuilt.Load() == 0 }
 
 // pin takes an address out of use until the next boot, unless a lease holds it.
 func (b *bitmap) pin(at uint16) bool {

@@ -39,6 +39,7 @@ type chunkHeader struct {
 type chunk struct {
 	*bitmap
 	base   netip.Addr
+	name   string // of its file; a map that replaces it has another
 	memory []byte
 }
 
@@ -160,7 +161,7 @@ func (s *Store) openChunk(base netip.Addr) (*chunk, string, error) {
 	if err != nil {
 		return nil, name, err
 	}
-	s.chunks[base] = c
+	c.name, s.chunks[base] = name, c
 	return c, name, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -24,6 +25,8 @@ type record struct {
 	slot   slot
 	name   string
 	damage error // if set, only id (perhaps), slot and name are known
+
+	lastMAC net.HardwareAddr // to note when the lease ends; not stored
 }
 
 func (s *Store) leaseSlot(a Attachment) slot {

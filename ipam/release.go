@@ -64,8 +64,11 @@ func (s *Store) end(r *record) error {
 		if err != nil {
 			return err
 		}
-		if c != nil {
-			c.giveBack(offsetOf(addr), r.id)
+		if c == nil {
+			continue
+		}
+		if left := c.giveBack(offsetOf(addr), r.id); left.free() && r.lastMAC != nil {
+			s.writeNote(c, addr, left, r.lastMAC)
 		}
 	}
 	if err := r.slot.evict(r.name); err != nil {

@@ -155,7 +155,7 @@ func (s *Store) removeDrafts() {
 
 // openStored opens a file of the store. Anything but a regular file counts as damaged.
 func openStored(path string, flags int) (file *os.File, size int64, err error) {
-	file, err = os.OpenFile(path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0)
+	file, err = os.OpenFile(path, flags|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EISDIR) {
 		err = fmt.Errorf("%w: %w", errDamaged, err)
 	}

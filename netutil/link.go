@@ -108,6 +108,15 @@ func (ns *Namespace) LinkAt(index int) (Link, error) {
 	return link, wrap(err, "look up link %d", index)
 }
 
+// Peer returns the other end of a veth, which must be in another namespace.
+func (ns *Namespace) Peer(link Link) (peer Link, err error) {
+	err = ErrNoLink
+	if link.peerElsewhere && link.peerNamespace >= 0 {
+		peer, err = ns.getLink(linkHeader(link.Peer), uint32Attr(unix.IFLA_TARGET_NETNSID, link.peerNamespace))
+	}
+	return peer, wrap(err, "look up the peer of %q", link.Name)
+}
+
 // Links lists the links. The list can miss a link while others are being added or deleted,
 // so only Link and LinkAt can prove that a link is gone.
 func (ns *Namespace) Links() ([]Link, error) {
@@ -193,17 +202,27 @@ func (ns *Namespace) SuppressLinkLocal(link Link) error {
 // It sets the link's MAC to its current value, which makes the kernel send them.
 // A packet socket would work too, but closing one takes milliseconds.
 func (ns *Namespace) Announce(link Link, ipv6 bool) error {
-	const arpNotify = 22 // IPV4_DEVCONF_ARP_NOTIFY
-	err := ns.setLink(link, nested(unix.IFLA_AF_SPEC, nested(unix.AF_INET, nested(unix.IFLA_INET_CONF, uint32Attr(arpNotify, 1)))))
-	if err != nil {
-		return wrap(err, "turn on arp_notify for %q", link.Name)
-	}
-	if ipv6 {
-		if err := ns.SetSysctl("ipv6/conf/"+link.Name+"/ndisc_notify", "1"); err != nil {
-			return wrap(err, "turn on ndisc_notify for %q", link.Name)
-		}
+	if err := ns.AnnounceChanges(link, ipv6); err != nil {
+		return err
 	}
 	return ns.SetMAC(link, link.MAC)
+}
+
+// AnnounceChanges makes a link do as in Announce whenever its MAC is set. It sends nothing now.
+func (ns *Namespace) AnnounceChanges(link Link, ipv6 bool) error {
+	const arpNotify = 22 // IPV4_DEVCONF_ARP_NOTIFY
+	err := ns.setLink(link, nested(unix.IFLA_AF_SPEC, nested(unix.AF_INET, nested(unix.IFLA_INET_CONF, uint32Attr(arpNotify, 1)))))
+	if err != nil || !ipv6 {
+		return wrap(err, "turn on arp_notify for %q", link.Name)
+	}
+	return wrap(ns.SetSysctl("ipv6/conf/"+link.Name+"/ndisc_notify", "1"), "turn on ndisc_notify for %q", link.Name)
+}
+
+// LearnMAC makes a bridge forward a MAC to its port, as if a frame had just come from there. The entry ages like any other.
+func (ns *Namespace) LearnMAC(port Link, mac net.HardwareAddr) error {
+	header := &netlink.Ndmsg{Family: unix.AF_BRIDGE, Index: uint32(port.Index), State: unix.NUD_REACHABLE, Flags: unix.NTF_MASTER}
+	err := ns.change(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, header, nl.NewRtAttr(unix.NDA_LLADDR, mac))
+	return wrap(err, "forward %s to %q", mac, port.Name)
 }
 
 func (ns *Namespace) setLink(link Link, attr part) error {

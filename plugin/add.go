@@ -73,7 +73,9 @@ func netAdd(c *call) (err error) {
 func (a *addition) attach() error {
 	for _, step := range []func() error{
 		a.createVeth, // before the lease, so that a lease without a veth is known to be dead
+		a.guardMAC,
 		a.takeLease,
+		a.pickMAC,
 		a.useDelegateGateways,
 		a.guardAddresses,
 		a.configurePod,
@@ -130,7 +132,7 @@ func (a *addition) plan() (err error) {
 }
 
 func (a *addition) label() node.Label {
-	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName}
+	label := node.Label{Segment: a.Segment, ContainerID: a.attachment.ContainerID, IfName: a.attachment.IfName, PickedMAC: a.picksMAC()}
 	label.Store, label.Gateways = a.allocator.storeTag(), a.allocation.gateways(a.IsGateway)
 	return label
 }
@@ -139,17 +141,7 @@ func (a *addition) createVeth() (err error) {
 	if a.veth, a.pod.Interface, err = a.node.CreateHostVeth(a.attachment, a.pod.Namespace, a.mtu); err != nil {
 		return err
 	}
-	if err := a.node.SetLabel(&a.veth, a.label()); err != nil {
-		return err
-	}
-	if a.requested.mac == nil {
-		return a.node.GuardMAC(a.veth, a.pod.Interface.MAC)
-	}
-	if err := a.node.GuardMAC(a.veth, a.requested.mac); err != nil {
-		return err
-	}
-	a.pod.Interface.MAC = a.requested.mac
-	return a.pod.SetMAC(a.pod.Interface, a.requested.mac)
+	return a.node.SetLabel(&a.veth, a.label())
 }
 
 func (a *addition) takeLease() (err error) {
@@ -252,13 +244,6 @@ func (a *addition) connect() error {
 		return err
 	}
 	return a.node.Activate(a.veth, a.pod, a.bridge, a.allocation.prefixes())
-}
-
-func (a *addition) announce() error {
-	if a.allocation.fresh && a.IsGateway {
-		return nil // skip the gratuitous ARP: no neighbour has cached these addresses, and flooding a large bridge is slow
-	}
-	return a.pod.Announce(a.pod.Interface, slices.ContainsFunc(a.allocation.addrs(), netip.Addr.Is6))
 }
 
 func (a *addition) printResult() error {

@@ -3,6 +3,7 @@ package plugin
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -146,7 +147,9 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error
 		if err != nil {
 			return b.explainFullBlocks(store, err)
 		}
-		alloc.fresh = lease.Fresh
+		if alloc.fresh = lease.Fresh; !lease.Fresh && link != (ipam.Link{}) {
+			alloc.lastMAC, _ = store.LastMAC(b.attachment) // without it, the pod announces its own
+		}
 		for i, addr := range lease.Addrs {
 			r, _ := b.request.Pools[i].Find(addr)
 			alloc.addresses = append(alloc.addresses, address{netip.PrefixFrom(addr, r.Subnet.Bits()), r.Gateway, -1, b.shares.Block(addr)})
@@ -158,6 +161,12 @@ func (b *builtin) acquire(link ipam.Link, avoid []netip.Addr) (allocation, error
 
 func (b *builtin) release() error {
 	return b.withStore(func(store *ipam.Store) error { return store.Release(b.attachment) })
+}
+
+// releaseFrom is release for a pod whose MAC may pass to the next holder of its addresses.
+func (b *builtin) releaseFrom(veth node.HostVeth, podMAC net.HardwareAddr) error {
+	mac := macToHandOn(veth, podMAC, parseResult(b.document.get("prevResult").object()))
+	return b.withStore(func(store *ipam.Store) error { return store.ReleaseFrom(b.attachment, b.node.LeaseLink(veth), mac) })
 }
 
 func (b *builtin) check(addrs []netip.Addr) error {

@@ -11,14 +11,18 @@ import (
 // now: deleting the host veth deletes the pod's interface too.
 func netDel(c *call) error {
 	veth, err := c.node.FindHostVeth(c.attachment)
+	var peer netutil.Link
 	if err == nil {
+		peer, _ = c.node.Peer(veth.Link) // only for its MAC, which DEL can do without
 		err = c.node.RemoveHostVeth(veth)
 	}
 	if err != nil && !errors.Is(err, netutil.ErrNoLink) {
 		return fmt.Errorf("%w; the address stays leased until DEL is run again", err)
 	}
 	allocator, err := c.allocator("")
-	if err == nil {
+	if store, isBuiltin := allocator.(*builtin); err == nil && isBuiltin {
+		err = store.releaseFrom(veth, peer.MAC)
+	} else if err == nil {
 		err = allocator.release()
 	}
 	if err != nil && !allocator.delegated() {

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"net"
 	"net/netip"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -25,7 +26,8 @@ type allocation struct {
 	addresses []address
 	routes    []route
 	dns       types.DNS
-	fresh     bool // no pod on this node has had the addresses before
+	fresh     bool             // no pod on this node has had the addresses before
+	lastMAC   net.HardwareAddr // if it is known, the one at which neighbours have cached them
 }
 
 // A result is the result of the plugin chain so far, independent of the CNI version.

@@ -36,6 +36,7 @@ type Label struct {
 	ContainerID, IfName string
 	Store               string // the StoreTag of its lease, or "-" if another IPAM plugin has the lease
 	Adopted             bool   // another network attached the pod
+	PickedMAC           bool   // ADD picked the pod's MAC, which may pass to the next holder of its addresses
 }
 
 // Attachment returns the attachment that the host veth belongs to.
@@ -48,6 +49,9 @@ func (l Label) String() string {
 	flags := flag(l.Hairpin, "h") + flag(l.IsGateway, "g") + flag(l.Masquerade, "m")
 	if l.Adopted {
 		flags += "a"
+	}
+	if l.PickedMAC {
+		flags += "p"
 	}
 	text := strings.Join([]string{labelFormat, l.Network, l.ContainerID, l.IfName, l.Bridge, l.Store, flags}, " ")
 	for _, gateway := range l.Gateways {
@@ -76,6 +80,7 @@ func parseLabel(alias string) (Label, bool) {
 		IsGateway:  strings.Contains(fields[6], "g"),
 		Masquerade: strings.Contains(fields[6], "m"),
 	}}
+	l.PickedMAC = strings.Contains(fields[6], "p")
 	for _, field := range fields[7:] {
 		if gateway, err := netip.ParsePrefix(field); err == nil {
 			l.Gateways = append(l.Gateways, gateway)

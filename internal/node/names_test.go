@@ -29,11 +29,11 @@ func TestTheLongestLabelKeepsAGatewayOfEachFamily(t *testing.T) {
 	long := strings.Repeat("x", 255)
 	a := Identify(long, long, long[:15])
 	v4, v6 := netip.MustParsePrefix("255.255.255.253/30"), netip.MustParsePrefix("fdff:ffff:ffff:ffff:ffff:ffff:ffff:fffd/126")
-	label := Label{ContainerID: a.ContainerID, IfName: a.IfName, Store: StoreTag("/"), Segment: Segment{
+	label := Label{ContainerID: a.ContainerID, IfName: a.IfName, Store: StoreTag("/"), PickedMAC: true, Segment: Segment{
 		Network: a.Network, Bridge: long[:15], Gateways: []netip.Prefix{v6, v4, v6},
 	}}
 	read, _ := parseLabel(label.String())
-	if len(label.String()) > maxLabelLength || len(read.Gateways) != 2 || read.Attachment() != a {
+	if len(label.String()) > maxLabelLength || len(read.Gateways) != 2 || read.Attachment() != a || !read.PickedMAC {
 		t.Fatalf("%q reads as %+v", label, read)
 	}
 }

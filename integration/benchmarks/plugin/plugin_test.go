@@ -102,8 +102,8 @@ func BenchmarkOnePod(b *testing.B) {
 	masq := newContender(b, "bridge + host-local, ipMasq", reference(true), 1)
 	plain := newContender(b, "bridge + host-local, no ipMasq", reference(false), 1)
 	timeInTurns(ours, dual, masq, plain)
-	faster("ADD, against the reference with ipMasq", ours.add, masq.add, 5)
-	faster("ADD, against the reference without it", ours.add, plain.add, 2)
+	faster("ADD, against the reference with ipMasq", ours.add, masq.add, 6)
+	faster("ADD, against the reference without it", ours.add, plain.add, 2.3)
 	faster("DEL, against the reference with ipMasq", ours.del, masq.del, 3)
 }
 
@@ -189,9 +189,18 @@ func BenchmarkCrowdedBridge(b *testing.B) {
 	crowded := newContender(b, "weave-net, 1,000 pods", harness.Conf(), 1000)
 	timeInTurns(first, crowded)
 	slower("ADD with 1,000 pods on the bridge", crowded.add, first.add, 1.5)
-	reuse := harness.Conf(`"args": {"cni": {"ips": ["10.32.100.1"]}}`) // and so announce it to every bridge port
-	timeInTurns(&contender{name: "weave-net, 1 pod, a reused address", n: first.n, conf: reuse},
-		&contender{name: "weave-net, 1,000 pods, a reused address", n: crowded.n, conf: reuse})
+	reuse := harness.Conf(`"args": {"cni": {"ips": ["10.32.100.1"]}}`)
+	// A pod that asks for a MAC cannot take over the last holder's, so it is announced to every bridge port.
+	announce := harness.Conf(`"args": {"cni": {"ips": ["10.32.100.2"], "mac": "02:00:00:00:00:02"}}`)
+	for _, c := range []struct {
+		what string
+		conf harness.Config
+	}{{"a reused address", reuse}, {"a reused address, announced", announce}} {
+		alone := &contender{name: "1 pod, " + c.what, n: first.n, conf: c.conf}
+		among := &contender{name: "1,000 pods, " + c.what, n: crowded.n, conf: c.conf}
+		timeInTurns(alone, among)
+		slower("ADD of "+c.what+", with 1,000 pods on the bridge", among.add, alone.add, 1.5)
+	}
 
 	// Here too, since the calls that need most memory are those that visit every pod.
 	n, p := crowded.n, crowded.n.NewPod()
