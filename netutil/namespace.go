@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"strings"
 
 	netns "github.com/containernetworking/plugins/pkg/ns"
-	"github.com/containernetworking/plugins/pkg/utils/sysctl"
 	"golang.org/x/sys/unix"
 )
 
@@ -87,22 +85,4 @@ func (ns *Namespace) Do(f func() error) error {
 	}
 	runtime.UnlockOSThread()
 	return err
-}
-
-// Sysctl reads a setting below /proc/sys/net, such as "ipv4/ip_forward".
-func (ns *Namespace) Sysctl(key string) (string, error) { return ns.sysctl(key) }
-
-// SetSysctl writes a setting below /proc/sys/net.
-func (ns *Namespace) SetSysctl(key, value string) error {
-	_, err := ns.sysctl(key, value)
-	return err
-}
-
-func (ns *Namespace) sysctl(key string, newValue ...string) (value string, err error) {
-	err = ns.Do(func() error {
-		// With a slash as the first separator, the library leaves alone the dot in a link name such as eth0.100.
-		value, err = sysctl.Sysctl("net/"+key, newValue...)
-		return err
-	})
-	return strings.TrimSpace(value), err
 }

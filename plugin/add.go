@@ -39,6 +39,7 @@ type addition struct {
 }
 
 func netAdd(c *call) (err error) {
+	go warmUp()
 	a := &addition{call: c}
 	if err := a.parse(); err != nil {
 		return err
