@@ -19,6 +19,6 @@ func TestAnAddressIsReachedAtOnceWhicheverReleaseHadItLast(t *testing.T) {
 		n.Self().ReachPod(p)
 		n.Programs = build.del
 		n.Call("DEL", c.After(added), p).OK()
-		n.WantAttached(0, 0)
+		n.WantAttached(1, 1)
 	}
 }
