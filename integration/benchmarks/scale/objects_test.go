@@ -28,7 +28,7 @@ var podRange = netip.MustParsePrefix("10.32.0.0/12")
 func managedFields(manager string, size int) metav1.ManagedFieldsEntry {
 	return metav1.ManagedFieldsEntry{
 		Manager: manager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: "v1", FieldsType: "FieldsV1",
-		FieldsV1: &metav1.FieldsV1{Raw: []byte(`{"f:` + strings.Repeat("x", size) + `":{}}`)},
+		FieldsV1: metav1.NewFieldsV1(`{"f:` + strings.Repeat("x", size) + `":{}}`),
 	}
 }
 
@@ -56,7 +56,8 @@ var podTemplate = func() (p corev1.Pod) {
 func container(name string, port int32) corev1.Container {
 	needs := corev1.ResourceList{"cpu": resource.MustParse("100m"), "memory": resource.MustParse("128Mi")}
 	c := corev1.Container{
-		Name: name, Image: "registry.example.com/team/service:1.2.3", Resources: corev1.ResourceRequirements{Requests: needs, Limits: needs},
+		Name: name, Image: "registry.example.com/team/service:1.2.3",
+		Resources:    corev1.ResourceRequirements{Requests: needs, Limits: needs},
 		Ports:        []corev1.ContainerPort{{Name: name, ContainerPort: port, Protocol: corev1.ProtocolTCP}},
 		VolumeMounts: []corev1.VolumeMount{{Name: "kube-api-access", MountPath: "/var/run/secrets/kubernetes.io/serviceaccount"}},
 	}

@@ -72,8 +72,7 @@ func (p *pair) awaitOpen(from *pod) time.Duration {
 }
 
 func (p *pair) awaitClosed(port int) {
-	lost := func() bool { return !p.arrives(p.client, port, 50*time.Millisecond) }
-	p.until("the client is kept out", 5*time.Millisecond, func() bool { return lost() && lost() })
+	p.until("the client is kept out", 5*time.Millisecond, func() bool { return !p.arrives(p.client, port, 100*time.Millisecond) })
 }
 
 // timeOpenings times only the changes that let the client in, since it takes a wait to know that a packet was dropped.

@@ -50,7 +50,8 @@ func (t tenant) excepts() burden {
 
 func (t tenant) ipBlocks() burden {
 	peers := jsonList(5000, func(i int) string {
-		return fmt.Sprintf(`{"ipBlock": {"cidr": "11.%d.%d.0/24", "except": ["11.%[1]d.%[2]d.8/29", "11.%[1]d.%[2]d.64/29"]}}`, i/128, i%128*2)
+		network := fmt.Sprintf("11.%d.%d", i/128, i%128*2)
+		return fmt.Sprintf(`{"ipBlock": {"cidr": "%s.0/24", "except": ["%[1]s.8/29", "%[1]s.64/29"]}}`, network)
 	})
 	return t.onePolicy("Ingress", `[{"from": `+peers+`}]`, t.fromOutside("11.39.14.63"), t.fromOutside("11.39.14.64"))
 }
@@ -117,7 +118,7 @@ func measureHarm(others *pair, b burden) {
 		addTook, packetTook := others.timeNewPod()
 		add, firstPacket = append(add, addTook), append(firstPacket, packetTook)
 	})
-	fmt.Printf("=> it is seen in force after %.1f and %.1f s, and gone after %.1f s\n", first.Seconds(), second.Seconds(), removal.Seconds())
+	fmt.Printf("=> in force after %.1f and %.1f s, and gone after %.1f s\n", first.Seconds(), second.Seconds(), removal.Seconds())
 	fmt.Printf("=> while it loads, others' slowest policy change of %d: %s\n", len(policy), atMost(policy.Quantile(1), 1000, " ms"))
 	fmt.Printf("=> while it loads, others' slowest new pod of %d: %s, after an ADD of up to %.0f ms\n",
 		len(firstPacket), atMost(firstPacket.Quantile(1), 1000, " ms"), add.Quantile(1))
