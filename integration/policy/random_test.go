@@ -102,6 +102,20 @@ func (l generator) policy(name string) harness.PolicySpec {
 	}
 }
 
+// crowded returns rules with so many different peers and ports that the agent merges their sets, and looks the ports up in a map.
+func (l generator) crowded() (ingress, egress []harness.PolicyRule) {
+	protocol := pick(l, protocols...)
+	for i := range 16 {
+		port := harness.PolicyPort{Protocol: protocol, Port: pick[any](l, 76, 77, 78, 79, 80, 81, 82, 65534, 65535, "web")}
+		if number, numeric := port.Port.(int); numeric && i%4 == 0 {
+			port.EndPort = min(number+2, 65535)
+		}
+		peers, ports := append(some(l, pick(l, 0, 1, 12), l.peer), l.peer()), []harness.PolicyPort{port}
+		ingress, egress = append(ingress, harness.PolicyRule{From: peers, Ports: ports}), append(egress, harness.PolicyRule{To: peers, Ports: ports})
+	}
+	return ingress, egress
+}
+
 // A randomCluster is two nodes whose pods, labels and policies change from case to case under the same agents.
 type randomCluster struct {
 	*harness.Cluster
@@ -194,6 +208,9 @@ func (g *randomCluster) shuffle(number int) {
 	g.policies = nil
 	for i := range g.IntN(8) {
 		p := g.policy(fmt.Sprint("n", i))
+		if number%3 == 0 {
+			p.Ingress, p.Egress = g.crowded()
+		}
 		g.policies = append(g.policies, p)
 		g.Do("POST", harness.PoliciesPath(p.Namespace), "%s", harness.PolicyManifest(p.Namespace, p.Name, harness.ToJSON(p)))
 	}

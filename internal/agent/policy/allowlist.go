@@ -87,7 +87,7 @@ func (a *allowlist) addPorts(protocol cluster.Protocol, openings []opening) {
 	for i, group := range groups {
 		verdict, id := a.verdictFor(group.peers)
 		if i < maxApart {
-			a.rules = append(a.rules, nft.Rule{isProtocol, a.portMatch(group.ranges), verdict})
+			a.rules = append(a.rules, nft.Rule{isProtocol, a.portMatch(protocol, group.ranges), verdict})
 			continue
 		}
 		for _, r := range group.ranges {
@@ -103,22 +103,26 @@ func (a *allowlist) addPorts(protocol cluster.Protocol, openings []opening) {
 
 func (r portRange) key() string { return nft.Interval(nft.Port(r.first), nft.Port(r.last)) }
 
-func (a *allowlist) portMatch(ranges []portRange) nft.Step {
+func (a *allowlist) portMatch(protocol cluster.Protocol, ranges []portRange) nft.Step {
 	if r := ranges[0]; len(ranges) == 1 && r.first == r.last {
 		return nft.Is(nft.DestinationPort, nft.Port(r.first))
 	} else if len(ranges) == 1 {
 		return nft.Between(nft.DestinationPort, nft.Port(r.first), nft.Port(r.last))
 	}
-	intervals := slices.ContainsFunc(ranges, func(r portRange) bool { return r.first != r.last })
 	keys := make([]string, len(ranges))
-	for i, r := range ranges {
-		if keys[i] = nft.Port(r.first); intervals {
+	if slices.ContainsFunc(ranges, func(r portRange) bool { return r.first != r.last }) {
+		for i, r := range ranges {
 			keys[i] = r.key()
 		}
+		name := "port-ranges-" + digest(keys...)
+		a.Sets[name] = nft.Set{Key: []nft.Field{nft.DestinationPort}, Elements: nft.KeysOf(keys), Intervals: true}
+		return nft.In(nft.DestinationPort, name)
 	}
-	name := "ports-" + digest(keys...)
-	a.Sets[name] = nft.Set{Key: []nft.Field{nft.DestinationPort}, Elements: nft.KeysOf(keys), Intervals: intervals}
-	return nft.In(nft.DestinationPort, name)
+	// Ports alone would make the kernel choose a bitmap, whose time to fill grows with the square of its size.
+	for i, r := range ranges {
+		keys[i] = nft.Key(nft.Byte(protocol), nft.Port(r.first))
+	}
+	return nft.PairIn(nft.Protocol, nft.DestinationPort, addSet(a.Table, "ports-"+digest(keys...), keys, nft.Protocol, nft.DestinationPort))
 }
 
 func (a *allowlist) addNamedPorts(protocol cluster.Protocol, terms []*term) {

@@ -99,7 +99,7 @@ func (c *Compiler) attempt(subjects []subject, refused map[*prepared]bool) *tena
 			count(id, 0)
 		}
 		for name, set := range a.Sets {
-			if set.Key[0] == nft.DestinationPort { // its ports are in a.usage
+			if slices.Contains(set.Key, nft.DestinationPort) { // its ports are in a.usage
 				count(name, 0)
 			} else {
 				count(name, set.Elements.Len())
