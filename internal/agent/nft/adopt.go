@@ -78,7 +78,7 @@ func (k *Keeper) readSet(s *nftables.Set, wanted Set) (have Set, editable bool) 
 		return have, err == nil
 	}
 	keys, err := k.readKeys(s.Table.Family, s.Name)
-	if s.Interval {
+	if s.Interval && len(keys) > 0 {
 		slices.Sort(keys)
 		return wanted, err == nil && slices.Equal(keys, wanted.kernelKeys())
 	}

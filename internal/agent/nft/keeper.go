@@ -54,6 +54,10 @@ func (k *Keeper) Apply(tables ...Table) error {
 		// Deleting a table empties its verdict maps under the packets that are in its rules, which would then drop them.
 		_ = k.commit(withoutRules(k.applied), asApplied) // the deletion follows either way
 	}
+	if k.inSync && k.preload(tables) != nil { // the next way tries again, and reports the error
+		k.disconnect()
+		k.inSync = false
+	}
 	// Each way is more thorough than the one before, and makes up for another program's change that fails it.
 	var err error
 	if k.inSync {
@@ -110,8 +114,7 @@ func (k *Keeper) commit(tables []Table, contents func(want Table) (have Table, k
 	}
 	k.applied = slices.DeleteFunc(slices.Clone(tables), func(t Table) bool { return !slices.Contains(k.families, t.Family) })
 	if err != nil {
-		_ = k.conn.CloseLasting() // to drop any replies that have not been read
-		k.conn = nil
+		k.disconnect()
 		return fmt.Errorf("set up the nftables table %s (the kernel needs nf_tables, with its inet family): %.500w", k.name, err)
 	}
 	k.inSync = true
@@ -148,6 +151,14 @@ func (k *Keeper) connect() (err error) {
 		return fmt.Errorf("connect to nftables: %w", err)
 	}
 	return nil
+}
+
+// disconnect drops any replies that have not been read.
+func (k *Keeper) disconnect() {
+	if k.conn != nil {
+		_ = k.conn.CloseLasting()
+		k.conn = nil
+	}
 }
 
 // Exists reports whether the kernel has the inet table, which may be an earlier agent's.

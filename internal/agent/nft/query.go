@@ -12,23 +12,29 @@ import (
 
 // These are the queries that the library lacks, or for which it would decode far more than is wanted.
 
-// query returns the kernel's replies to a request about one of our tables, whose name is the first attribute of each kind.
-func (k *Keeper) query(kind netlink.HeaderType, flags netlink.HeaderFlags, family Family, more func(*netlink.AttributeEncoder)) (
-	[]netlink.Message, error,
-) {
+// request returns a message about one of our tables, whose name is the first attribute of each kind.
+func (k *Keeper) request(kind netlink.HeaderType, flags netlink.HeaderFlags, family Family, more encoding) (netlink.Message, error) {
 	encoder := netlink.NewAttributeEncoder()
 	encoder.String(unix.NFTA_TABLE_NAME, k.name)
 	if more != nil {
 		more(encoder)
 	}
 	attrs, err := encoder.Encode()
+	return netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags},
+		Data:   append([]byte{byte(family), headerSize - 1: 0}, attrs...),
+	}, err
+}
+
+// An encoding adds attributes.
+type encoding func(*netlink.AttributeEncoder)
+
+func (k *Keeper) query(kind netlink.HeaderType, flags netlink.HeaderFlags, family Family, more encoding) ([]netlink.Message, error) {
+	message, err := k.request(kind, flags, family, more)
 	if err != nil {
 		return nil, err
 	}
-	return k.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags},
-		Data:   append([]byte{byte(family), headerSize - 1: 0}, attrs...),
-	})
+	return k.socket.Execute(message)
 }
 
 // ask returns one attribute of the kernel's answer, or nil.
@@ -87,11 +93,7 @@ func (k *Keeper) readKeys(family Family, set string) (keys []string, err error) 
 func (k *Keeper) hasKey(family Family, set, key string) bool {
 	_, err := k.query(unix.NFT_MSG_GETSETELEM, 0, family, func(e *netlink.AttributeEncoder) {
 		e.String(unix.NFTA_SET_ELEM_LIST_SET, set)
-		value := []byte(key)
-		for _, kind := range []uint16{unix.NFTA_DATA_VALUE, unix.NFTA_SET_ELEM_KEY | netlink.Nested, unix.NFTA_LIST_ELEM | netlink.Nested} {
-			value, _ = netlink.MarshalAttributes([]netlink.Attribute{{Type: kind, Data: value}}) // far below the limit of size
-		}
-		e.Bytes(unix.NFTA_SET_ELEM_LIST_ELEMENTS|netlink.Nested, value)
+		e.Bytes(unix.NFTA_SET_ELEM_LIST_ELEMENTS|netlink.Nested, appendElement(nil, key, false))
 	})
 	return !errors.Is(err, unix.ENOENT)
 }
