@@ -100,7 +100,7 @@ linters:
             - {pkg: weave-cni/internal/agent, desc: this package is below the controllers}
         agent-decisions:
           list-mode: lax
-          files: ["**/internal/agent/{blocks,move,paths,policy,keys}/*.go"]
+          files: ["**/internal/agent/{blocks,move,multicast,paths,policy,keys}/*.go"]
           allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft]
           deny:
             - {pkg: weave-cni/internal/agent, desc: decisions know no controller}
@@ -111,7 +111,8 @@ linters:
         agent-mechanisms:
           list-mode: lax
           files: ["**/internal/agent/{reconcile,nft}/*.go", "**/internal/agent/datapath/*/*.go"]
-          allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/nft, weave-cni/internal/agent/paths]
+          allow: [weave-cni/internal/agent/cluster, weave-cni/internal/agent/multicast, weave-cni/internal/agent/nft,
+            weave-cni/internal/agent/paths]
           deny: *no-controller
         agent-migrate:
           list-mode: lax

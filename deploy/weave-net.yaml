@@ -74,6 +74,42 @@ spec:
                       uid: {type: string, maxLength: 320}
                       addresses: {type: array, maxItems: 1024, items: {type: string, maxLength: 39}}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: multicastreports.weave-cni.internal
+  labels:
+    name: weave-net
+spec:
+  group: weave-cni.internal
+  scope: Cluster
+  names:
+    kind: MulticastReport
+    plural: multicastreports
+    singular: multicastreport
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: The multicast groups that have a member on a Node. It has the Node's name.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                allGroups: {type: boolean, description: The node needs every group.}
+                members:
+                  type: array
+                  maxItems: 1024
+                  items:
+                    type: object
+                    required: [groups]
+                    properties:
+                      namespace: {type: string, maxLength: 63, description: That of the Pods; none for the node itself.}
+                      groups: {type: array, maxItems: 1024, items: {type: string, maxLength: 39}}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -93,7 +129,7 @@ rules:
     resources: [addressblocks]
     verbs: [list, watch, create, delete]
   - apiGroups: [weave-cni.internal]
-    resources: [addressreports]
+    resources: [addressreports, multicastreports]
     verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [nodes]

@@ -16,7 +16,7 @@ type Neighbour struct {
 	Link int
 	MAC  [6]byte
 	// Forwarding makes it a tunnel's forwarding entry: frames for MAC go to the host at Addr.
-	// The zero MAC is the flood entry, for frames that match no other. It may have many destinations.
+	// The zero MAC is the flood entry, for frames that match no other. It may have many destinations, and so may a group's MAC.
 	Forwarding bool
 
 	// overrides are the attributes by which a forwarding entry that was listed departs from its tunnel's port, VNI or link.
@@ -60,7 +60,7 @@ func (n Neighbour) parts() []part {
 // SetNeighbour adds an entry, replacing any that conflicts with it.
 func (ns *Namespace) SetNeighbour(n Neighbour) error {
 	flags := unix.NLM_F_REPLACE
-	if n.Forwarding && n.MAC == [6]byte{} {
+	if n.Forwarding && (n.MAC == [6]byte{} || n.MAC[0]&1 != 0) {
 		flags = unix.NLM_F_APPEND
 	}
 	return wrap(ns.change(unix.RTM_NEWNEIGH, unix.NLM_F_CREATE|flags, n.parts()...), "add the neighbour %s", n.Addr)

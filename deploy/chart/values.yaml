@@ -29,6 +29,12 @@ directRouting: false
 # Enforce NetworkPolicy.
 networkPolicy: true
 
+multicast:
+  # on; off to keep multicast and broadcast on their node; or all to have every node ask for every group. See docs/multicast.md.
+  mode: "on"
+  # The copies a second that one pod's flooded packets may put on the wire. 0 for the default, 50000.
+  floodLimit: 0
+
 encryption:
   # required, optional or off. Empty means required if the Secret exists.
   mode: ""

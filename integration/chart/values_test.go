@@ -65,6 +65,7 @@ func TestTheAgentReadsWhatTheValuesSay(t *testing.T) {
 range: 10.50.0.0/16,fd00:50::/64
 mtu: 1400
 directRouting: true
+multicast: {mode: " Off", floodLimit: 2000000}
 networkPolicy: false
 encryption: {mode: optional, secretName: ours, trustedSubnets: [10.0.2.0/24, 192.168.48.0/24]}
 env: {WEAVE_PORT: 7000, HAIRPIN_MODE: false, WEAVE_HTTP_ADDR: "[::]:7100", WEAVE_METRICS_ADDR: ":7200"}`).pod(t)
@@ -74,6 +75,7 @@ env: {WEAVE_PORT: 7000, HAIRPIN_MODE: false, WEAVE_HTTP_ADDR: "[::]:7100", WEAVE
 		must(t, err)
 		want.Ranges = []netip.Prefix{netip.MustParsePrefix("10.50.0.0/16"), netip.MustParsePrefix("fd00:50::/64")}
 		want.Encryption.Trusted = []netip.Prefix{netip.MustParsePrefix("10.0.2.0/24"), netip.MustParsePrefix("192.168.48.0/24")}
+		want.Multicast = config.Multicast{Mode: config.MulticastOff, FloodLimit: 2000000}
 		want.MTU, want.DirectRouting, want.EnforcePolicy, want.Encryption.Mode = 1400, true, false, "optional"
 		want.Port, want.Hairpin, want.HTTPAddr, want.MetricsAddr = 7000, false, "[::]:7100", ":7200"
 		wantSame(t, "the agent's settings", got, want)
@@ -184,6 +186,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 			"range: [10.1.0.0/16, 10.2.0.0/16]":           "one subnet of each family",
 			"mtu: 500":                                    "from 576",
 			"{mtu: 1000, range: 'fd00::/64'}":             "from 1280",
+			"multicast: {mode: some}":                     "must be on, off or all",
+			"multicast: {floodLimit: 10k}":                "floodLimit",
 			"mtu: jumbo":                                  "mtu",
 			"networkPolicy: disabled":                     "networkPolicy",
 			"admissionPolicy: maybe":                      "auto|true|false",

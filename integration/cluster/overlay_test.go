@@ -54,20 +54,25 @@ func TestPodsShareOneFlatNetwork(t *testing.T) {
 	// A frame for a MAC that no bridge port has, which a plain bridge would flood.
 	pods[0].Inject(slices.Concat([]byte{2, 9, 9, 9, 9, 9}, pods[0].MAC(), []byte{8, 0},
 		harness.UDPPacket(pods[0].Addrs[0], pods[2].Addrs[0], "")))
-	var listeners []func() []string
+	var listeners []harness.Receiver
 	for _, p := range pods[1:] {
-		conn := p.JoinGroup() // which sends IGMP
-		listeners = append(listeners, func() []string { return harness.Drain(conn, 200*time.Millisecond) })
+		group := netip.AddrPortFrom(netip.MustParseAddr(harness.MulticastGroup), harness.MulticastPort)
+		listeners = append(listeners, harness.Receiver{UDPConn: p.JoinGroup(), Group: group}) // which sends IGMP
 	}
 	time.Sleep(100 * time.Millisecond)
 	for _, m := range c.Members {
 		harness.Equal(t, "what "+m.Name+" has flooded", m.Statistic("weave-flood", "tx_packets"), "0")
 		harness.Mentions(t, m.Sh("nft list table inet wire"), `counter packets 0 bytes 0 comment "ARP"`)
 	}
+	for _, r := range listeners {
+		pods[0].AwaitDelivery(r)
+	}
 	pods[0].SendOnce(harness.MulticastPort, harness.MulticastGroup, "255.255.255.255", "10.47.255.255")
-	for _, heard := range listeners {
-		harness.Equal(t, "what a pod heard", fmt.Sprint(slices.Sorted(slices.Values(heard()))),
-			"[10.47.255.255 239.255.0.1 255.255.255.255]")
+	for _, r := range listeners {
+		heard := slices.DeleteFunc(harness.Drain(r.UDPConn, 200*time.Millisecond), func(text string) bool {
+			return strings.HasPrefix(text, harness.Greeting)
+		})
+		harness.Equal(t, "what a pod heard", fmt.Sprint(slices.Sorted(slices.Values(heard))), "[10.47.255.255 239.255.0.1 255.255.255.255]")
 	}
 	harness.Mentions(t, c.API.Kubectl(t, "get addressblocks"), "BLOCK", "NODE", c.Blocks()["node3"][0].String(), "node3")
 }
@@ -202,7 +207,7 @@ func TestAgentRepairsWhatIsDeleted(t *testing.T) {
 		m.Eventually("it has repaired: "+script, func() bool { return m.KernelState() == whole })
 		here.AwaitReach(there)
 	}
-	listener := there.JoinGroup()
+	listener := there.JoinGroupOf(here)
 	here.SendOnce(harness.MulticastPort, harness.MulticastGroup)
 	harness.Equal(t, "the multicast that arrives", len(harness.Drain(listener, time.Second)), 1)
 }

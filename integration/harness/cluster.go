@@ -55,7 +55,7 @@ func NewCluster(t testing.TB, env ...string) *Cluster {
 	t.Cleanup(func() {
 		if SharedAPI != nil {
 			c.Clear("/api/v1/pods", "/apis/networking.k8s.io/v1/networkpolicies", "/api/v1/nodes", BlocksPath, "/api/v1/events",
-				"/apis/weave-cni.internal/v1/addressreports")
+				"/apis/weave-cni.internal/v1/addressreports", MulticastReportsPath)
 		}
 	})
 	return c

@@ -35,7 +35,7 @@ func (n *Node) KernelState() string {
 		`{ ip route; ip -6 route show proto 87; ip neighbour show nud permanent; bridge fdb | grep dst; ip -br address show scope global
 		ip -o link | grep -Eo '(weave|vethwepl)[^:@]*|mtu [0-9]+|master \w+' | paste -sd' ' | sed -E 's/ (weave-|vethwepl|weave mtu)/\n\1/g'
 		bridge -d link show dev weave-flood | grep -o ' flood \w*'; iptables -S; iptables -t nat -S
-		nft -s list table inet weave-tunnel; nft -s list table bridge weave-tunnel; sysctl net.ipv4.ip_forward
+		nft -s list table inet weave-tunnel; nft -st list table bridge weave-tunnel; sysctl net.ipv4.ip_forward
 		cat /run/weave/grant /var/lib/weave/node.json /etc/cni/net.d/*; ls /opt/cni/bin; } 2>&1 | sort`)
 }
 

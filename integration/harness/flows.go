@@ -67,7 +67,10 @@ func (f *Flows) AddUnicast(from, to *Pod) *Flows {
 
 // AddMulticast adds a flow to a port of its own, so that no other stands in for it.
 func (f *Flows) AddMulticast(from, to *Pod) *Flows {
-	f.addDatagrams(fmt.Sprint("multicast to ", to.Addrs[0]), from, MulticastGroup, to.joinGroupOn(0))
+	member := to.joinGroupOn(0)
+	port := member.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	from.AwaitDelivery(Receiver{member, netip.AddrPortFrom(netip.MustParseAddr(MulticastGroup), port)}) // the join is no gap
+	f.addDatagrams(fmt.Sprint("multicast to ", to.Addrs[0]), from, MulticastGroup, member)
 	return f
 }
 

@@ -135,7 +135,7 @@ func checkServices(l *harness.Lab) []*harness.KubePod {
 	api, err := far.Dial("tcp", "10.96.0.1", 443, harness.Timeout)
 	far.Node.Must(err)
 	far.Node.Must(api.Close())
-	listener := server.JoinGroup()
+	listener := server.JoinGroupOf(far.Pod)
 	far.SendOnce(harness.MulticastPort, harness.MulticastGroup)
 	harness.Equal(t, "the multicast that arrived", len(harness.Drain(listener, time.Second)), 1)
 	return []*harness.KubePod{far, server}

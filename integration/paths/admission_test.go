@@ -73,6 +73,7 @@ func TestTheAdmissionPolicyHoldsEachAgentToItsOwnNode(t *testing.T) {
 		{"DELETE", blockOf("gone"), "", "only the weave-net agent of gone"},
 		{"POST", reports, object("AddressReport", "gone", ""), "may write only its own objects"},
 		{"PATCH", reports + "/node2", add("/spec", "{}"), "may write only its own objects"},
+		{"POST", harness.MulticastReportsPath, object("MulticastReport", "gone", ""), "may write only its own objects"},
 		{"POST", events, event("Node", "node1"), ""},
 		{"POST", events, event("Node", "node2"), "may write only its own objects"},
 		{"POST", events, event("Pod", "node1"), "may write only its own objects"},

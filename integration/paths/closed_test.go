@@ -153,7 +153,7 @@ func TestEachObstacleToEncryptionIsNamed(t *testing.T) {
 	wire.WantSecret("towards peers without the password")
 
 	everything := m.Log() + m.Weave("report", "--json").Stdout + m.Weave("doctor", "--json").Stdout + m.Metrics() +
-		c.API.Kubectl(t, "get nodes,events,addressblocks,addressreports -A -o json") +
+		c.API.Kubectl(t, "get nodes,events,addressblocks,addressreports,multicastreports -A -o json") +
 		m.Sh("nft list ruleset; find /var/lib /run/weave /etc/cni -type f -exec cat {} +")
 	harness.Omits(t, everything, "correct horse")
 	key := harness.Matches(`"privateKey":"([^"]+)"`, m.Sh("cat /var/lib/weave/encryption.json"))[0]

@@ -88,7 +88,7 @@ func TestPolicyAndItsGuardsHoldOnEveryPath(t *testing.T) {
 		friend.ReachPod(server.Pod)
 		readable := map[string]string{"direct": "1-2:direct", "vxlan": "1-3:vxlan"}[path]
 		harness.Equal(t, "what could be read on the path "+path, wire.Clear(), readable)
-		listener := server.JoinGroup()
+		listener := server.JoinGroupOf(friend.Pod)
 		friend.SendOnce(harness.MulticastPort, harness.MulticastGroup)
 		harness.Equal(t, "the copies of a multicast packet on the path "+path, len(harness.Drain(listener, harness.QuietPeriod)), 1)
 		m.Must(listener.Close())

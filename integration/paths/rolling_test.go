@@ -98,7 +98,7 @@ func checkOldPodsCope(t *testing.T, old, oldToo, young *harness.Pod) {
 		from, to *harness.Pod
 		size     int
 	}{{old, oldToo, 1450 - 28}, {young, old, 1440 - 28}} {
-		listener, text := c.to.JoinGroup(), strings.Repeat("x", c.size)
+		listener, text := c.to.JoinGroupOf(c.from), strings.Repeat("x", c.size)
 		c.from.SendText(harness.MulticastPort, text, harness.MulticastGroup, "255.255.255.255")
 		old.Node.Must(listener.SetDeadline(time.Now().Add(harness.Timeout)))
 		for arrived, buffer := 0, make([]byte, 2*c.size); arrived < 2; {

@@ -31,6 +31,7 @@ import (
 	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/agent/reports"
 	"weave-cni/internal/agent/selftest"
+	"weave-cni/internal/agent/snooper"
 	"weave-cni/internal/agent/status"
 	"weave-cni/internal/agent/underlay"
 	"weave-cni/internal/api"
@@ -58,6 +59,8 @@ type outputs struct {
 	installed  reconcile.Output[installer.Installed]
 	plan       reconcile.Output[planner.Plan]
 	routed     reconcile.Output[datapath.Status]
+	multicast  reconcile.Output[datapath.Multicast]
+	members    reconcile.Output[snooper.Status]
 	probes     reconcile.Output[paths.Probes]
 	linkProbes reconcile.Output[paths.LinkProbes]
 	granted    granter.Outputs
@@ -102,6 +105,7 @@ func wire(c config.Config, kernel features.Kernel, client *kube.Client) (*wiring
 		Config: c, Cache: &w.cache, Freshness: &w.freshness, Ledger: &w.standing, Warnings: warnings,
 		Ranges: &w.verdict, Plan: &w.plan, Policy: &w.policy.Status, Denied: &w.denied, Datapath: &w.routed, Probes: &w.probes, Up: &w.up,
 		Guarded: &w.moved.Guarded, AwaitPods: w.demand.Await,
+		Multicast: &w.multicast, Members: &w.members, OverFloodLimit: datapath.OverFloodLimit(),
 		Search: client.Search, Advise: w.advise, Calls: func() *calls.Counts { return calls.Read(calls.Path) },
 	}
 	if w.openErr != nil {
@@ -168,8 +172,12 @@ func (w *wiring) networkLoops() []*reconcile.Loop {
 		w.localPods.Loop,
 		datapath.New(c, w.open(), w.kernel.Features, datapath.Inputs{
 			Plan: &w.plan, Underlay: &w.endpoint, Installed: &w.installed, Keys: &w.keys,
-			Probes: &w.probes, LinkProbes: &w.linkProbes, Netlink: &w.netlink,
-		}, &w.routed),
+			Probes: &w.probes, LinkProbes: &w.linkProbes, Netlink: &w.netlink, Reports: &cache.Multicast, Freshness: &w.freshness,
+		}, &w.routed, &w.multicast),
+		snooper.New(c, w.kernel.Snoop, snooper.Inputs{LocalPods: w.localPods, Datapath: &w.multicast}, &w.members),
+		w.onAPI(reports.NewMulticast(c.Node, w.client, reports.MulticastInputs{
+			Nodes: &cache.Nodes, Reports: &cache.Multicast, Snooped: &w.members,
+		})),
 		prober.Loop,
 		linkprobe.New(c.DirectRouting, linkprobe.Send, &w.routed, &w.linkProbes),
 	}

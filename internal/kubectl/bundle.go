@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"weave-cni/internal/kubectl/client"
 	"weave-cni/internal/kubectl/diagnose"
@@ -115,6 +116,9 @@ func (t *tool) collect(ctx context.Context, only []string, result *bundleResult)
 	add("versions.json", map[string]string{"kubectl-weave": version.String(), "kubernetes": kubernetes}, err)
 	policies, err := t.api.Policies("").List(ctx, client.Selectors{})
 	add("objects/networkpolicies.json", redact.Policies(policies), err)
+	if reports, err := t.api.MulticastReports().List(ctx, client.Selectors{}); !apierrors.IsNotFound(err) { // as on an earlier release
+		add("objects/multicastreports.json", redact.Members(reports), err)
+	}
 	for name, objects := range redact.Objects(state.Objects) {
 		add("objects/"+name+".json", objects, nil)
 	}

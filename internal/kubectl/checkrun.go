@@ -68,8 +68,8 @@ func (r *checkRun) chooseTests(ctx context.Context) error {
 	if len(dns) == 0 {
 		r.result.Skipped[api.TestDNS] = "the cluster has no DNS Service"
 	}
-	if ranges := r.objects.Settings.Ranges(); len(ranges) > 0 && ranges[0].Addr().Is6() {
-		r.result.Skipped[api.TestMulticast] = "IPv6 multicast stays on its node"
+	if !r.objects.Settings.CarriesMulticast() {
+		r.result.Skipped[api.TestMulticast] = "multicast stays on its node (WEAVE_MULTICAST=off)"
 	}
 	if !r.objects.Settings.EnforcesPolicy() {
 		r.result.Skipped[api.TestPolicy] = "policy is not enforced (EXPECT_NPC=0)"

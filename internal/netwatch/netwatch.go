@@ -25,6 +25,7 @@ type Change struct {
 	Link     int        // the link's index, for all but a route
 	Protocol int        // of a route
 	Addr     netip.Addr // of a neighbour
+	MAC      [6]byte    // of a neighbour
 	Added    bool       // added or modified, not deleted; false for a replaced route
 	Replaced bool       // a route took another route's place
 }
@@ -68,7 +69,9 @@ func (w *Watcher) runUntilOverflow(ctx context.Context) error {
 		}),
 		forward(ctx, stop, changes, netlink.NeighSubscribe, func(u netlink.NeighUpdate) Change {
 			addr, _ := netip.AddrFromSlice(u.IP)
-			return Change{Object: Neighbour, Link: u.LinkIndex, Addr: addr.Unmap(), Added: u.Type == unix.RTM_NEWNEIGH}
+			change := Change{Object: Neighbour, Link: u.LinkIndex, Addr: addr.Unmap(), Added: u.Type == unix.RTM_NEWNEIGH}
+			copy(change.MAC[:], u.HardwareAddr)
+			return change
 		}),
 		forward(ctx, stop, changes, netlink.RouteSubscribe, routeChange),
 	)

@@ -25,6 +25,8 @@
     {{- include "weave.items" (last .) | default (include "weave.defaultRange" .) -}}
   {{- else if has $name (list "WEAVE_TRUSTED_SUBNETS" "WEAVE_ENCRYPTION" "WEAVE_MTU" "WEAVE_PREVIOUS_RANGE" "WEAVE_FIXED_RANGE") -}}
     {{- include "weave.items" (last .) -}}
+  {{- else if eq $name "WEAVE_MULTICAST" -}}
+    {{- include "weave.multicastMode" (last .) -}}
   {{- else if eq $name "WEAVE_DIRECT_ROUTING" -}}
     {{- include "weave.isOn" (last .) -}}
   {{- else -}}

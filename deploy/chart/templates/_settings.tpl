@@ -56,6 +56,26 @@
   {{- $mode -}}
 {{- end -}}
 
+{{- /* Empty for on. YAML reads on and off with no quotes as true and false. */ -}}
+{{- define "weave.multicastMode" -}}
+  {{- $mode := include "weave.word" . -}}
+  {{- if has $mode (list "off" "false" "0") -}}
+    off
+  {{- else if eq $mode "all" -}}
+    all
+  {{- else if not (has $mode (list "" "on" "true" "1")) -}}
+    {{- fail (printf "multicast.mode is %q, and must be on, off or all" $mode) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- define "weave.floodLimit" -}}
+  {{- $limit := include "weave.word" (.Values.multicast | default dict).floodLimit | atoi -}}
+  {{- if gt $limit 100000000 -}}
+    {{- fail (printf "multicast.floodLimit is %d, and must be from 1 to 100000000, or 0 for the default" $limit) -}}
+  {{- end -}}
+  {{- $limit | default "" -}}
+{{- end -}}
+
 {{- define "weave.trustedSubnets" -}}
   {{- $subnets := include "weave.subnets" (list "encryption.trustedSubnets" .Values.encryption.trustedSubnets) -}}
   {{- if gt (splitList "," $subnets | len) 64 -}}
@@ -79,6 +99,8 @@
       (list "WEAVE_MTU" "mtu" (include "weave.mtu" .))
       (list "WEAVE_DIRECT_ROUTING" "directRouting" (include "weave.isOn" .Values.directRouting | replace "true" "1"))
       (list "EXPECT_NPC" "networkPolicy" (empty (include "weave.enforcesPolicy" .) | ternary "0" ""))
+      (list "WEAVE_MULTICAST" "multicast.mode" (include "weave.multicastMode" (.Values.multicast | default dict).mode))
+      (list "WEAVE_MULTICAST_FLOOD_LIMIT" "multicast.floodLimit" (include "weave.floodLimit" .))
       (list "WEAVE_ENCRYPTION" "encryption.mode" (include "weave.encryptionMode" .))
       (list "WEAVE_TRUSTED_SUBNETS" "encryption.trustedSubnets" (include "weave.trustedSubnets" .)) -}}
   {{- $variables := print (include "weave.strings" .Values.env) "\n" | fromYaml -}}

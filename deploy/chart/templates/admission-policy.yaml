@@ -13,7 +13,10 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [events], operations: [CREATE]}
-      - {apiGroups: [weave-cni.internal], apiVersions: ["*"], resources: [addressblocks, addressreports], operations: [CREATE, UPDATE]}
+      - apiGroups: [weave-cni.internal]
+        apiVersions: ["*"]
+        resources: [addressblocks, addressreports, multicastreports]
+        operations: [CREATE, UPDATE]
   matchConditions:
     - name: from-an-agent
       expression: request.userInfo.username == 'system:serviceaccount:kube-system:weave-net'

@@ -73,3 +73,40 @@ spec:
                     properties:
                       uid: {type: string, maxLength: 320}
                       addresses: {type: array, maxItems: 1024, items: {type: string, maxLength: 39}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: multicastreports.weave-cni.internal
+  labels:
+    name: weave-net
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  group: weave-cni.internal
+  scope: Cluster
+  names:
+    kind: MulticastReport
+    plural: multicastreports
+    singular: multicastreport
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: The multicast groups that have a member on a Node. It has the Node's name.
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                allGroups: {type: boolean, description: The node needs every group.}
+                members:
+                  type: array
+                  maxItems: 1024
+                  items:
+                    type: object
+                    required: [groups]
+                    properties:
+                      namespace: {type: string, maxLength: 63, description: That of the Pods; none for the node itself.}
+                      groups: {type: array, maxItems: 1024, items: {type: string, maxLength: 39}}

@@ -18,7 +18,7 @@ rules:
     resources: [addressblocks]
     verbs: [list, watch, create, delete]
   - apiGroups: [weave-cni.internal]
-    resources: [addressreports]
+    resources: [addressreports, multicastreports]
     verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [nodes]

@@ -138,7 +138,7 @@ func cpuSeconds(m *harness.Member) (seconds float64) {
 // countWrites counts the API server's requests that could change what agents may change.
 func countWrites(c *harness.Cluster) (count int) {
 	series := regexp.MustCompile(
-		`(?m)^apiserver_request_total\{.*resource="(?:nodes|addressblocks|events)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\d+)$`)
+		`(?m)^apiserver_request_total\{.*resource="(?:nodes|addressblocks|multicastreports|events)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\d+)$`)
 	for _, match := range series.FindAllSubmatch(c.Do("GET", "/metrics", ""), -1) {
 		n, _ := strconv.Atoi(string(match[1]))
 		count += n
@@ -225,23 +225,10 @@ func Benchmark5000Nodes(b *testing.B) {
 		m.Report()
 	})
 	peak := mebibytes(m, "VmHWM")
-	defer timeMulticast(m.AddPod(), farNodes)
 	fmt.Printf("=> 5,000 Nodes: ready in %.1f s (bar 15: %s), peak %.0f MiB (bar 128: %s), then %.1f%% of a core; "+
 		"one node's new address changed:\n   %s\n",
 		took.Seconds(), harness.Verdict(took < 15*time.Second), peak, harness.Verdict(peak < 128), (cpuSeconds(m)-cpu)/30*100,
 		strings.Join(changes, "\n   "))
-}
-
-// timeMulticast relies on the kernel making the copies before the send returns.
-func timeMulticast(p *harness.Pod, peers int) {
-	var took harness.Samples
-	for range 21 {
-		start := time.Now()
-		p.SendOnce(harness.MulticastPort, harness.MulticastGroup)
-		took = append(took, time.Since(start))
-		time.Sleep(200 * time.Millisecond)
-	}
-	fmt.Printf("=> one multicast packet to %d nodes: %.1f ms\n", peers, took.Quantile(.5))
 }
 
 func BenchmarkRepair(b *testing.B) {

@@ -10,7 +10,7 @@ import (
 
 // Freshness says how far a [Cache] can be trusted.
 type Freshness struct {
-	HasNetwork bool // Nodes and blocks have been listed
+	HasNetwork bool // Nodes, blocks and multicast reports have been listed
 	HasPods    bool // this node's
 	// HasOtherPods is set while the other Pods are asked for, once they have been listed.
 	HasOtherPods bool
@@ -31,6 +31,7 @@ type Cache struct {
 	Namespaces Store[Namespace]
 	Policies   Store[Policy]
 	Reports    Store[Report]
+	Multicast  Store[MulticastReport]
 	Orders     Store[Order] // filled only during a move
 }
 

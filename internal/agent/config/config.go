@@ -35,6 +35,7 @@ type Config struct {
 	Port              uint16 // WireGuard's UDP port; VXLAN has the next
 	DirectRouting     bool
 	Encryption        Encryption
+	Multicast         Multicast
 
 	HTTPAddr, StatusAddr, MetricsAddr string // "" for none
 
@@ -61,6 +62,7 @@ func Load(environ []string) (Config, error) {
 		Port:              e.port(),
 		DirectRouting:     e.boolean("WEAVE_DIRECT_ROUTING", false),
 		Encryption:        e.encryption(),
+		Multicast:         e.multicast(),
 		HTTPAddr:          e.address("WEAVE_HTTP_ADDR", "127.0.0.1:6784"),
 		StatusAddr:        e.address("WEAVE_STATUS_ADDR", ""),
 		MetricsAddr:       e.address("WEAVE_METRICS_ADDR", "0.0.0.0:6782"),

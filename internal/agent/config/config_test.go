@@ -9,7 +9,8 @@ import (
 )
 
 func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
-	const want = "{node1 [10.32.0.0/12 fd00::/64] [] []  1376 false true false legacy 30m0s 6783 false { [] []} :7000  0.0.0.0:6782 []}"
+	const want = "{node1 [10.32.0.0/12 fd00::/64] [] []  1376 false true false legacy 30m0s 6783 false { [] []} " +
+		"{0 50000} :7000  0.0.0.0:6782 []}"
 	for _, environ := range []string{
 		"HOSTNAME=node1|IPALLOC_RANGE=10.32.0.0/12,fd00::/64|WEAVE_MTU=1376|HAIRPIN_MODE=false|NO_MASQ_LOCAL=0|" +
 			"EXPECT_NPC=0|IPTABLES_BACKEND=legacy|WEAVE_BLOCK_GRACE=30m|WEAVE_HTTP_ADDR=:7000",

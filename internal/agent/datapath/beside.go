@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -143,18 +142,21 @@ func (k *kernel) ensureMoveRules(s *State) error {
 }
 
 // besideEntries turns a peer's entries into those for a node on which the old network still runs.
-func besideEntries(s *State, devices links, routes []netutil.Route, neighbours []netutil.Neighbour) []netutil.Neighbour {
+func besideEntries(s *State, routes []netutil.Route, neighbours []netutil.Neighbour) {
 	for i := range routes {
 		routes[i].Table = node.MoveRoutes
 	}
 	for i, n := range neighbours {
-		if n.Forwarding && s.besideWeaveNet() {
-			neighbours[i] = n.ToPort(paths.VXLAN.Port(s.Port))
-		}
+		neighbours[i] = s.toUsualPort(n)
 	}
-	// Flannel's pods are on a bridge of their own, and have had no multicast between nodes.
-	floods := s.Stage.Sending && s.besideWeaveNet()
-	return slices.DeleteFunc(neighbours, func(n netutil.Neighbour) bool { return n.Link != devices.vxlan.Unicast && !floods })
+}
+
+// toUsualPort has a forwarding entry send to the port that peers expect, while the tunnel listens on another.
+func (s *State) toUsualPort(n netutil.Neighbour) netutil.Neighbour {
+	if n.Forwarding && s.besideWeaveNet() {
+		return n.ToPort(paths.VXLAN.Port(s.Port))
+	}
+	return n
 }
 
 // oldLinks returns the links by which the old network's packets arrive, while this node may answer by a tunnel.

@@ -13,6 +13,7 @@ import (
 	"weave-cni/internal/agent/config"
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/multicast"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
@@ -52,6 +53,8 @@ type Inputs struct {
 	Probes     reconcile.Input[paths.Probes]
 	LinkProbes reconcile.Input[paths.LinkProbes]
 	Netlink    *netwatch.Watcher
+	Reports    *cluster.Store[cluster.MulticastReport]
+	Freshness  reconcile.Input[cluster.Freshness]
 }
 
 // facts are the inputs other than probes. A change to any of them means a new State.
@@ -74,8 +77,9 @@ type network interface {
 	recall(nodes map[string]*cluster.Node) (kinds map[string]paths.Kind, hasWireGuard bool)
 	// readSessions returns nil if it is too soon to read them again.
 	readSessions() map[cluster.Key]paths.Session
-	apply(*State) error
+	apply(*State, *multicast.Plan) error
 	isUserspace() bool
+	floodSerial() int
 }
 
 type controller struct {
@@ -84,6 +88,7 @@ type controller struct {
 	out       *reconcile.Output[Status]
 	network   network
 	probePort uint16
+	groups    groupPlanner
 
 	chooser     *paths.Chooser
 	usage       Usage
@@ -99,9 +104,12 @@ type controller struct {
 }
 
 // New returns the controller.
-func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out *reconcile.Output[Status]) *reconcile.Loop {
+func New(
+	c config.Config, host *node.Node, features nft.Features, in Inputs, out *reconcile.Output[Status], groups *reconcile.Output[Multicast],
+) *reconcile.Loop {
 	kernel := newKernel(host, features)
 	d := &controller{config: c, in: in, out: out, network: kernel, probePort: kernel.vxlan.ProbePort()}
+	d.groups = groupPlanner{in: in, out: groups, canFilter: features.Bridge}
 	loop := &reconcile.Loop{Name: "datapath", Reason: api.ReasonTunnelFailed, Interval: reconcile.Tick, Reconcile: d.reconcile}
 	in.Netlink.SubscribeAll(func(change netwatch.Change) {
 		// Routes and neighbours wait for the next tick, since most of their changes are our own.
@@ -109,6 +117,7 @@ func New(c config.Config, host *node.Node, features nft.Features, in Inputs, out
 			loop.Trigger(reconcile.Settle)
 		}
 	})
+	loop.Watch(reportsDelay, in.Reports)
 	return loop.Watch(0, in.Plan, in.Underlay, in.Installed, in.Keys).Watch(reconcile.Settle, in.Probes, in.LinkProbes)
 }
 
@@ -129,7 +138,8 @@ func (d *controller) reconcile(context.Context) error {
 		return nil
 	}
 	changed := d.decide(now, d.in.Probes.Load())
-	err := d.network.apply(d.state)
+	err := d.network.apply(d.state, d.groups.update(d.state))
+	d.groups.publish(d.network.floodSerial())
 	if changed || last.InSync != (err == nil) {
 		status.State, status.InSync, status.WasInSync = *d.state, err == nil, last.WasInSync || err == nil
 		status.Paths, status.Encryption, status.Userspace = d.paths, d.self.Encryption, d.network.isUserspace()

@@ -16,6 +16,7 @@ import (
 	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/encryption"
 	"weave-cni/internal/agent/installer"
+	"weave-cni/internal/agent/multicast"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/reconcile"
@@ -40,6 +41,8 @@ type rig struct {
 	probed       reconcile.Output[paths.Probes]
 	keys         reconcile.Output[encryption.Keys]
 	applied      *State
+	planned      *multicast.Plan
+	reports      cluster.Store[cluster.MulticastReport]
 	err          error
 	hasWireGuard bool
 }
@@ -48,14 +51,20 @@ func (r *rig) recall(map[string]*cluster.Node) (map[string]paths.Kind, bool) {
 	return nil, r.hasWireGuard
 }
 func (r *rig) readSessions() map[cluster.Key]paths.Session { return nil }
-func (r *rig) apply(s *State) error                        { r.applied = s; return r.err }
-func (r *rig) isUserspace() bool                           { return false }
+func (r *rig) apply(s *State, groups *multicast.Plan) error {
+	r.applied, r.planned = s, groups
+	return r.err
+}
+func (r *rig) floodSerial() int  { return 1 }
+func (r *rig) isUserspace() bool { return false }
 
 func newRig() *rig {
 	r, endpoint, installed := &rig{}, &reconcile.Output[underlay.Endpoint]{}, &reconcile.Output[installer.Installed]{}
 	r.config, r.out = config.Config{Node: "here", Port: cluster.DefaultPort, Ranges: []netip.Prefix{whole}}, &reconcile.Output[Status]{}
 	r.in = Inputs{Plan: &r.plan, Underlay: endpoint, Installed: installed, Keys: &r.keys, Probes: &r.probed}
 	r.in.LinkProbes, r.network = &reconcile.Output[paths.LinkProbes]{}, r
+	r.in.Reports, r.in.Freshness = &r.reports, &reconcile.Output[cluster.Freshness]{}
+	r.groups = groupPlanner{in: r.in, out: &reconcile.Output[Multicast]{}, canFilter: true}
 	r.keys.Publish(&encryption.Keys{})
 	endpoint.Publish(&underlay.Endpoint{Addr: addr("192.0.2.1"), PodMTU: 1450})
 	installed.Publish(&installer.Installed{NetworkName: "weave"})

@@ -12,6 +12,7 @@ import (
 	"weave-cni/internal/agent/datapath/direct"
 	"weave-cni/internal/agent/datapath/vxlan"
 	"weave-cni/internal/agent/datapath/wireguard"
+	"weave-cni/internal/agent/multicast"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/reconcile"
@@ -50,6 +51,9 @@ type kernel struct {
 	installedOn links
 	prunedTo    []string // the iptables chains that were wanted when those of other settings were last removed
 
+	features nft.Features
+	groups   groupEntries
+
 	pinned          bool // no masqueraded connection leads to a remote pod
 	wireGuardPeers  wireguard.Peers
 	wireGuardGone   bool
@@ -68,7 +72,7 @@ type watched struct {
 
 func newKernel(host *node.Node, features nft.Features) *kernel {
 	k := &kernel{
-		host: host, vxlan: vxlan.NewDriver(host, features), wireGuard: wireguard.NewDriver(host),
+		host: host, features: features, vxlan: vxlan.NewDriver(host, features), wireGuard: wireguard.NewDriver(host),
 		pathsTable: nft.NewKeeper(node.PathsTable, nft.Features{}),
 		moveTable:  nft.NewKeeper(node.MoveTable, features), oldPodsTable: nft.NewKeeper(node.OldPodsTable, features),
 	}
@@ -80,7 +84,7 @@ func newKernel(host *node.Node, features nft.Features) *kernel {
 // noteChange makes the next apply read the routes and neighbours again, if the change could have damaged them.
 func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
 	ours := k.watched.Load()
-	damaging = couldDamage(c, ours.links, ours.ranges)
+	damaging = couldDamage(c, ours.links, ours.ranges) && !k.groups.explains(c, ours.vxlan)
 	if damaging {
 		k.mustReread.Store(true)
 	}
@@ -106,7 +110,17 @@ func couldDamage(c netwatch.Change, ours links, ranges []netip.Prefix) bool {
 }
 
 // apply changes only what differs. Given the same State again, it only repairs what other programs have changed.
-func (k *kernel) apply(s *State) error {
+func (k *kernel) apply(s *State, groups *multicast.Plan) error {
+	if k.groups.wanted.Load() == nil { // so that the first filter lets through what an earlier agent's did
+		k.groups.wanted.Store(groups)
+		_ = k.vxlan.SetGroups(vxlan.GroupsOf(groups, s.Multicast.FloodLimit)) // it has no filter to write yet
+	}
+	stateErr := k.applyState(s)
+	groupsErr := k.ensureGroups(s, groups)
+	return cmp.Or(stateErr, groupsErr)
+}
+
+func (k *kernel) applyState(s *State) error {
 	changed := s != k.applied
 	if !changed && !k.mustReread.Load() && k.throttle.Remaining() > 0 {
 		return nil
@@ -156,6 +170,7 @@ func (k *kernel) ensureDevices(s *State, changed bool) (devices links, err error
 	tunnels := vxlan.Config{
 		Node: s.Node, Underlay: s.Underlay.Addr, Port: paths.VXLAN.Port(s.Port), ListenPort: s.listenPort(paths.VXLAN), MTU: s.MTU,
 		Ranges: s.Ranges, Gateways: s.tunnelAddrs(), OldGateways: s.Old.Gateways, Encrypted: s.WireGuard != Unused,
+		Multicast: s.multicastFilter(k.features),
 	}
 	// The filters come first, so that no tunnel ever listens without them.
 	if err := k.vxlan.EnsureFilter(tunnels, s.Paths, append(s.tunnelLinks(), node.ClusterBridge), changed); err != nil {
@@ -197,7 +212,7 @@ func (k *kernel) findDevices(s *State) links {
 	found := links{bridge: index(node.ClusterBridge, "bridge")}
 	found.vxlan = vxlan.Links{Unicast: index(node.UnicastTunnel, "vxlan"), Flood: index(node.FloodTunnel, "vxlan")}
 	if s.WireGuard == InUse {
-		found.vxlan.EncryptedFlood = index(node.EncryptedFlood, "vxlan")
+		found.vxlan.EncryptedFlood, found.vxlan.IPv6Only = index(node.EncryptedFlood, "vxlan"), vxlan.IPv6Only(s.Ranges)
 		found.wireGuard = index(node.EncryptedTunnel, wireguard.KernelKind, wireguard.UserspaceKind)
 	}
 	return found

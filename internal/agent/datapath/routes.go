@@ -42,10 +42,13 @@ func wantedEntries(s *State, devices links) entries {
 	for _, r := range ownRoutes(s, netutil.Link{Index: devices.bridge}) {
 		addRoute(r)
 	}
+	if !s.floods() {
+		devices.vxlan.Flood, devices.vxlan.EncryptedFlood = 0, 0
+	}
 	for _, path := range s.Paths {
 		routes, neighbours := entriesFor(path, devices)
 		if s.Stage.Beside {
-			neighbours = besideEntries(s, devices, routes, neighbours)
+			besideEntries(s, routes, neighbours)
 		}
 		for _, r := range routes {
 			addRoute(r)
@@ -103,6 +106,7 @@ func (k *kernel) ensureEntries(s *State, devices links, changed bool) (err error
 		if k.installed, err = k.readEntries(devices, s.Underlay.Link, s.Ranges); err != nil {
 			return err
 		}
+		k.groups.take(k.installed.neighbours, s, devices.vxlan)
 	} else if !changed {
 		return nil
 	}

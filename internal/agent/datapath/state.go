@@ -46,6 +46,7 @@ type State struct {
 	// Segment is what ADD would ask of the node.
 	Segment           node.Segment
 	MasqueradeToLocal bool
+	Multicast         config.Multicast
 
 	WireGuard     Usage
 	DirectRouting bool
@@ -131,7 +132,7 @@ func newState(c config.Config, f facts, mtu int, usage Usage, all []paths.Path) 
 		Node: c.Node, Underlay: *f.underlay, Port: c.Port, MTU: mtu, Paths: all, MasqueradeToLocal: c.MasqueradeToLocal,
 		Ranges: slices.Concat(c.Ranges, f.plan.Others), OwnRanges: c.Ranges, Stage: f.plan.Stage, Old: f.plan.Old,
 		WireGuard: usage, DirectRouting: c.DirectRouting, Relay: f.self(c.Node).Relay,
-		trustsSome: len(c.Encryption.Trusted) > 0, privateKey: f.keys.PrivateKey,
+		Multicast: c.Multicast, trustsSome: len(c.Encryption.Trusted) > 0, privateKey: f.keys.PrivateKey,
 	}
 	for _, p := range f.plan.Ranges {
 		// While old pods depend on the node, it sends from its old gateway until the block of the new one is claimed.

@@ -34,6 +34,8 @@ func (k Kernel) Warnings(enforcePolicy, directRouting bool) (warnings []string) 
 	lacks(!k.Bridge, "nftables' bridge family (CONFIG_NF_TABLES_BRIDGE), so all multicast, IGMP and IPv6's too, is copied to every node")
 	lacks(!k.Bridge && enforcePolicy, "nftables' bridge family, so a pod that forges addresses or tags its frames gets round "+
 		"NetworkPolicy, and broadcast reaches isolated pods")
+	lacks(k.Bridge && !k.Snoop, "nftables' log or limit (CONFIG_NFT_LOG, CONFIG_NETFILTER_NETLINK_LOG, CONFIG_NFT_LIMIT), "+
+		"so this node gets every multicast group, and floods with no limit")
 	lacks(!k.NoTrack, "nftables' notrack (CONFIG_NFT_CT), so the tunnel's own packets take conntrack entries")
 	lacks(!k.Reset, "nftables' reject (CONFIG_NFT_REJECT_INET), so other nodes probe this one only with pings")
 	lacks(!k.Origin && directRouting, "nftables' fib or conntrack labels, so WEAVE_DIRECT_ROUTING has no effect")

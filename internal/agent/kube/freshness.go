@@ -146,7 +146,7 @@ func sum(host string, all []*state) cluster.Freshness {
 		}
 		isOwnPods := s.resource == pods && !s.ofOtherNodes
 		switch {
-		case s.resource == nodes || s.resource == crd.AddressBlocks:
+		case s.resource == nodes || s.resource == crd.AddressBlocks || s.resource == crd.MulticastReports:
 			f.HasNetwork = f.HasNetwork && s.listed
 		case isOwnPods:
 			f.HasPods = s.listed

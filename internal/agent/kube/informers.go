@@ -44,6 +44,7 @@ func (c *Client) Informers(into *cluster.Cache, scope Scope, publish func(*clust
 	group := &Informers{tracker: tracker{host: c.host, publish: publish, warned: map[outage]bool{}}, wantsOtherPods: make(chan bool, 1)}
 	watch(group, c.core, nodes, reduce.Node, nodeStore{into}).polls = true
 	watch(group, c.custom, crd.AddressBlocks, parseBlock, blockStore{into}).emptyIfUndefined = true
+	watch(group, c.custom, crd.MulticastReports, reduceMulticastReport, &into.Multicast).optional = true
 	ownPods, otherPods := watch(group, c.core, pods, reducePod, &into.Pods), watch(group, c.core, pods, reducePod, &into.OtherPods)
 	ownPods.fieldSelector = notEnded + "," + fields.OneTermEqualSelector("spec.nodeName", scope.Node).String()
 	otherPods.fieldSelector = notEnded + "," + fields.OneTermNotEqualSelector("spec.nodeName", scope.Node).String()

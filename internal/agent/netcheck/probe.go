@@ -136,12 +136,11 @@ func sendFullSize(to netip.Addr, mtu int) error {
 	return nil
 }
 
-// sendToGroup has nothing to test for an IPv6 address, since that family's multicast stays on its node.
 func sendToGroup(member netip.Addr) error {
 	if member.Is6() {
-		return nil
+		return exchange(group6, member, 1)
 	}
-	return exchange(group, member, 1)
+	return exchange(group4, member, 1)
 }
 
 // exchange sends a datagram, and waits for its echo from one address.

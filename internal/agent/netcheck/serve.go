@@ -14,8 +14,8 @@ const (
 	maxDatagram = 1 << 16
 )
 
-// group is in the range that each site has for itself.
-var group = netip.MustParseAddrPort("239.255.87.67:8082")
+// The groups are in the ranges that each site has for itself.
+var group4, group6 = netip.MustParseAddrPort("239.255.87.67:8082"), netip.MustParseAddrPort("[ff05::87:67]:8082")
 
 // Serve accepts connections on both ports, and echoes datagrams and multicast. It returns only if that fails.
 func Serve() error {
@@ -29,11 +29,15 @@ func Serve() error {
 	if err != nil {
 		return fmt.Errorf("find %s: %w", podLink, err)
 	}
-	multicast, err := net.ListenMulticastUDP("udp4", link, net.UDPAddrFromAddrPort(group))
+	multicast, err := net.ListenMulticastUDP("udp4", link, net.UDPAddrFromAddrPort(group4))
 	if err != nil {
 		return err
 	}
 	go func() { failed <- echo(multicast) }()
+	// A pod may have no IPv6. If it should, its clients find out.
+	if multicast6, err := net.ListenMulticastUDP("udp6", link, net.UDPAddrFromAddrPort(group6)); err == nil {
+		go func() { failed <- echo(multicast6) }()
+	}
 	for _, port := range []int{api.CheckOpenPort, api.CheckGuardedPort} {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: port})
 		if err != nil {

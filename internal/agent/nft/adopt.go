@@ -57,7 +57,7 @@ func (k *Keeper) readSets(table *nftables.Table, into, want Table) (editable boo
 		if s.IsMap {
 			have.Verdicts = map[string]Step{}
 		}
-		if kept {
+		if kept && !wanted.Meters {
 			if have, editable = k.readSet(s, wanted); !editable {
 				return false
 			}

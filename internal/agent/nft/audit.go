@@ -82,8 +82,10 @@ type setName struct {
 }
 
 func (k *Keeper) queueSets(t Table) bool {
-	for name := range t.Sets {
-		k.unaudited = append(k.unaudited, setName{t.Family, name})
+	for name, set := range t.Sets {
+		if !set.Meters {
+			k.unaudited = append(k.unaudited, setName{t.Family, name})
+		}
 	}
 	return true
 }

@@ -123,6 +123,9 @@ func (b *batch) set(name string, s Set) *nftables.Set {
 	if s.Verdicts != nil {
 		set.IsMap, set.DataType = true, nftables.TypeVerdict
 	}
+	if s.Meters {
+		set.Dynamic, set.HasTimeout, set.Timeout = true, true, meterTimeout
+	}
 	if len(s.Key) == 1 && s.Key[0].meta {
 		set.KeyByteOrder = binaryutil.NativeEndian // for nft list
 	}

@@ -88,6 +88,10 @@ func (s Step) expressions() []expr.Any {
 		return []expr.Any{&expr.Limit{Type: expr.LimitTypePkts, Rate: rate, Unit: expr.LimitTimeSecond, Burst: uint32(5 * rate)}}
 	case opLog:
 		return []expr.Any{&expr.Log{Key: 1<<unix.NFTA_LOG_GROUP | 1<<unix.NFTA_LOG_PREFIX, Group: logGroup, Data: []byte(s.a)}}
+	case opRate:
+		return s.rateExpressions()
+	case opTap:
+		return []expr.Any{&expr.Log{Key: 1 << unix.NFTA_LOG_GROUP, Group: tapGroup}}
 	case opCount:
 		return []expr.Any{&expr.Counter{}}
 	}

@@ -16,6 +16,7 @@ type Features struct {
 	NoTrack bool
 	Reset   bool
 	Origin  bool // FromHost and the labels
+	Snoop   bool // the bridge family, with Tap and Under
 }
 
 // DetectFeatures tries each feature, and leaves the ruleset as it was.
@@ -25,6 +26,7 @@ func DetectFeatures() Features {
 		NoTrack: kernelTakes(Inet, Chain{Rules: []Rule{{NoTrack}}}),
 		Reset:   kernelTakes(Inet, Chain{Rules: []Rule{{IsTCP, Reset}}}),
 		Origin:  kernelTakes(Inet, Chain{Rules: []Rule{{FromHost, HasLabel, SetLabel}}}),
+		Snoop:   kernelTakes(Bridge, Chain{Hook: Forward(0), Rules: []Rule{{Under(PacketRate(1)), Tap}}}),
 	}
 }
 

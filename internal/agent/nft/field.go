@@ -38,7 +38,7 @@ var (
 
 	packetType = meta(expr.MetaKeyPKTTYPE, &nftables.TypePktType)
 
-	destinationMAC = payload(expr.PayloadBaseLLHeader, 0, &nftables.TypeEtherAddr)
+	DestinationMAC = payload(expr.PayloadBaseLLHeader, 0, &nftables.TypeEtherAddr)
 	SourceMAC      = payload(expr.PayloadBaseLLHeader, 6, &nftables.TypeEtherAddr)
 	// EtherType is as on the wire: for a tagged frame it is the tag's, even for VLAN 0.
 	EtherType       = payload(expr.PayloadBaseLLHeader, 12, &nftables.TypeEtherType)

@@ -178,11 +178,14 @@ func (k *Keeper) Elements(family Family, name string) (keys []string, found bool
 }
 
 // Counted returns how many packets have passed the counters of a chain in the inet table. A missing chain has seen none.
-func (k *Keeper) Counted(chain string) (packets uint64) {
+func (k *Keeper) Counted(chain string) (packets uint64) { return k.CountedIn(Inet, chain) }
+
+// CountedIn is Counted for the table of any family.
+func (k *Keeper) CountedIn(family Family, chain string) (packets uint64) {
 	if k.connect() != nil {
 		return 0
 	}
-	table := k.table(Inet)
+	table := k.table(family)
 	rules, _ := k.conn.GetRules(table, &nftables.Chain{Table: table, Name: chain})
 	for _, rule := range rules {
 		for _, e := range rule.Exprs {

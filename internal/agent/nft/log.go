@@ -30,27 +30,13 @@ const (
 // Listen reports the prefix and the first bytes, from the IP header on, of each packet that meets a [Log] step.
 // It returns when ctx is done, or when it fails.
 func Listen(ctx context.Context, report func(prefix string, packet []byte)) error {
-	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	conn, request, err := dialLog(logGroup, copiedBytes)
 	if err != nil {
-		return fmt.Errorf("connect to netfilter: %w", err)
+		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if err := conn.SetReadBuffer(logBacklog); err != nil {
-		return fmt.Errorf("connect to netfilter: %w", err)
-	}
-	config := netlink.NewAttributeEncoder()
-	config.Bytes(configCommand, []byte{commandBind})
-	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, copiedBytes), copyPacket, 0))
-	config.Bytes(configThreshold, binary.BigEndian.AppendUint32(nil, packetsPerWakeUp))
-	attrs, err := config.Encode()
-	if err == nil {
-		// If the kernel refuses this, Receive returns the error below.
-		_, err = conn.Send(netlink.Message{
-			Header: netlink.Header{Type: logConfig, Flags: netlink.Request},
-			Data:   append([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, logGroup}, attrs...),
-		})
-	}
+	_, err = conn.Send(request) // if the kernel refuses this, Receive returns the error below
 	for err == nil || errors.Is(err, unix.ENOBUFS) {
 		var messages []netlink.Message
 		messages, err = conn.Receive()
@@ -61,4 +47,28 @@ func Listen(ctx context.Context, report func(prefix string, packet []byte)) erro
 		}
 	}
 	return fmt.Errorf("listen to NFLOG group %d (is another program using it?): %w", logGroup, err)
+}
+
+// dialLog returns a socket, and the request that binds it to an NFLOG group.
+func dialLog(group uint8, size uint32) (conn *netlink.Conn, request netlink.Message, err error) {
+	config := netlink.NewAttributeEncoder()
+	config.Bytes(configCommand, []byte{commandBind})
+	config.Bytes(configMode, append(binary.BigEndian.AppendUint32(nil, size), copyPacket, 0))
+	config.Bytes(configThreshold, binary.BigEndian.AppendUint32(nil, packetsPerWakeUp))
+	attrs, err := config.Encode()
+	if err == nil {
+		conn, err = netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	}
+	if err == nil {
+		if err = conn.SetReadBuffer(logBacklog); err != nil {
+			_ = conn.Close()
+		}
+	}
+	if err != nil {
+		return nil, request, fmt.Errorf("connect to netfilter: %w", err)
+	}
+	return conn, netlink.Message{
+		Header: netlink.Header{Type: logConfig, Flags: netlink.Request},
+		Data:   append([]byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, group}, attrs...),
+	}, nil
 }

@@ -21,6 +21,7 @@ type Step struct {
 	second   Field
 	a, b     string // values, or the name of a set or chain
 	quantity int
+	rate     Rate
 }
 
 type operation uint8
@@ -43,7 +44,9 @@ const (
 	opNoTrack
 	opReset
 	opLimit
+	opRate
 	opLog
+	opTap
 	opCount
 	opVerdict
 )
@@ -65,7 +68,7 @@ var (
 	// HasSYN must follow IsTCP.
 	HasSYN = hasBits(tcpFlags, "\x02")
 	// ToGroupMAC matches a multicast or broadcast frame.
-	ToGroupMAC = hasBits(destinationMAC, "\x01\x00\x00\x00\x00\x00")
+	ToGroupMAC = hasBits(DestinationMAC, "\x01\x00\x00\x00\x00\x00")
 	// IsARPRequest must follow a match of the EtherType.
 	IsARPRequest = Is(arpOperation, Port(1))
 	// FromEthernet must come before SourceMAC in an inet table.
@@ -134,8 +137,13 @@ func SetUDPPort(f Field, port uint16) Step { return Step{op: opSet, field: f, a:
 func ToHost(bridgeMAC net.HardwareAddr) []Step {
 	return []Step{
 		{op: opSet, field: packetType, a: Byte(uint8(unix.PACKET_HOST))},
-		{op: opSet, field: destinationMAC, a: string(bridgeMAC)},
+		SetDestinationMAC(bridgeMAC),
 	}
+}
+
+// SetDestinationMAC rewrites a frame.
+func SetDestinationMAC(mac net.HardwareAddr) Step {
+	return Step{op: opSet, field: DestinationMAC, a: string(mac)}
 }
 
 // In matches a field that is in the set.
@@ -146,7 +154,7 @@ func PairIn(f, second Field, set string) Step {
 	return Step{op: opLookup, field: f, second: second, a: set}
 }
 
-// Not inverts Is, Within, In or PairIn.
+// Not inverts Is, Within, In, PairIn, Under or EachUnder.
 func Not(s Step) Step {
 	s.not = !s.not
 	return s

@@ -40,6 +40,8 @@ type Set struct {
 	// With Intervals, each element is from [Interval], and none overlaps another.
 	// Such a set is never edited, so its name must change when its elements do.
 	Intervals bool
+	// With Meters, the kernel adds and expires the elements, for [EachUnder]. They keep their rate, so the name must change with that.
+	Meters bool
 }
 
 // A Chain is a list of rules. If it has a Hook, the kernel calls it there, and accepts what it does not drop.

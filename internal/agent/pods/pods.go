@@ -33,7 +33,8 @@ type Snapshot struct {
 	Grant       grant.Grant
 	Bridge      netutil.Link
 	BridgeAddrs []netip.Prefix
-	HostAddrs   []netip.Addr // the host's own addresses in the ranges
+	BridgePorts []netutil.Link // all that are up, whoever has attached them
+	HostAddrs   []netip.Addr   // the host's own addresses in the ranges
 	HostVeths   []node.HostVeth
 	Leases      []ipam.Lease                // without those whose host veth is gone
 	Foreign     map[netip.Addr]netutil.Link // the pods that an earlier network attached, and their host veths
@@ -154,6 +155,7 @@ func readSnapshot(host *node.Node, ranges []netip.Prefix, old *oldNetwork) (*Sna
 	if i := slices.IndexFunc(links, func(l netutil.Link) bool { return l.Name == node.ClusterBridge }); i >= 0 {
 		s.Bridge = links[i]
 		s.BridgeAddrs, _ = host.Addresses(s.Bridge) // only a hint of earlier gateways
+		s.BridgePorts = slices.DeleteFunc(slices.Clone(links), func(l netutil.Link) bool { return l.Master != s.Bridge.Index || !l.Up })
 	}
 	_, noIPVS := host.Sysctl("ipv4/vs/conntrack")
 	s.IPVS = noIPVS == nil

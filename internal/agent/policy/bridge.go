@@ -78,6 +78,9 @@ func (b *builder) bridgeTable() nft.Table {
 	return t
 }
 
+// The ICMPv6 types by which a pod joins and leaves groups.
+const mld1Report, mld1Done, mld2Report uint8 = 131, 132, 143
+
 var isARP = nft.Is(nft.EtherType, nft.Port(unix.ETH_P_ARP))
 
 // isNoPod matches the ports of any bridge that lead to no pod. Flannel's host veths are known only once they are admitted.
@@ -115,6 +118,9 @@ func (b *builder) fromPods() []nft.Rule {
 			nft.Rule{ip.Frame, isICMPv6, is(neighbourSolicitation), isOnLink, fromLink, admitted, nft.Accept},
 			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
+		for _, isReport := range []nft.Step{nft.Between(nft.ICMPv6Type, nft.Byte(mld1Report), nft.Byte(mld1Done)), is(mld2Report)} {
+			rules = append(rules, slices.Concat(nft.Rule{ip.Frame, isICMPv6, isReport, fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
+		}
 	}
 	return append(rules, nft.Rule{nft.In(nft.InName, admission.OtherBridges), nft.Accept}, nft.Rule{nft.Count, nft.Drop})
 }

@@ -41,6 +41,7 @@ func (r *Reporter) collect(metrics chan<- prometheus.Metric) {
 		s.gauge("weave_stale_pods", "Pods on this node that need a restart.", float64(len(report.StalePods)), nil)
 	}
 	r.collectPolicy(s)
+	r.collectMulticast(s)
 	if counts := r.Calls(); counts != nil {
 		s.calls(counts)
 	}
@@ -101,6 +102,19 @@ func (r *Reporter) collectPolicy(s sink) {
 	if enforced != nil {
 		s.gauge("weave_held_pods", "Pods on this node that pass no packets, since they have not been admitted.",
 			float64(len(enforced.Summary.Held)), nil)
+	}
+}
+
+func (r *Reporter) collectMulticast(s sink) {
+	if m := r.Multicast.Load(); m != nil {
+		s.counter("weave_multicast_flood_dropped_total", "Flooded packets that were over WEAVE_MULTICAST_FLOOD_LIMIT.",
+			float64(r.OverFloodLimit()), nil)
+		s.gauge("weave_multicast_unreported_nodes", "Peers that get every multicast group.", float64(m.Unreported), nil)
+		s.gauge("weave_multicast_flooded_namespaces", "Namespaces that have too many members for their groups to get entries.",
+			float64(len(m.OverLimit)), nil)
+	}
+	if members := r.Members.Load(); members != nil {
+		s.gauge("weave_multicast_ignored_joins", "Joins on this node that are over the limit for a pod or a node.", float64(members.Ignored), nil)
 	}
 }
 

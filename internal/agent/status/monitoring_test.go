@@ -20,6 +20,7 @@ import (
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/snooper"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node/calls"
 )
@@ -54,6 +55,8 @@ func scrapeEverything() served {
 	}
 	r.routed.Publish(routed)
 	r.policy.Publish(&enforcer.Status{})
+	r.multicast.Publish(&datapath.Multicast{})
+	r.members.Publish(&snooper.Status{})
 	r.Loops = []*reconcile.Loop{{Name: enforcer.Name}}
 	r.Calls = func() *calls.Counts { return &calls.Counts{} }
 	r.Denied.AddSubject(denials.Subject{Namespace: "shop", Direction: "ingress"}, 1)

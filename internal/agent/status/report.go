@@ -27,6 +27,7 @@ import (
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/snooper"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node/calls"
 	"weave-cni/internal/version"
@@ -53,6 +54,10 @@ type Reporter struct {
 	Probes    reconcile.Input[paths.Probes]
 	Up        reconcile.Input[installer.Up]
 	Guarded   reconcile.Input[bool]
+
+	Multicast      reconcile.Input[datapath.Multicast]
+	Members        reconcile.Input[snooper.Status]
+	OverFloodLimit func() (packets uint64)
 
 	Idle atomic.Bool // the agent of a move has nothing left to do
 }

@@ -28,6 +28,7 @@ import (
 	"weave-cni/internal/agent/planner"
 	"weave-cni/internal/agent/ranges"
 	"weave-cni/internal/agent/reconcile"
+	"weave-cni/internal/agent/snooper"
 	"weave-cni/internal/api"
 	"weave-cni/internal/node/calls"
 )
@@ -35,13 +36,15 @@ import (
 // A rig is a reporter on a node that has just started. It stands in for the API server too.
 type rig struct {
 	Reporter
-	policy  reconcile.Output[enforcer.Status]
-	routed  reconcile.Output[datapath.Status]
-	up      reconcile.Output[installer.Up]
-	plan    reconcile.Output[planner.Plan]
-	fresh   reconcile.Output[cluster.Freshness]
-	guarded reconcile.Output[bool]
-	writes  []string
+	policy    reconcile.Output[enforcer.Status]
+	routed    reconcile.Output[datapath.Status]
+	up        reconcile.Output[installer.Up]
+	plan      reconcile.Output[planner.Plan]
+	fresh     reconcile.Output[cluster.Freshness]
+	guarded   reconcile.Output[bool]
+	multicast reconcile.Output[datapath.Multicast]
+	members   reconcile.Output[snooper.Status]
+	writes    []string
 }
 
 func newRig() *rig {
@@ -51,6 +54,7 @@ func newRig() *rig {
 		Cache:  &cluster.Cache{}, Freshness: &r.fresh, Ledger: &ledger.Outputs{}, Calls: func() *calls.Counts { return nil },
 		Policy: &r.policy, Denied: &denials.Counts{}, Datapath: &r.routed, Probes: &reconcile.Output[paths.Probes]{}, Up: &r.up,
 		Ranges: &reconcile.Output[ranges.Verdict]{}, Plan: &r.plan, Guarded: &r.guarded,
+		Multicast: &r.multicast, Members: &r.members, OverFloodLimit: func() uint64 { return 0 },
 		AwaitPods: func(context.Context) bool { return true },
 		Advise:    func() api.Advice { return api.Advice{} },
 		Search:    func(context.Context, cluster.Search) cluster.Found { return cluster.Found{Err: errors.New("no API")} },

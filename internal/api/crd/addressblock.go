@@ -52,6 +52,7 @@ func (l *AddressBlockList) DeepCopyObject() runtime.Object {
 
 // AddToScheme registers the types.
 func AddToScheme(scheme *runtime.Scheme) {
-	scheme.AddKnownTypes(GroupVersion, &AddressBlock{}, &AddressBlockList{}, &AddressReport{}, &AddressReportList{})
+	scheme.AddKnownTypes(GroupVersion, &AddressBlock{}, &AddressBlockList{}, &AddressReport{}, &AddressReportList{},
+		&MulticastReport{}, &MulticastReportList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 }

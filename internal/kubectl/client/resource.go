@@ -98,6 +98,11 @@ func (c *Client) ServiceCIDRs() Resource[networkingv1.ServiceCIDR] {
 	return Resource[networkingv1.ServiceCIDR]{c, networkingv1.SchemeGroupVersion.WithResource("servicecidrs"), ""}
 }
 
+// MulticastReports returns them.
+func (c *Client) MulticastReports() Resource[crd.MulticastReport] {
+	return Resource[crd.MulticastReport]{c, crd.GroupVersion.WithResource(crd.MulticastReports), ""}
+}
+
 // Blocks returns the AddressBlocks.
 func (c *Client) Blocks() Resource[crd.AddressBlock] {
 	return Resource[crd.AddressBlock]{c, crd.GroupVersion.WithResource(crd.AddressBlocks), ""}

@@ -115,6 +115,11 @@ func (s Settings) Variable(name string) string {
 // EnforcesPolicy reports whether the agents would.
 func (s Settings) EnforcesPolicy() bool { return s.Variable("EXPECT_NPC") != "0" }
 
+// CarriesMulticast reports whether the agents would, between nodes.
+func (s Settings) CarriesMulticast() bool {
+	return !slices.Contains([]string{"off", "false", "0"}, strings.ToLower(s.Variable("WEAVE_MULTICAST")))
+}
+
 // Ranges returns the pod ranges, or none if the variable is invalid or comes from another object.
 func (s Settings) Ranges() []netip.Prefix {
 	if slices.ContainsFunc(s.Env, func(v corev1.EnvVar) bool { return v.Name == RangeVariable && v.ValueFrom != nil }) {

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"weave-cni/internal/api"
+	"weave-cni/internal/api/crd"
 	"weave-cni/internal/kubectl/diagnose"
 	"weave-cni/internal/kubectl/manifest"
 )
@@ -23,7 +24,7 @@ const hidden = "(hidden)"
 var harmless = []string{
 	"IPALLOC_RANGE", "WEAVE_MTU", "HAIRPIN_MODE", "NO_MASQ_LOCAL", "IPTABLES_BACKEND", "EXPECT_NPC", "WEAVE_HTTP_ADDR", "WEAVE_STATUS_ADDR",
 	"WEAVE_METRICS_ADDR", "WEAVE_BLOCK_GRACE", "WEAVE_ENCRYPTION", "WEAVE_TRUSTED_SUBNETS", "WEAVE_DIRECT_ROUTING", "WEAVE_PORT",
-	"WEAVE_PREVIOUS_RANGE", "WEAVE_FIXED_RANGE", "WEAVE_MIGRATE_FROM",
+	"WEAVE_PREVIOUS_RANGE", "WEAVE_FIXED_RANGE", "WEAVE_MIGRATE_FROM", "WEAVE_MULTICAST", "WEAVE_MULTICAST_FLOOD_LIMIT",
 	"KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "KUBECONFIG", "GOGC", "GOMEMLIMIT",
 }
 
@@ -56,6 +57,15 @@ func Objects(o diagnose.Objects) map[string]any {
 // Policies returns the copies.
 func Policies(policies []*networkingv1.NetworkPolicy) []*networkingv1.NetworkPolicy {
 	return each(policies, func(p *networkingv1.NetworkPolicy) { metadata(&p.ObjectMeta) })
+}
+
+// Members returns the reports' contents alone, by node.
+func Members(reports []*crd.MulticastReport) map[string]crd.MulticastReportSpec {
+	byNode := map[string]crd.MulticastReportSpec{}
+	for _, report := range reports {
+		byNode[report.Name] = report.Spec
+	}
+	return byNode
 }
 
 func each[T interface{ DeepCopy() T }](objects []T, redact func(T)) []T {

@@ -22,6 +22,9 @@ func (d *Driver) EnsureDevices(c Config, bridge netutil.Link) (Links, error) {
 		return Links{}, err
 	}
 	flood, err := d.ensureFlood(c, bridge, node.FloodTunnel, netutil.VXLAN{VNI: floodVNI, Local: c.Underlay})
+	if err == nil && d.rebuilt {
+		d.rebuilt, d.serial = false, d.serial+1
+	}
 	if err != nil || !c.floodGateway().IsValid() {
 		return Links{Unicast: unicast.Index, Flood: flood.Index}, err
 	}
@@ -31,8 +34,11 @@ func (d *Driver) EnsureDevices(c Config, bridge netutil.Link) (Links, error) {
 	if err == nil {
 		err = errors.Join(d.isolate(flood), d.isolate(encrypted))
 	}
-	return Links{unicast.Index, flood.Index, encrypted.Index}, err
+	return Links{unicast.Index, flood.Index, encrypted.Index, IPv6Only(c.Ranges)}, err
 }
+
+// FloodSerial is 0 until the filter and the flood device are in place, and grows whenever either had to be repaired.
+func (d *Driver) FloodSerial() int { return d.serial }
 
 func (d *Driver) ensureUnicast(c Config) (netutil.Link, error) {
 	link, err := d.ensureTunnel(c, node.UnicastTunnel, netutil.VXLAN{VNI: unicastVNI, Local: c.Underlay})
@@ -57,6 +63,7 @@ func (d *Driver) ensureFlood(c Config, bridge netutil.Link, name string, want ne
 	// With IPv6 on, the device would send its own MLD to every node. This fails on a kernel without IPv6, which is fine.
 	_ = d.host.EnsureSysctl("ipv6/conf/"+link.Name+"/disable_ipv6", "1")
 	if link.Master != bridge.Index || !link.Up {
+		d.rebuilt = true
 		if err := d.host.JoinBridge(link, bridge, false); err != nil {
 			return link, err
 		}

@@ -3,6 +3,7 @@ package vxlan
 import (
 	"cmp"
 	"net/netip"
+	"reflect"
 	"slices"
 
 	"weave-cni/internal/agent/nft"
@@ -32,7 +33,20 @@ func (d *Driver) EnsureFilter(c Config, peers []paths.Path, podLinks []string, c
 	if d.ProbePort() != 0 {
 		t.Chains["probes"] = ProbeAnswers(nft.Rule{nft.Is(nft.InName, nft.Name(node.UnicastTunnel))})
 	}
-	return d.filter.Apply(t, floodGuard(c))
+	d.config, d.inet = c, t
+	d.rebuilt = d.rebuilt || damaged
+	return d.filter.Apply(t, floodGuard(c, d.groups))
+}
+
+// SetGroups changes which groups the filter lets into the flood devices. Before the first EnsureFilter it only notes them.
+// If it fails, the next EnsureFilter tries again.
+func (d *Driver) SetGroups(groups Groups) error {
+	same := reflect.DeepEqual(groups, d.groups)
+	d.groups = groups
+	if same || d.inet.Chains == nil {
+		return nil
+	}
+	return d.filter.Apply(d.inet, floodGuard(d.config, groups))
 }
 
 // ProbePort returns the port at which this node answers TCP probes, or 0 if its kernel cannot.
@@ -89,11 +103,15 @@ func portGuard(c Config, peers []paths.Path, podLinks []string) nft.Table {
 // admitGateways extends portGuard to the encrypted flood. It admits packets from peers' gateways, for which WireGuard vouches.
 // It also drops what others send to that port of a peer's gateway, since SNAT would give it our gateway's address.
 func admitGateways(t nft.Table, c Config, peers []paths.Path) {
-	const gateways = "gateways4"
-	ip, addrs := nft.IPv4, []string(nil)
+	own := cmp.Or(c.floodGateway(), netip.IPv4Unspecified())
+	if IPv6Only(c.Ranges) {
+		own = cmp.Or(c.floodGateway(), netip.IPv6Unspecified())
+	}
+	ip, addrs := nft.IPOf(own), []string(nil)
+	gateways := "gateways" + ip.Suffix
 	for _, peer := range peers {
 		for _, gateway := range peer.Gateways() {
-			if gateway.Is4() && peer.Published.Encryption != nil {
+			if ip.Has(gateway) && peer.Published.Encryption != nil {
 				addrs = append(addrs, nft.Addr(gateway))
 			}
 		}
@@ -103,7 +121,6 @@ func admitGateways(t nft.Table, c Config, peers []paths.Path) {
 	fromGateway := toPort.With(nft.In(ip.Source, gateways), nft.Not(nft.Is(nft.InName, nft.Name(node.ClusterBridge))),
 		hasVNI(encryptedFloodVNI), nft.Accept)
 	toGateway := toPort.With(nft.In(ip.Destination, gateways))
-	own := cmp.Or(c.floodGateway(), netip.IPv4Unspecified())
 	prepend(t, "input", fromGateway)
 	prepend(t, "forward", fromGateway, toGateway.With(nft.Count, nft.Drop)) // the first is for a relay
 	prepend(t, "output", toGateway.With(nft.Not(nft.Is(ip.Source, nft.Addr(own))), nft.Count, nft.Drop))

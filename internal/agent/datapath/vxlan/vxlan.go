@@ -1,6 +1,6 @@
 // Package vxlan is the driver of VXLAN paths. Unicast is routed into one device; multicast and broadcast are bridged
-// into another, which copies them to every node. So the kernel's state grows with nodes and blocks, never with pods,
-// and ARP stays on its node.
+// into another, which copies them to a group's nodes or to all. So the kernel's state grows with nodes, blocks and groups,
+// never with pods, and ARP stays on its node.
 package vxlan
 
 import (
@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"weave-cni/internal/agent/cluster"
+	"weave-cni/internal/agent/multicast"
 	"weave-cni/internal/agent/nft"
 	"weave-cni/internal/agent/paths"
 	"weave-cni/internal/node"
@@ -66,20 +67,29 @@ type Config struct {
 	OldGateways []netip.Prefix
 	// Encrypted asks for a second flood device, whose packets go from gateway to gateway, and so through WireGuard.
 	Encrypted bool
+	Multicast Multicast
 }
 
-// floodGateway returns the address of that device, or zero if there is to be none. Only IPv4 is flooded.
+// floodGateway returns the address of that device, or zero if there is to be none.
 // An old gateway comes first: peers drop what comes from a new one until they have learnt of it.
 func (c Config) floodGateway() netip.Addr {
 	all := slices.Concat(c.OldGateways, c.Gateways)
-	if i := slices.IndexFunc(all, func(g netip.Prefix) bool { return g.Addr().Is4() }); i >= 0 && c.Encrypted {
+	if i := slices.IndexFunc(all, func(g netip.Prefix) bool { return g.Addr().Is6() == IPv6Only(c.Ranges) }); i >= 0 && c.Encrypted {
 		return all[i].Addr()
 	}
 	return netip.Addr{}
 }
 
+// IPv6Only reports whether the encrypted flood must use the gateways of that family. It has the larger headers.
+func IPv6Only(ranges []netip.Prefix) bool {
+	return len(ranges) > 0 && !slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Addr().Is4() })
+}
+
 // Links are the indexes of the devices. EncryptedFlood may be 0.
-type Links struct{ Unicast, Flood, EncryptedFlood int }
+type Links struct {
+	Unicast, Flood, EncryptedFlood int
+	IPv6Only                       bool // as in [IPv6Only]
+}
 
 // A Driver makes the devices and the nftables tables that guard them. It is not safe for concurrent use.
 type Driver struct {
@@ -87,11 +97,21 @@ type Driver struct {
 	features nft.Features
 	filter   *nft.Keeper
 	tracking tracking
+
+	// What the tables were last made from.
+	config Config
+	inet   nft.Table
+	groups Groups
+
+	rebuilt bool // the filter or the flood device has been, since serial last grew
+	serial  int
 }
 
 // NewDriver returns a driver, and does not touch the kernel.
 func NewDriver(host *node.Node, features nft.Features) *Driver {
-	return &Driver{host, features, nft.NewKeeper(node.TunnelTable, features), tracking{tracked: !features.NoTrack}}
+	return &Driver{
+		host: host, features: features, filter: nft.NewKeeper(node.TunnelTable, features), tracking: tracking{tracked: !features.NoTrack},
+	}
 }
 
 // MAC returns the MAC of a node's unicast device: a hash of the node's name, which is unique even among cloned machines.
@@ -130,14 +150,29 @@ func (l Links) Neighbours(path paths.Path) (neighbours []netutil.Neighbour) {
 		}
 	}
 	if path.Kind.IsClear() {
-		return append(neighbours,
-			netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: path.Addr, Forwarding: true},
-			netutil.Neighbour{Link: l.Flood, Addr: path.Addr, Forwarding: true})
+		neighbours = append(neighbours, netutil.Neighbour{Link: l.Unicast, MAC: mac, Addr: path.Addr, Forwarding: true})
 	}
-	if gateway := cluster.OfFamily(path.Gateways(), false); gateway.IsValid() && l.EncryptedFlood != 0 {
-		neighbours = append(neighbours, netutil.Neighbour{Link: l.EncryptedFlood, Addr: gateway, Forwarding: true})
+	if peer, floods := FloodPeer(path, l.IPv6Only); floods && l.Of(peer.Tunnel) != 0 {
+		neighbours = append(neighbours, netutil.Neighbour{Link: l.Of(peer.Tunnel), Addr: peer.Addr, Forwarding: true})
 	}
 	return neighbours
+}
+
+// Of returns the index of a flood device, or 0.
+func (l Links) Of(tunnel multicast.Tunnel) int {
+	return [...]int{multicast.Clear: l.Flood, multicast.Encrypted: l.EncryptedFlood}[tunnel]
+}
+
+// FloodPeer returns the way by which multicast and broadcast reach a peer, if there is one.
+func FloodPeer(path paths.Path, ipv6Only bool) (peer multicast.Peer, floods bool) {
+	switch {
+	case len(path.Blocks)+len(path.Hosts) == 0 || path.Kind == paths.None:
+		return peer, false
+	case path.Kind.IsClear():
+		return multicast.Peer{Node: path.Node, Tunnel: multicast.Clear, Addr: path.Addr}, true
+	}
+	gateway := cluster.OfFamily(path.Gateways(), ipv6Only)
+	return multicast.Peer{Node: path.Node, Tunnel: multicast.Encrypted, Addr: gateway}, gateway.IsValid()
 }
 
 // ReadNeighbours returns the neighbours and forwarding entries that the kernel has on the devices.

@@ -30,7 +30,7 @@ func TestOnlyAClearPathHasAnEntryThatLeadsToTheNodesAddress(t *testing.T) {
 		paths.VXLAN: hops + "2:192.0.2.2 3:192.0.2.2 ", paths.Direct: hops + "2:192.0.2.2 3:192.0.2.2 ",
 	} {
 		got := ""
-		for _, n := range (Links{2, 3, 4}).Neighbours(paths.Path{Peer: peer, Way: paths.Way{Kind: kind}}) {
+		for _, n := range (Links{2, 3, 4, false}).Neighbours(paths.Path{Peer: peer, Way: paths.Way{Kind: kind}}) {
 			got += fmt.Sprint(n.Link, ":", n.Addr, " ")
 		}
 		if got != want {
