@@ -125,6 +125,21 @@ func TestMulticastGoesOnlyToNodesThatHaveAMember(t *testing.T) {
 	})
 }
 
+func TestASenderThatIsBehindTheAPIKeepsItsStreamsAndFloodsNewGroups(t *testing.T) {
+	c := harness.NewCluster(t)
+	nodes := c.Join(3)
+	sender, member, wire := nodes[0].AddPod(), nodes[1].AddPod(), c.Capture()
+	stream := member.Join(group4)
+	sender.AwaitDelivery(stream)
+	reconnect := nodes[0].CutOff("reject with tcp reset")
+	later := member.Join("239.2.2.2")
+	sender.AwaitDelivery(later)
+	harness.Equal(t, "the copies for the new group", copiesOf(wire, sender, later.Group), "1-2:vxlan 1-3:vxlan")
+	harness.Equal(t, "the copies for the stream", copiesOf(wire, sender, stream.Group), "1-2:vxlan")
+	reconnect()
+	nodes[0].Eventually("it floods no more", func() bool { return copiesOf(wire, sender, later.Group) == "1-2:vxlan" })
+}
+
 func TestANodeOfTheEarlierReleaseGetsEveryGroup(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(harness.ReleasedDir(), "weave-kube")); err != nil {
 		harness.Lacks(t, "the released agent, which make e2e builds")

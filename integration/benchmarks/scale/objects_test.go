@@ -115,6 +115,14 @@ func newBlock(cidr netip.Prefix, node string) *unstructured.Unstructured {
 	return block
 }
 
+// newMulticastReport has no member.
+func newMulticastReport(node string) *unstructured.Unstructured {
+	report := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"members": []any{}}}}
+	report.SetName(node)
+	report.SetManagedFields([]metav1.ManagedFieldsEntry{managedFields("weave-kube", 60)})
+	return report
+}
+
 // newPolicy takes a spec in JSON, which must have the policyTypes that a real API server would fill in.
 func newPolicy(namespace, name, format string, args ...any) *networkingv1.NetworkPolicy {
 	p := &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}

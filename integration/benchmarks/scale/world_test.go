@@ -91,6 +91,9 @@ func (w world) populate(server *fakeapi.Server) {
 		for _, block := range blocks {
 			server.Put(crd.AddressBlocks, newBlock(block, n.Name))
 		}
+		if !w.firstRelease {
+			server.Put(crd.MulticastReports, newMulticastReport(n.Name))
+		}
 	}
 	for i := range w.namespaces {
 		labels := harness.Labels{corev1.LabelMetadataName: namespace(i), "team": team(i)}

@@ -22,13 +22,14 @@ import (
 
 // kinds are what is served, by the name in URLs. Another custom resource takes only a line here.
 var kinds = map[string]schema.GroupVersionKind{
-	"events":           corev1.SchemeGroupVersion.WithKind("Event"),
-	"namespaces":       corev1.SchemeGroupVersion.WithKind("Namespace"),
-	"nodes":            corev1.SchemeGroupVersion.WithKind("Node"),
-	"pods":             corev1.SchemeGroupVersion.WithKind("Pod"),
-	"networkpolicies":  networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
-	crd.AddressBlocks:  crd.GroupVersion.WithKind("AddressBlock"),
-	crd.AddressReports: crd.GroupVersion.WithKind("AddressReport"),
+	"events":             corev1.SchemeGroupVersion.WithKind("Event"),
+	"namespaces":         corev1.SchemeGroupVersion.WithKind("Namespace"),
+	"nodes":              corev1.SchemeGroupVersion.WithKind("Node"),
+	"pods":               corev1.SchemeGroupVersion.WithKind("Pod"),
+	"networkpolicies":    networkingv1.SchemeGroupVersion.WithKind("NetworkPolicy"),
+	crd.AddressBlocks:    crd.GroupVersion.WithKind("AddressBlock"),
+	crd.AddressReports:   crd.GroupVersion.WithKind("AddressReport"),
+	crd.MulticastReports: crd.GroupVersion.WithKind("MulticastReport"),
 }
 
 // An entry is one version of an object, encoded. It never changes.
