@@ -132,6 +132,7 @@ func TestASenderThatIsBehindTheAPIKeepsItsStreamsAndFloodsNewGroups(t *testing.T
 	stream := member.Join(group4)
 	sender.AwaitDelivery(stream)
 	reconnect := nodes[0].CutOff("reject with tcp reset")
+	sender.Join("239.4.4.4") // its agent tries to write, and so finds out at once
 	later := member.Join("239.2.2.2")
 	sender.AwaitDelivery(later)
 	harness.Equal(t, "the copies for the new group", copiesOf(wire, sender, later.Group), "1-2:vxlan 1-3:vxlan")

@@ -119,7 +119,7 @@ func TestAPodsGroupsAreLimitedAndTheFirstStay(t *testing.T) {
 	table.hear(1, report{joined: []netip.Addr{group4}}, now)
 	run(table, &now, time.Minute, append(many, group4)...)
 	groups, ignored := table.members(nil)
-	if len(groups["shop"]) != multicast.MaxGroupsPerPod || !slices.Contains(groups["shop"], group4) || ignored != multicast.MaxGroupsPerPod {
+	if kept := groups["shop"]; len(kept) != multicast.MaxGroupsPerPod || !slices.Contains(kept, group4) || ignored != multicast.MaxGroupsPerPod {
 		t.Errorf("it has %d groups, and ignores %d", len(groups["shop"]), ignored)
 	}
 }

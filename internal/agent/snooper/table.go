@@ -10,7 +10,8 @@ import (
 
 // gaps are the times between a port's queries: from when it is new, or may have left a group, until it is at rest.
 var gaps = [...]time.Duration{
-	250 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond, 4 * time.Second, 15 * time.Second, intervalSeconds * time.Second,
+	250 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond,
+	4 * time.Second, 15 * time.Second, intervalSeconds * time.Second,
 }
 
 // maxUnanswered is how many queries in a row a member may miss.

@@ -114,7 +114,8 @@ func (r *Reporter) collectMulticast(s sink) {
 			float64(len(m.OverLimit)), nil)
 	}
 	if members := r.Members.Load(); members != nil {
-		s.gauge("weave_multicast_ignored_joins", "Joins on this node that are over the limit for a pod or a node.", float64(members.Ignored), nil)
+		s.gauge("weave_multicast_ignored_joins", "Joins on this node that are over the limit for a pod or a node.",
+			float64(members.Ignored), nil)
 	}
 }
 
