@@ -112,17 +112,17 @@ func TestMulticastGoesOnlyToNodesThatHaveAMember(t *testing.T) {
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
+	onlyToSecond := func() bool {
+		return copiesOf(wire, sender, groupAt(group4)) == "1-2:vxlan" && copiesOf(wire, sender, groupAt(group6)) == "1-2:vxlan"
+	}
 	nodes[0].Eventually("the third node has left", func() bool {
 		wantDelivery(sender, receivers[0], "while others leave")
-		return copiesOf(wire, sender, groupAt(group4))+copiesOf(wire, sender, groupAt(group6))+copiesOf(wire, sender, groupAt("239.2.2.2")) ==
-			"1-2:vxlan1-2:vxlan"
+		return onlyToSecond() && copiesOf(wire, sender, groupAt("239.2.2.2")) == ""
 	})
 	harness.Equal(t, "the entries after the restarts", nodes[0].Sh("bridge fdb show dev weave-flood | grep 172.30.0.2 | sort"), whole)
 
 	nodes[0].Sh("bridge fdb delete 01:00:5e:01:01:01 dev weave-flood; bridge fdb append 33:33:00:01:00:01 dev weave-flood dst 172.30.0.3")
-	nodes[0].Eventually("it has repaired the entries", func() bool {
-		return copiesOf(wire, sender, groupAt(group4))+copiesOf(wire, sender, groupAt(group6)) == "1-2:vxlan1-2:vxlan"
-	})
+	nodes[0].Eventually("it has repaired the entries", onlyToSecond)
 }
 
 func TestASenderThatIsBehindTheAPIKeepsItsStreamsAndFloodsNewGroups(t *testing.T) {
@@ -132,7 +132,8 @@ func TestASenderThatIsBehindTheAPIKeepsItsStreamsAndFloodsNewGroups(t *testing.T
 	stream := member.Join(group4)
 	sender.AwaitDelivery(stream)
 	reconnect := nodes[0].CutOff("reject with tcp reset")
-	sender.Join("239.4.4.4") // its agent tries to write, and so finds out at once
+	nodes[0].Sh("nft flush chain inet cut in") // which would drop the reset
+	sender.Join("239.4.4.4")                   // its agent tries to write, and so finds out at once
 	later := member.Join("239.2.2.2")
 	sender.AwaitDelivery(later)
 	harness.Equal(t, "the copies for the new group", copiesOf(wire, sender, later.Group), "1-2:vxlan 1-3:vxlan")
@@ -154,7 +155,9 @@ func TestANodeOfTheEarlierReleaseGetsEveryGroup(t *testing.T) {
 	first, shared := member.Join(group4), member.Join("239.2.2.2")
 	awaitMetric(nodes[0], unreported, "1")
 	sender.AwaitDelivery(nodes[1].AddPod().Join("239.2.2.2"))
-	nodes[0].Eventually("the shared group has entries", func() bool { return strings.Contains(nodes[0].Sh("bridge fdb"), "01:00:5e:02:02:02") })
+	nodes[0].Eventually("the shared group has entries", func() bool {
+		return strings.Contains(nodes[0].Sh("bridge fdb"), "01:00:5e:02:02:02")
+	})
 	wantDelivery(sender, first, "before the upgrade")
 	wantDelivery(sender, shared, "before the upgrade")
 

@@ -32,7 +32,8 @@ func (p *Pod) Join(group string) Receiver {
 			link, err = net.InterfaceByName("eth0")
 		}
 		p.Node.Must(err)
-		r.UDPConn, err = net.ListenMulticastUDP(map[bool]string{true: "udp4", false: "udp6"}[addr.Is4()], link, &net.UDPAddr{IP: addr.AsSlice()})
+		network := map[bool]string{true: "udp4", false: "udp6"}[addr.Is4()]
+		r.UDPConn, err = net.ListenMulticastUDP(network, link, &net.UDPAddr{IP: addr.AsSlice()})
 		p.Node.Must(err)
 	})
 	p.Node.T.Cleanup(func() { _ = r.Close() })

@@ -138,7 +138,8 @@ func cpuSeconds(m *harness.Member) (seconds float64) {
 // countWrites counts the API server's requests that could change what agents may change.
 func countWrites(c *harness.Cluster) (count int) {
 	series := regexp.MustCompile(
-		`(?m)^apiserver_request_total\{.*resource="(?:nodes|addressblocks|multicastreports|events)".*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\d+)$`)
+		`(?m)^apiserver_request_total\{.*resource="(?:nodes|addressblocks|multicastreports|events)"` +
+			`.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (\d+)$`)
 	for _, match := range series.FindAllSubmatch(c.Do("GET", "/metrics", ""), -1) {
 		n, _ := strconv.Atoi(string(match[1]))
 		count += n

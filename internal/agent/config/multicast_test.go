@@ -7,7 +7,8 @@ import (
 
 func TestMulticastSettings(t *testing.T) {
 	for variable, want := range map[string]Multicast{
-		"WEAVE_MULTICAST=": {MulticastOn, 50000}, "WEAVE_MULTICAST= OFF ": {MulticastOff, 50000}, "WEAVE_MULTICAST=All": {MulticastAll, 50000},
+		"WEAVE_MULTICAST=": {MulticastOn, 50000}, "WEAVE_MULTICAST= OFF ": {MulticastOff, 50000},
+		"WEAVE_MULTICAST=All":   {MulticastAll, 50000},
 		"WEAVE_MULTICAST=false": {MulticastOff, 50000}, "WEAVE_MULTICAST_FLOOD_LIMIT= 7 ": {MulticastOn, 7},
 	} {
 		if c, err := Load([]string{variable}); err != nil || c.Multicast != want || len(c.Notes) > 0 {

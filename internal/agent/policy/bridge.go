@@ -119,7 +119,7 @@ func (b *builder) fromPods() []nft.Rule {
 			slices.Concat(nft.Rule{ip.Frame, nft.Not(isICMPv6), fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}),
 		)
 		for _, isReport := range []nft.Step{nft.Between(nft.ICMPv6Type, nft.Byte(mld1Report), nft.Byte(mld1Done)), is(mld2Report)} {
-			rules = append(rules, slices.Concat(nft.Rule{ip.Frame, isICMPv6, isReport, fromLink}, toGroup(ip), nft.Rule{admitted, nft.Accept}))
+			rules = append(rules, nft.Rule{ip.Frame, isICMPv6, isReport, fromLink}.With(toGroup(ip)...).With(admitted, nft.Accept))
 		}
 	}
 	return append(rules, nft.Rule{nft.In(nft.InName, admission.OtherBridges), nft.Accept}, nft.Rule{nft.Count, nft.Drop})

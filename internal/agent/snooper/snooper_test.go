@@ -119,8 +119,9 @@ func TestAPodsGroupsAreLimitedAndTheFirstStay(t *testing.T) {
 	table.hear(1, report{joined: []netip.Addr{group4}}, now)
 	run(table, &now, time.Minute, append(many, group4)...)
 	groups, ignored := table.members(nil)
-	if kept := groups["shop"]; len(kept) != multicast.MaxGroupsPerPod || !slices.Contains(kept, group4) || ignored != multicast.MaxGroupsPerPod {
-		t.Errorf("it has %d groups, and ignores %d", len(groups["shop"]), ignored)
+	kept := groups["shop"]
+	if len(kept) != multicast.MaxGroupsPerPod || !slices.Contains(kept, group4) || ignored != multicast.MaxGroupsPerPod {
+		t.Errorf("it has %d groups, and ignores %d", len(kept), ignored)
 	}
 }
 
