@@ -254,7 +254,9 @@ func TestAStormOfJoinsCostsFewWritesAndNoOtherNamespacesGroups(t *testing.T) {
 	before, start := writes(), time.Now()
 	for i := range 600 {
 		stormy.Join(fmt.Sprintf("239.7.%d.%d", i/200, 2+i%200))
-		time.Sleep(2 * time.Millisecond)
+		if i%15 == 0 { // Linux reports only once the joins pause
+			time.Sleep(60 * time.Millisecond)
+		}
 	}
 	sender.AwaitDelivery(calm.Join(group4))
 	awaitMetric(m, "weave_multicast_ignored_joins", "88")

@@ -44,9 +44,9 @@ func (p *pacing) joinAnother(namespace string) func(int) {
 }
 
 func TestAStormOfJoinsGetsFewerWritesInALargerClusterAndDelaysNoOtherNamespace(t *testing.T) {
-	for nodes, refills := range map[int]int{3: 100, 5000: 2} {
+	for nodes, refills := range map[int]int{3: 90, 5000: 1} {
 		p := newPacing(nodes)
-		if writes := p.run(100*time.Second, p.joinAnother("storm")); writes < joinBurst || writes > joinBurst+refills {
+		if writes := p.run(90*time.Second, p.joinAnother("storm")); writes < joinBurst || writes > joinBurst+refills {
 			t.Errorf("among %d nodes there were %d writes", nodes, writes)
 		}
 		p.joinAnother("calm")(0)

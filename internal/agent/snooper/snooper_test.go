@@ -66,7 +66,7 @@ func FuzzReport(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if r := parseReport(packet); slices.ContainsFunc(r.joined, func(g netip.Addr) bool { return !g.IsMulticast() }) {
+		if r := parseReport(slices.Clip(packet)); slices.ContainsFunc(r.joined, func(g netip.Addr) bool { return !g.IsMulticast() }) {
 			t.Errorf("it has joined %v", r.joined)
 		}
 	})
