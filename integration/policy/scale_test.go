@@ -69,7 +69,7 @@ func TestLargeSetsAndMapsOutliveARestartAndAreRepaired(t *testing.T) {
 	s.Eventually("the set is repaired", func() bool { return s.outsiderReaches(29996) })
 }
 
-// podWatches asks the API server, which has one of its own at most.
+// podWatches asks the API server. It has one itself.
 func podWatches(c *harness.Cluster) (count int) {
 	series := regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*resource="pods".*verb="WATCH".*\} (\d+)$`)
 	for _, match := range series.FindAllSubmatch(c.Do("GET", "/metrics", ""), -1) {
@@ -81,6 +81,7 @@ func podWatches(c *harness.Cluster) (count int) {
 
 func TestOtherNodesPodsAreWatchedOnlyWhenSomethingNeedsThem(t *testing.T) {
 	c := harness.NewCluster(t)
+	const ofServer = 1
 	nodes := c.Join(2)
 	m, other := nodes[0], nodes[1]
 	far := other.RunPod(harness.PodWithRole("far", "none"))
@@ -93,15 +94,15 @@ func TestOtherNodesPodsAreWatchedOnlyWhenSomethingNeedsThem(t *testing.T) {
 		m.StopAgent()
 		m.StartAgent().AwaitReady()
 		m.Self().AwaitReach(far.Pod)
-		own := podWatches(c)
+		m.Eventually("only the node's own Pods are watched", func() bool { return podWatches(c) == ofServer+1 })
 		change()
-		m.Eventually("others' Pods are watched for "+cause, func() bool { return podWatches(c) == own+1 })
+		m.Eventually("others' Pods are watched for "+cause, func() bool { return podWatches(c) == ofServer+2 })
 	}
 	wantWatches("a question", func() { m.Weave("explain", "default/far", m.Addr, "80").Exits(0, "default/far (") })
 	wantWatches("a policy", func() { c.ApplyPolicy("default", "friends", harness.FromFriends) })
 	c.Do("DELETE", harness.PoliciesPath("default")+"/friends", "")
 	wantWatches("a node that has been rolled back", func() {
-		c.Do("PATCH", "/api/v1/nodes/"+other.Name+"/status", `{"status": {"conditions": [{"type": "NetworkUnavailable", "status": "False",
-			"reason": "WeaveIsUp", "message": "weave-cni has joined this node to the pod network"}]}}`)
+		c.Do("PATCH", "/api/v1/nodes/"+other.Name+"/status", `[{"op": "add", "path": "/status/conditions", "value": [
+			{"type": "NetworkUnavailable", "status": "False", "message": "weave-cni has joined this node to the pod network"}]}]`)
 	})
 }

@@ -157,14 +157,19 @@ func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
 		}
 	}
 	changed = now != d.facts || probes != d.probes
-	if now != d.facts {
+	last := d.facts
+	if last.plan != nil && last.plan != now.plan && last.plan.RoutesAs(now.plan) {
+		last.plan = now.plan
+	}
+	isNewPlan := now.plan != d.facts.plan
+	if d.facts = now; now != last {
 		d.follow(now)
 	}
 	if d.usage == Draining && d.hasDrained() {
 		d.usage, d.state, changed = Unused, nil, true
 	}
 	if d.state != nil && len(d.peers) > manyPeers && time.Since(d.chosenAt) < choiceInterval {
-		return false
+		return isNewPlan
 	}
 	found := paths.Findings{Probes: *cmp.Or(probes, &paths.Probes{}), Link: d.in.LinkProbes.Value()}
 	if d.usage == InUse {
@@ -205,7 +210,7 @@ func logSwitches(before, after []paths.Path) {
 // follow takes in new facts.
 func (d *controller) follow(now facts) {
 	c, keys := d.config, now.keys
-	d.facts, d.state = now, nil
+	d.state = nil
 	d.peers = paths.Peers(c.Node, now.underlay.Addr, slices.Concat(c.Ranges, now.plan.Others), now.plan.Nodes, now.plan.Blocks)
 	paths.AddHosts(d.peers, now.plan.Located)
 	d.self = paths.Self{

@@ -5,6 +5,7 @@ package kube
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -54,6 +55,7 @@ func Connect() (*Client, error) {
 func newClient(config *rest.Config) (*Client, error) {
 	config.UserAgent, config.QPS, config.Burst = "weave-kube/"+version.String(), 50, 200
 	config.Dial = dial
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return failureNoter{next} })
 	transport, err := rest.HTTPClientFor(config) // one connection for all
 	if err != nil {
 		return nil, fmt.Errorf("set up the connection to %s: %w", config.Host, err)

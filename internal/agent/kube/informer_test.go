@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"os"
 	"path"
 	"slices"
 	"strconv"
@@ -344,6 +345,14 @@ func TestAnOutageIsTimedAndLoggedOnce(t *testing.T) {
 		}
 		s.change(5*time.Second, func() { s.fault = healthy })
 		s.want("abc", 1, 1)
+	})
+}
+
+func TestAListThatTimesOutSaysThatTheAPIIsOutOfReach(t *testing.T) {
+	withServer(t, func(*http.Request) (int, error) { return 0, os.ErrDeadlineExceeded }, func(s *server) {
+		if f := s.fresh.Load(); !strings.Contains(f.Problem, "cannot reach") || !s.group.Unreachable() {
+			t.Errorf("got %+v", f)
+		}
 	})
 }
 

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -79,11 +80,12 @@ func whileMoving(parent context.Context) (ctx context.Context, moved, stop func(
 func (i *informer) listByWatch(ctx context.Context, visit func(runtime.Object)) (version string, err error) {
 	ctx, moved, stop := whileMoving(ctx)
 	defer stop()
+	var failure error
 	events, err := i.request(metav1.ListOptions{
 		Watch: true, AllowWatchBookmarks: true, FieldSelector: i.fieldSelector,
 		SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
-	}).Watch(ctx)
-	if err != nil {
+	}).Watch(notingFailure(ctx, &failure))
+	if err = cmp.Or(err, failure); err != nil {
 		return "", err
 	}
 	defer events.Stop()

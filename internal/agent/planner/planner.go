@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -59,6 +60,18 @@ func (p *Plan) Grant() (shares grant.Grant) {
 		}
 	}
 	return shares
+}
+
+// RoutesAs reports whether two plans differ at most in what a pod that comes or goes changes, and no route does.
+func (p *Plan) RoutesAs(other *Plan) bool {
+	bare := func(plan Plan) Plan {
+		plan.Ranges, plan.StalePods, plan.Pods = slices.Clone(plan.Ranges), nil, nil
+		for i := range plan.Ranges {
+			plan.Ranges[i].Used, plan.Ranges[i].Free = 0, 0
+		}
+		return plan
+	}
+	return reflect.DeepEqual(bare(*p), bare(*other))
 }
 
 // Inputs are all that the planner reads.
