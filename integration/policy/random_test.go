@@ -111,7 +111,8 @@ func (l generator) crowded() (ingress, egress []harness.PolicyRule) {
 			port.EndPort = min(number+2, 65535)
 		}
 		peers, ports := append(some(l, pick(l, 0, 1, 12), l.peer), l.peer()), []harness.PolicyPort{port}
-		ingress, egress = append(ingress, harness.PolicyRule{From: peers, Ports: ports}), append(egress, harness.PolicyRule{To: peers, Ports: ports})
+		ingress = append(ingress, harness.PolicyRule{From: peers, Ports: ports})
+		egress = append(egress, harness.PolicyRule{To: peers, Ports: ports})
 	}
 	return ingress, egress
 }

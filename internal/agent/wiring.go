@@ -139,8 +139,8 @@ func (w *wiring) policyLoops() []*reconcile.Loop {
 			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Malformed: &cache.Malformed, Services: w.client.Services,
 		}, &w.verdict),
 		enforcer.New(c, enforcer.NodeKernel(w.open(), w.kernel.Features), enforcer.Inputs{
-			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, OtherPods: &cache.OtherPods, Reports: &cache.Reports,
-			Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Freshness: &w.freshness, Ranges: &w.verdict,
+			Policies: &cache.Policies, Namespaces: &cache.Namespaces, Pods: &cache.Pods, OtherPods: &cache.OtherPods,
+			Reports: &cache.Reports, Nodes: &w.standing.Nodes, Blocks: &w.standing.Blocks, Freshness: &w.freshness, Ranges: &w.verdict,
 			LocalPods: w.localPods, Flushed: &w.flushed, Stage: &w.moved.Stage, TrustedLinks: datapath.TrustedLinks(),
 		}, &w.policy),
 		conntrack.New(netutil.ForgetFlows, &w.policy.Flush, &w.flushed),

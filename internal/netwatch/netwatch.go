@@ -27,6 +27,7 @@ type Change struct {
 	Addr     netip.Addr // of a neighbour
 	MAC      [6]byte    // of a neighbour
 	Added    bool       // added or modified, not deleted; false for a replaced route
+	Up       bool       // of a link
 	Replaced bool       // a route took another route's place
 }
 
@@ -62,7 +63,8 @@ func (w *Watcher) runUntilOverflow(ctx context.Context) error {
 	changes := make(chan Change)
 	err := errors.Join(
 		forward(ctx, stop, changes, netlink.LinkSubscribe, func(u netlink.LinkUpdate) Change {
-			return Change{Object: Link, Link: int(u.Index), Added: u.Header.Type == unix.RTM_NEWLINK}
+			exists := u.Header.Type == unix.RTM_NEWLINK
+			return Change{Object: Link, Link: int(u.Index), Added: exists, Up: exists && u.Flags&unix.IFF_UP != 0}
 		}),
 		forward(ctx, stop, changes, netlink.AddrSubscribe, func(u netlink.AddrUpdate) Change {
 			return Change{Object: Address, Link: u.LinkIndex, Added: u.NewAddr}

@@ -70,12 +70,17 @@ func TestAPodThatWaitsIsToldWhoHasItsAddress(t *testing.T) {
 	nodes := func(n *cluster.Node) map[string]*cluster.Node { return map[string]*cluster.Node{n.Name: n} }
 	down := claimant("you", claimOf(younger))
 	down.Silent = true
+	asking := func(pod *cluster.Pod, silent bool) FixedFacts {
+		summary := &cluster.PodSummary{Askers: Askers([]*cluster.Pod{pod}, fixedRanges)}
+		return FixedFacts{Nodes: nodes(&cluster.Node{Name: "you", Silent: silent, Published: cluster.Published{Pods: summary}})}
+	}
 	for name, c := range map[string]struct {
 		facts          FixedFacts
 		claims, holder string // the UID that the node claims for
 	}{
-		"an older Pod":        {FixedFacts{Pods: []*cluster.Pod{older}}, "", "the Pod a/old on you"},
-		"a younger one":       {FixedFacts{Pods: []*cluster.Pod{younger}}, "vm5", ""},
+		"an older Pod":        {asking(older, false), "", "the Pod a/old on you"},
+		"one on a dead node":  {asking(older, true), "vm5", ""},
+		"a younger one":       {asking(younger, false), "vm5", ""},
 		"one that runs":       {FixedFacts{Pods: []*cluster.Pod{running}}, "", "the Pod a/new on you"},
 		"one with no node":    {FixedFacts{Pods: []*cluster.Pod{asker("old", "", 1, theFixed)}}, "vm5", ""},
 		"a claim with no Pod": {FixedFacts{Nodes: nodes(claimant("you", claimOf(younger)))}, "", "the Pod a/new on you"},

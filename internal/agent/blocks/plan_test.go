@@ -118,6 +118,23 @@ func TestTheSweeperLeavesNoBlockThatNobodyLooksAfter(t *testing.T) {
 	}
 }
 
+func TestADeletedNodesBlockIsTakenOnlyOnceItsPodsAreKnownToBeGone(t *testing.T) {
+	whole := netip.MustParsePrefix("10.5.0.0/30")
+	orphan := &cluster.Block{UID: "1", Node: "deleted", CIDR: whole, Range: whole}
+	for name, c := range map[string]struct {
+		facts   Facts
+		deletes int
+	}{
+		"unknown": {Facts{}, 0}, "gone": {Facts{KnowsPods: true}, 1},
+		"still there": {Facts{KnowsPods: true, Remote: []netip.Addr{whole.Addr().Next()}}, 0},
+	} {
+		c.facts.Blocks, c.facts.Nodes = []*cluster.Block{orphan}, map[string]*cluster.Node{"me": {}}
+		if plan := NewPlanner("me", whole).Plan(c.facts); len(plan.Delete) != c.deletes || !plan.NeedsPods {
+			t.Errorf("%s: got %+v", name, plan)
+		}
+	}
+}
+
 func TestAPlanGoesRoundWhatOtherNetworksHold(t *testing.T) {
 	whole := netip.MustParsePrefix("10.32.0.0/12")
 	p, f := NewPlanner("me", whole), Facts{Nodes: map[string]*cluster.Node{"me": {}}}

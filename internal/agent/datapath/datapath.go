@@ -27,9 +27,6 @@ import (
 // drainTimeout is how long WireGuard still accepts packets after the node's key has left its Node.
 const drainTimeout = 10 * time.Second
 
-// Among manyPeers each round of probes has some new result, and a choice is slow. So findings alone bring one only at an interval.
-const manyPeers, choiceInterval = 1000, 3 * time.Second
-
 // Status is published after each attempt to put a state into the kernel.
 type Status struct {
 	State                    // zero if the plan has no ranges
@@ -168,7 +165,7 @@ func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
 	if d.usage == Draining && d.hasDrained() {
 		d.usage, d.state, changed = Unused, nil, true
 	}
-	if d.state != nil && len(d.peers) > manyPeers && time.Since(d.chosenAt) < choiceInterval {
+	if d.state != nil && time.Since(d.chosenAt) < choiceInterval(len(d.peers), d.state.switchesLinks()) {
 		return isNewPlan
 	}
 	found := paths.Findings{Probes: *cmp.Or(probes, &paths.Probes{}), Link: d.in.LinkProbes.Value()}
@@ -187,6 +184,18 @@ func (d *controller) decide(now facts, probes *paths.Probes) (changed bool) {
 	changed = changed || !slices.EqualFunc(d.paths, chosen, paths.SameChoice)
 	d.probes, d.paths, d.state.Paths = probes, chosen, chosen
 	return changed
+}
+
+// choiceInterval is the least time between two choices for new findings alone. Among thousands of peers
+// each round of probes has some new result, and a choice is slow. With no other path to switch to, it only passes the results on.
+func choiceInterval(peers int, canSwitch bool) time.Duration {
+	switch {
+	case peers <= 1000:
+		return 0
+	case canSwitch:
+		return 3 * time.Second
+	}
+	return reconcile.Resync
 }
 
 // logSwitches takes paths in order of name. A peer that joins or leaves gets no line.

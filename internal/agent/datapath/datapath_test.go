@@ -101,6 +101,23 @@ func TestEveryBlockIsRoutedAndTheRestOfTheRangeIsUnreachable(t *testing.T) {
 	}
 }
 
+func TestAPodThatComesChangesNothingInTheKernelAndABlockDoes(t *testing.T) {
+	r := newRig()
+	r.run(t)
+	before, plan := r.applied, r.plan.Value()
+	plan.Ranges = slices.Clone(plan.Ranges)
+	plan.Ranges[0].Used++
+	r.plan.Publish(new(plan))
+	if status := r.run(t); r.applied != before || status.Plan != r.plan.Load() {
+		t.Errorf("the same state was applied: %t; the status has the new plan: %t", r.applied == before, status.Plan == r.plan.Load())
+	}
+	plan.Blocks = nil
+	r.plan.Publish(new(plan))
+	if r.run(t); r.applied == before {
+		t.Error("the routes of a block that has gone stay")
+	}
+}
+
 func TestAProbeThatChangesNoPathChangesNothingInTheKernel(t *testing.T) {
 	r := newRig()
 	target, before := r.run(t).Paths[0].Target, r.applied

@@ -61,6 +61,7 @@ type kernel struct {
 
 	// mustReread is set when the kernel's routes and neighbours may differ from installed.
 	mustReread atomic.Bool
+	mustCheck  atomic.Bool // one of the devices has changed
 	watched    atomic.Pointer[watched]
 }
 
@@ -85,7 +86,9 @@ func newKernel(host *node.Node, features nft.Features) *kernel {
 func (k *kernel) noteChange(c netwatch.Change) (damaging bool) {
 	ours := k.watched.Load()
 	damaging = couldDamage(c, ours.links, ours.ranges) && !k.groups.explains(c, ours.vxlan)
-	if damaging {
+	if damaging && c.Up { // as the bridge does for each pod. A link that stays up loses no entry in silence
+		k.mustCheck.Store(true)
+	} else if damaging {
 		k.mustReread.Store(true)
 	}
 	return damaging
@@ -122,7 +125,8 @@ func (k *kernel) apply(s *State, groups *multicast.Plan) error {
 
 func (k *kernel) applyState(s *State) error {
 	changed := s != k.applied
-	if !changed && !k.mustReread.Load() && k.throttle.Remaining() > 0 {
+	mustCheck := k.mustCheck.Swap(false)
+	if !changed && !mustCheck && !k.mustReread.Load() && k.throttle.Remaining() > 0 {
 		return nil
 	}
 	start := time.Now()

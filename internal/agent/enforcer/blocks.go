@@ -30,7 +30,8 @@ func (e *controller) updateTopology() {
 	if now == e.topology.of {
 		return
 	}
-	t := topology{of: now, ranges: slices.Concat(e.config.Ranges, now.verdict.Others), nodes: e.in.Nodes.ByName(), blocks: e.in.Blocks.List()}
+	t := topology{of: now, ranges: slices.Concat(e.config.Ranges, now.verdict.Others)}
+	t.nodes, t.blocks = e.in.Nodes.ByName(), e.in.Blocks.List()
 	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks)
 	t.own = e.ownBlocks(t.located)
 	e.topology = t

@@ -310,7 +310,8 @@ func newStatus(w *policy.World, result policy.Result, waiting []policy.Veth) *St
 	s := &Status{World: w, Held: result.Held, Refused: result.Refused}
 	s.Summary = api.Policy{Enabled: true, Cluster: len(w.Policies), Local: result.Local, Held: []string{}}
 	for _, veth := range waiting {
-		s.Held = append(s.Held, policy.Held{Veth: veth.Name, Addrs: veth.Addrs, Reason: "waiting for conntrack to be flushed for its address"})
+		const reason = "waiting for conntrack to be flushed for its address"
+		s.Held = append(s.Held, policy.Held{Veth: veth.Name, Addrs: veth.Addrs, Reason: reason})
 	}
 	for _, h := range s.Held {
 		s.Summary.Held = append(s.Summary.Held, h.String())

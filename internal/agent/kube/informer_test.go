@@ -122,8 +122,9 @@ func (s *server) stream(response *http.Response, resource, kind string) *http.Re
 		nodes:     s.nodesAs(`{"type": "ADDED", "object": %s}`),
 		otherPods: {`{"type": "ADDED", "object": {"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "a", "name": "far"}}}`},
 	}[resource]
-	response.Body = io.NopCloser(strings.NewReader(strings.Join(events, "") + fmt.Sprintf(`{"type": "BOOKMARK", "object": {"apiVersion": %s",
-		"metadata": {"resourceVersion": "%d", "annotations": {"k8s.io/initial-events-end": "true"}}}}`, kind, s.revision)))
+	end := fmt.Sprintf(`{"type": "BOOKMARK", "object": {"apiVersion": %s",
+		"metadata": {"resourceVersion": "%d", "annotations": {"k8s.io/initial-events-end": "true"}}}}`, kind, s.revision)
+	response.Body = io.NopCloser(strings.NewReader(strings.Join(events, "") + end))
 	return response
 }
 

@@ -33,16 +33,17 @@ func TestANodePublishesOnlyTheAddressesThatOthersCouldNotPlace(t *testing.T) {
 }
 
 func TestOthersPodsCountWhereTheirNodesBlocksDoNotAccountForThem(t *testing.T) {
-	whole := here.Ranges[0]
+	whole, summary := here.Ranges[0], &cluster.PodSummary{Strays: podAt("", "10.32.4.1").Addrs}
 	plan := &Plan{
 		AllRanges: here.Ranges,
 		Blocks: []*cluster.Block{
 			{Node: "there", Range: whole, CIDR: netip.MustParsePrefix("10.32.1.0/26")},
 			{Node: "deleted", Range: whole, CIDR: netip.MustParsePrefix("10.32.2.0/26")},
 		},
-		Nodes: map[string]*cluster.Node{"there": {Published: cluster.Published{Pods: &cluster.PodSummary{Strays: podAt("", "10.32.4.1").Addrs}}}},
+		Nodes: map[string]*cluster.Node{"there": {Published: cluster.Published{Pods: summary}}},
 	}
-	got := heldElsewhere("here", plan, []*cluster.Pod{podAt("there", "10.32.1.1"), podAt("deleted", "10.32.2.1"), podAt("there", "10.32.3.1")})
+	others := []*cluster.Pod{podAt("there", "10.32.1.1"), podAt("deleted", "10.32.2.1"), podAt("there", "10.32.3.1")}
+	got := heldElsewhere("here", plan, others)
 	if slices.SortFunc(got, netip.Addr.Compare); usertext.Join(got, " ") != "10.32.2.1 10.32.3.1 10.32.4.1" {
 		t.Errorf("got %s", got)
 	}

@@ -3,7 +3,6 @@ package policy
 import (
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -48,7 +47,7 @@ func TestEachPortIsInTheOneGroupOfThePeersThatItIsOpenTo(t *testing.T) {
 func tenants(policies ...*cluster.Policy) (w *World, pods []*cluster.Pod, veths []Veth) {
 	w = &World{Policies: policies, Namespaces: map[string]*cluster.Namespace{"a": {}, "b": {}}}
 	for i := range 102 {
-		pod := &cluster.Pod{Namespace: "a", Name: fmt.Sprint(i), Node: "there", Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})}}
+		pod := &cluster.Pod{Namespace: "a", Name: fmt.Sprint(i), Node: "there", Addrs: addrs(fmt.Sprint("10.0.0.", i))}
 		if i < 2 {
 			pod.Namespace, pod.Node, veths = "ab"[i:i+1], "here", append(veths, Veth{Name: pod.Name, Addrs: pod.Addrs})
 		}

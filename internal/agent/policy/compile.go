@@ -214,7 +214,8 @@ func (c *Compiler) gatewaySetsOf(a *allowlist) iter.Seq2[string, nft.Set] {
 		for _, l := range a.senders {
 			for _, ip := range c.families {
 				name := gatewaySetName(ip, l)
-				if _, has := l.sets[ip]; has && !yield(name, c.gatewaySets.get(name, func() nft.Set { return c.senders.gatewaysIn(ip, l.spans) })) {
+				find := func() nft.Set { return c.senders.gatewaysIn(ip, l.spans) }
+				if _, has := l.sets[ip]; has && !yield(name, c.gatewaySets.get(name, find)) {
 					return
 				}
 			}

@@ -29,6 +29,8 @@ func is(key, value string) cluster.Selector {
 	return cluster.Selector{{Key: key, Values: []string{value}}}
 }
 
+func label(key, value string) cluster.Labels { return cluster.LabelsOf(map[string]string{key: value}) }
+
 func block(cidr string) cluster.Peer { return cluster.Peer{CIDR: netip.MustParsePrefix(cidr)} }
 
 func tcp(name string, number uint16) cluster.NamedPort {
@@ -42,7 +44,7 @@ func ready(addr, node string) cluster.Endpoint {
 func newShop() *shop {
 	s := &shop{Facts: Facts{Node: "n1"}}
 	s.Ranges = []netip.Prefix{netip.MustParsePrefix("10.32.0.0/12"), netip.MustParsePrefix("fd00:32::/64")}
-	s.Nodes, s.Namespaces = map[string]*cluster.Node{}, map[string]*cluster.Namespace{"shop": {Labels: cluster.LabelsOf(map[string]string{"team": "shop"})}}
+	s.Nodes, s.Namespaces = map[string]*cluster.Node{}, map[string]*cluster.Namespace{"shop": {Labels: label("team", "shop")}}
 	for _, i := range []string{"1", "2", "3"} {
 		s.Nodes["n"+i] = &cluster.Node{
 			Name: "n" + i, Addrs: addrs("192.0.2." + i), External: addrs("198.18.0." + i),
@@ -74,7 +76,7 @@ func newShop() *shop {
 }
 
 func (s *shop) addPod(name, app, node string, at ...string) *cluster.Pod {
-	pod := &cluster.Pod{Namespace: "shop", Name: name, Node: node, Labels: cluster.LabelsOf(map[string]string{"app": app}), Addrs: addrs(at...)}
+	pod := &cluster.Pod{Namespace: "shop", Name: name, Node: node, Labels: label("app", app), Addrs: addrs(at...)}
 	s.pods = append(s.pods, pod)
 	return pod
 }

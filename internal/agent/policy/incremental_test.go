@@ -63,7 +63,8 @@ func (u *turmoil) labels() cluster.Labels {
 
 func (u *turmoil) selector() cluster.Selector {
 	return some(u, 1+u.IntN(2), func() cluster.Requirement {
-		return cluster.Requirement{Key: pick(u, "k", "l"), Values: some(u, 2, func() string { return pick(u, "x", "y") }), Not: u.IntN(3) == 0}
+		values := some(u, 2, func() string { return pick(u, "x", "y") })
+		return cluster.Requirement{Key: pick(u, "k", "l"), Values: values, Not: u.IntN(3) == 0}
 	})
 }
 

@@ -41,6 +41,6 @@ type Refusal struct {
 
 // Reason is for the policy's author.
 func (r Refusal) Reason() string {
-	return fmt.Sprintf("with this policy, those of its namespace need over %s on a node, so it isolates its pods there and allows nothing; "+
-		"use fewer or narrower peers and ports", r.Limit)
+	return fmt.Sprintf("with this policy, those of its namespace need over %s on a node, so it isolates its pods there "+
+		"and allows nothing; use fewer or narrower peers and ports", r.Limit)
 }

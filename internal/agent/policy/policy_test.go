@@ -93,10 +93,10 @@ func crowd(namespaces, podsEach int) (w *World, pods []*cluster.Pod, ports []Vet
 	}
 	for i := range namespaces {
 		space := fmt.Sprint("space", i)
-		w.Namespaces[space] = &cluster.Namespace{Name: space, Labels: cluster.LabelsOf(map[string]string{"team": fmt.Sprint(i % 10)})}
+		w.Namespaces[space] = &cluster.Namespace{Name: space, Labels: label("team", fmt.Sprint(i%10))}
 		for j := range podsEach {
 			pods = append(pods, &cluster.Pod{
-				Namespace: space, Name: fmt.Sprint(j), Node: fmt.Sprint("node", j), Labels: cluster.LabelsOf(map[string]string{"app": fmt.Sprint(j % 10)}),
+				Namespace: space, Name: fmt.Sprint(j), Node: fmt.Sprint("node", j), Labels: label("app", fmt.Sprint(j%10)),
 				Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 33, byte(i), byte(j)})},
 				Ports: []cluster.NamedPort{{Name: "web", Protocol: cluster.TCP, Number: 80}},
 			})

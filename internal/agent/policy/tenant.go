@@ -87,7 +87,8 @@ func (c *Compiler) attempt(subjects []subject, refused map[*prepared]bool) *tena
 		}
 	}
 	for _, s := range subjects {
-		s.policies = slices.DeleteFunc(slices.Clone(s.policies), func(p *prepared) bool { return refused[p] || len(p.rules[s.direction]) == 0 })
+		allowsNothing := func(p *prepared) bool { return refused[p] || len(p.rules[s.direction]) == 0 }
+		s.policies = slices.DeleteFunc(slices.Clone(s.policies), allowsNothing)
 		name := s.chainName()
 		if t.chains = append(t.chains, name); name == "" || t.allowlists[name] != nil {
 			continue

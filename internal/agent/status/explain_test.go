@@ -42,7 +42,8 @@ func TestExplainAnswersInTimeWhileTheAPIIsSilent(t *testing.T) {
 				<-ctx.Done()
 				return cluster.Found{Err: ctx.Err()}
 			}
-			r.Cache.Pods.Set("a/web", &cluster.Pod{Namespace: "a", Name: "web", Node: "here", Addrs: []netip.Addr{netip.MustParseAddr("10.32.0.2")}})
+			addrs := []netip.Addr{netip.MustParseAddr("10.32.0.2")}
+			r.Cache.Pods.Set("a/web", &cluster.Pod{Namespace: "a", Name: "web", Node: "here", Addrs: addrs})
 			r.policy.Publish(&enforcer.Status{
 				Held:  []policy.Held{{Addrs: []netip.Addr{netip.MustParseAddr("10.32.0.3")}, Reason: "waiting for conntrack"}},
 				World: &policy.World{},
