@@ -4,6 +4,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"sync"
 )
 
 // A FixedAddress is a node's claim on one of WEAVE_FIXED_RANGE, for a Pod.
@@ -28,8 +29,8 @@ func (p Published) Addresses() []netip.Addr {
 type Locations map[netip.Addr]string
 
 // Locate believes what the nodes publish, but lets none take a gateway or a Pod's address out of another's block.
-// Where two nodes could have an address, it goes to the one which says that a Pod of its own lists it.
-func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block) Locations {
+// Only if two nodes could have an address, it looks for a Pod that lists it: by the nodes' word, and among those in the cache.
+func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block, pods func() []*Pod) Locations {
 	claimants := map[netip.Addr][]string{}
 	for name, n := range nodes {
 		for _, addr := range n.Published.Addresses() {
@@ -41,8 +42,9 @@ func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block) Loca
 	if len(claimants) == 0 {
 		return nil
 	}
+	listers := sync.OnceValue(func() map[netip.Addr][]string { return nodesByPodAddress(pods(), claimants) })
 	lists := func(name string, addr netip.Addr) bool {
-		return slices.Contains(nodes[name].Published.StrayAddrs(), addr)
+		return slices.Contains(nodes[name].Published.StrayAddrs(), addr) || slices.Contains(listers()[addr], name)
 	}
 	owners, located := NewOwners(ranges, blocks, nil), make(Locations, len(claimants))
 	for addr, names := range claimants {
@@ -59,6 +61,18 @@ func Locate(ranges []netip.Prefix, nodes map[string]*Node, blocks []*Block) Loca
 		}
 	}
 	return located
+}
+
+func nodesByPodAddress(pods []*Pod, wanted map[netip.Addr][]string) map[netip.Addr][]string {
+	nodes := map[netip.Addr][]string{}
+	for _, pod := range pods {
+		for _, addr := range pod.Addrs {
+			if wanted[addr] != nil && !pod.HostNetwork {
+				nodes[addr] = append(nodes[addr], pod.Node)
+			}
+		}
+	}
+	return nodes
 }
 
 // Owners say which node an address is routed to. That node decides who holds it.

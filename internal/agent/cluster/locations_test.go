@@ -14,7 +14,7 @@ func TestAnAddressIsWhereANodeSaysUnlessAnotherHasIt(t *testing.T) {
 	old, fixed := Published{OldAddrs: contested}, Published{Fixed: []FixedAddress{{Addr: contested[0]}}}
 	for name, c := range map[string]struct {
 		published map[string]Published
-		lister    string // says that one of its Pods lists the address
+		lister    string // one of its Pods lists the address
 		want      string
 	}{
 		"an old pod":           {map[string]Published{"a": old, "owner": {}}, "a", "map[10.32.0.5:a]"},
@@ -26,17 +26,23 @@ func TestAnAddressIsWhereANodeSaysUnlessAnotherHasIt(t *testing.T) {
 		"two, and no Pod":      {map[string]Published{"b": old, "a": fixed}, "", "map[10.32.0.5:a]"},
 		"two, and a Pod":       {map[string]Published{"b": old, "a": fixed}, "b", "map[10.32.0.5:b]"},
 	} {
-		nodes := map[string]*Node{}
+		nodes, cached := map[string]*Node{}, []*Pod{{Node: c.lister, Addrs: contested}, {Node: "b", Addrs: contested, HostNetwork: true}}
 		for name, published := range c.published {
-			if name == c.lister {
-				published.Pods = &PodSummary{Strays: contested}
-			}
 			nodes[name] = &Node{Name: name, Published: published}
 		}
-		if got := fmt.Sprint(Locate(ranges, nodes, blocks)); got != c.want {
-			t.Errorf("%s: got %s", name, got)
+		byCache := fmt.Sprint(Locate(ranges, nodes, blocks, func() []*Pod { return cached }))
+		if n := nodes[c.lister]; n != nil {
+			n.Published.Pods = &PodSummary{Strays: contested}
+		}
+		if byWord := fmt.Sprint(Locate(ranges, nodes, blocks, PodsIn())); byCache != c.want || byWord != c.want {
+			t.Errorf("%s: got %s by the cache, and %s by the nodes' word", name, byCache, byWord)
 		}
 	}
+}
+
+func TestPodsAreNotListedForAnAddressThatOnlyOneNodeCouldHave(t *testing.T) {
+	nodes := map[string]*Node{"a": {Name: "a", Published: Published{OldAddrs: []netip.Addr{addr("10.32.0.5")}}}}
+	Locate([]netip.Prefix{prefix("10.32.0.0/12")}, nodes, nil, func() []*Pod { t.Error("it lists the Pods"); return nil })
 }
 
 func TestAddressesDoesNotWriteIntoWhatOthersRead(t *testing.T) {

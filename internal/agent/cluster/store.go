@@ -35,6 +35,16 @@ type Cache struct {
 	Orders     Store[Order] // filled only during a move
 }
 
+// PodsIn returns a function that lists the Pods of all the stores.
+func PodsIn(stores ...*Store[Pod]) func() []*Pod {
+	return func() (all []*Pod) {
+		for _, s := range stores {
+			all = append(all, s.List()...)
+		}
+		return all
+	}
+}
+
 // A Store holds the objects of one kind, by name or namespace/name. It is safe for concurrent use.
 type Store[T any] struct {
 	subscribers []func()

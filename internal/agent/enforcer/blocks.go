@@ -32,7 +32,7 @@ func (e *controller) updateTopology() {
 	}
 	t := topology{of: now, ranges: slices.Concat(e.config.Ranges, now.verdict.Others)}
 	t.nodes, t.blocks = e.in.Nodes.ByName(), e.in.Blocks.List()
-	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks)
+	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks, cluster.PodsIn(e.in.Pods, e.in.OtherPods))
 	t.own = e.ownBlocks(t.located)
 	e.topology = t
 	e.compiler.NoteTopology()

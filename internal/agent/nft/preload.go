@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// preloadFrom is the size from which a new set is filled here. The library makes so much garbage that it takes three times as long.
+// preloadFrom is the size from which a new set is filled here. The library would make far more garbage.
 const preloadFrom = 4096
 
 // preload creates and fills the large sets that are new, which no rule uses yet, and counts them as applied.
