@@ -52,6 +52,10 @@ func TestTheAdmissionPolicyHoldsEachAgentToItsOwnNode(t *testing.T) {
 	claim := func(node string) string {
 		return object("AddressBlock", "10-34-0-0-26", `, "spec": {"cidr": "10.34.0.0/26", "range": "10.32.0.0/12", "node": "`+node+`"}`)
 	}
+	refusal := func(node string) string {
+		return fmt.Sprintf(`{"metadata": {"name": "e"}, "reason": "PolicyTooLarge", "reportingInstance": %q,
+			"involvedObject": {"kind": "NetworkPolicy", "name": "p", "namespace": "kube-system"}}`, node)
+	}
 	event := func(kind, name string) string {
 		return fmt.Sprintf(`{"metadata": {"name": "e"}, "involvedObject": {"kind": %q, "name": %q, "namespace": "kube-system"}}`,
 			kind, name)
@@ -76,6 +80,8 @@ func TestTheAdmissionPolicyHoldsEachAgentToItsOwnNode(t *testing.T) {
 		{"POST", harness.MulticastReportsPath, object("MulticastReport", "gone", ""), "may write only its own objects"},
 		{"POST", events, event("Node", "node1"), ""},
 		{"POST", events, event("Node", "node2"), "may write only its own objects"},
+		{"POST", events, refusal("node1"), ""},
+		{"POST", events, refusal("node2"), "may write only its own objects"},
 		{"POST", events, event("Pod", "node1"), "may write only its own objects"},
 	} {
 		_, err := c.API.TryAs(first.Token, r.method, r.path+"?dryRun=All", r.body)

@@ -36,7 +36,7 @@ func TestAPolicyOverALimitAllowsNothingAndHarmsNoOther(t *testing.T) {
 	s.Cluster.ApplyPolicy("default", "ports", portRules(3000))
 	s.Eventually("the policy has an Event", func() bool {
 		events := s.Cluster.Do("GET", "/api/v1/namespaces/default/events?fieldSelector=involvedObject.kind=NetworkPolicy", "")
-		return strings.Contains(string(events), "PolicyTooLarge") && strings.Contains(string(events), "over 5000 sets")
+		return strings.Contains(string(events), "PolicyTooLarge") && strings.Contains(string(events), "over 10000 sets and rules")
 	})
 	harness.Equal(t, "whether a refused policy allows anything", s.outsiderReaches(10018), false)
 	s.friend.ReachPod(s.server.Pod)

@@ -26,8 +26,8 @@ spec:
     - name: owner
       expression: >-
         request.resource.resource == 'addressblocks' ? object.spec.node :
-        request.resource.resource == 'events' && object.?reason.orValue('') == 'FixedAddressIgnored' &&
-        object.involvedObject.?kind.orValue('') == 'Pod' ? object.?reportingInstance.orValue('?') :
+        request.resource.resource == 'events' && object.involvedObject.?kind.orValue('') + ' ' + object.?reason.orValue('') in
+        ['Pod FixedAddressIgnored', 'NetworkPolicy PolicyTooLarge'] ? object.?reportingInstance.orValue('?') :
         request.resource.resource == 'events' ? (object.involvedObject.?kind.orValue('') == 'Node' ? object.involvedObject.name : '?') :
         object.metadata.name
     - name: isNode

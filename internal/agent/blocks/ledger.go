@@ -190,6 +190,11 @@ func (l *Ledger) updateMembers(e Evidence) {
 			n, last.Condition = new(*n), n.Published.Condition
 			n.Published = last
 		}
+		if m.node.Published.IsFirstRelease() && !n.Published.IsFirstRelease() && n.Published.Condition.Message != cluster.UpMessage {
+			// It has a fault, whose message does not tell the release. What a later one has left there must not count again.
+			n = new(*n)
+			n.Published.Condition.Message, n.Published.Pods = m.node.Published.Condition.Message, nil
+		}
 		m.node, m.unlistedFrom = n, time.Time{}
 		if n.Published.Holding.Serial > m.holding.Serial {
 			m.holding, m.disproved = n.Published.Holding, nil

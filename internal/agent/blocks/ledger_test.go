@@ -212,3 +212,17 @@ func TestANodeDeletesItsOwnObsoleteClaim(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestANodeCountsAsOfTheFirstReleaseUntilALaterOneIsUp(t *testing.T) {
+	l := NewLedger("me", nil, time.Hour)
+	for _, step := range []struct {
+		message string
+		isFirst bool
+	}{{"weave-cni has joined this node to the pod network", true}, {"a fault", true}, {cluster.UpMessage, false}, {"a fault", false}} {
+		n := &cluster.Node{Name: "you", Published: cluster.Published{MTU: 1450, Condition: cluster.Condition{Message: step.message}}}
+		nodes, _, _ := l.Update(Evidence{Nodes: map[string]*cluster.Node{"you": n}})
+		if nodes["you"].Published.IsFirstRelease() != step.isFirst {
+			t.Fatalf("after %q it is not %t", step.message, step.isFirst)
+		}
+	}
+}

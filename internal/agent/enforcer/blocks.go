@@ -3,9 +3,11 @@ package enforcer
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/ranges"
+	"weave-cni/internal/agent/reconcile"
 	"weave-cni/internal/node/grant"
 )
 
@@ -17,6 +19,8 @@ type topology struct {
 	blocks  []*cluster.Block
 	located cluster.Locations
 	own     []netip.Prefix // as ownBlocks returns them
+	// expires is zero unless Pods have settled a dispute over an address. Following each of their changes would cost too much.
+	expires time.Time
 }
 
 type topologyRevision struct {
@@ -32,7 +36,10 @@ func (e *controller) updateTopology() {
 	}
 	t := topology{of: now, ranges: slices.Concat(e.config.Ranges, now.verdict.Others)}
 	t.nodes, t.blocks = e.in.Nodes.ByName(), e.in.Blocks.List()
-	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks, cluster.PodsIn(e.in.Pods, e.in.OtherPods))
+	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks, func() []*cluster.Pod {
+		t.expires = time.Now().Add(reconcile.Resync)
+		return cluster.PodsIn(e.in.Pods, e.in.OtherPods)()
+	})
 	t.own = e.ownBlocks(t.located)
 	e.topology = t
 	e.compiler.NoteTopology()

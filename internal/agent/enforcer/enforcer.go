@@ -30,8 +30,8 @@ const Name = "policy"
 // catchUpTime keeps the pods that were admitted without their Pods from being held back while a resumed watch brings those.
 const catchUpTime = 30 * time.Second
 
-// reconsiderInterval is how often refused policies are tried again.
-const reconsiderInterval = time.Minute
+// reconsiderInterval is how often refused policies are tried again, which may hold up the others for a second.
+const reconsiderInterval = 10 * time.Minute
 
 // churnPauseFactor keeps the work for other nodes' changes to a third of a core, however many there are.
 const churnPauseFactor = 2
@@ -180,6 +180,9 @@ func (e *controller) enforce(behind bool) error {
 	if !e.refusedAt.IsZero() && time.Since(e.refusedAt) > reconsiderInterval {
 		e.compiler.Reconsider()
 		e.compiled, e.refusedAt = revision{}, time.Time{}
+	}
+	if expires := e.topology.expires; !expires.IsZero() && time.Now().After(expires) {
+		e.topology.of, e.compiled = topologyRevision{}, revision{}
 	}
 	if released {
 		e.compiled = revision{}

@@ -84,7 +84,7 @@ func (i *informer) listByWatch(ctx context.Context, visit func(runtime.Object)) 
 	events, err := i.request(metav1.ListOptions{
 		Watch: true, AllowWatchBookmarks: true, FieldSelector: i.fieldSelector,
 		SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
-	}).Watch(notingFailure(ctx, &failure))
+	}).MaxRetries(0).Watch(notingFailure(ctx, &failure))
 	if err = cmp.Or(err, failure); err != nil {
 		return "", err
 	}

@@ -68,6 +68,9 @@ func (k *Keeper) readSets(table *nftables.Table, into, want Table) (editable boo
 }
 
 func (k *Keeper) readSet(s *nftables.Set, wanted Set) (have Set, editable bool) {
+	if k.connect() != nil { // for a new deadline: a large set takes a while
+		return have, false
+	}
 	if s.IsMap && !s.Interval {
 		elements, err := k.conn.GetSetElements(s)
 		have.Verdicts = make(map[string]Step, len(elements))

@@ -108,7 +108,7 @@ func (k *Keeper) nextSetsIntact() bool {
 	return true
 }
 
-// elementsIntact counts those of a small set. The kernel takes seconds to list a large one, so it looks up a sample of that.
+// elementsIntact counts those of a small set. The kernel is slow to list a large one, so it looks up a sample of that.
 func (k *Keeper) elementsIntact(s setName, want Set) bool {
 	const maxListed, sampleSize = 4096, 32
 	size := want.Elements.Len()

@@ -31,6 +31,7 @@ func newAllowlist(policies []*prepared, d cluster.Direction, named []cluster.Nam
 		Table: nft.NewTable(nft.Inet), podSets: map[string]*podSet{}, senders: map[string]*addressList{},
 		direction: d, families: families, limit: limit,
 	}
+	a.spend(usage{selectors: len(policies)})
 	var onAnyPort []*peerList
 	openings, byName := map[cluster.Protocol][]opening{}, map[cluster.Protocol][]*term{}
 	for _, p := range policies {
@@ -41,7 +42,7 @@ func newAllowlist(policies []*prepared, d cluster.Direction, named []cluster.Nam
 			for _, port := range r.ports {
 				if port.Name == "" || d == cluster.Ingress {
 					openings[port.Protocol] = appendOpenings(openings[port.Protocol], port, named, r.peers)
-				} else if a.spend(usage{selectors: 1 + len(r.peers.terms)}) {
+				} else if a.spend(usage{selectors: 1 + r.peers.size}) {
 					byName[port.Protocol] = append(byName[port.Protocol], r.peers.termsForPort(port)...)
 				}
 			}
@@ -72,13 +73,13 @@ func appendOpenings(all []opening, port cluster.Port, named []cluster.NamedPort,
 // spend reports whether the allowlist is still within its limit.
 func (a *allowlist) spend(more usage) bool {
 	a.usage = a.usage.plus(more)
-	return a.usage.over(a.limit) == ""
+	return a.usage.over(a.limit) == withinLimits
 }
 
 // addPorts gives the largest groups a rule each, and finds the others through a verdict map.
 // The kernel follows every element of such a map whenever anybody adds a pod, so it should be small.
 func (a *allowlist) addPorts(protocol cluster.Protocol, openings []opening) {
-	groups, work := groupPorts(openings, a.limit.elements-a.usage.elements)
+	groups, work := groupPorts(openings, a.limit[elements]-a.usage[elements])
 	if !a.spend(usage{elements: work}) {
 		return
 	}
@@ -86,6 +87,9 @@ func (a *allowlist) addPorts(protocol cluster.Protocol, openings []opening) {
 	verdicts, ids := map[string]nft.Step{}, []string(nil)
 	for i, group := range groups {
 		verdict, id := a.verdictFor(group.peers)
+		if !a.spend(usage{}) {
+			return
+		}
 		if i < maxApart {
 			a.rules = append(a.rules, nft.Rule{isProtocol, a.portMatch(protocol, group.ranges), verdict})
 			continue
@@ -149,6 +153,7 @@ func (a *allowlist) verdictFor(lists []*peerList) (verdict nft.Step, name string
 	name = "peers-" + a.direction.String() + "-" + digest(ids...)
 	if _, done := a.Chains[name]; !done {
 		a.Chains[name] = nft.Chain{Rules: a.acceptPeers(lists)}
+		a.spend(usage{lookups: max(1, len(a.Chains[name].Rules))})
 	}
 	return nft.Jump(name), name
 }
@@ -159,7 +164,7 @@ func (a *allowlist) acceptPeers(lists []*peerList) (rules []nft.Rule) {
 	for _, l := range distinctBy(slices.Clone(lists), func(l *peerList) string { return l.id }) {
 		if l.everyone {
 			return []nft.Rule{{nft.Accept}}
-		} else if !a.spend(usage{selectors: len(l.terms)}) {
+		} else if !a.spend(usage{selectors: l.size}) {
 			return nil
 		}
 		if terms = append(terms, l.terms...); l.addresses != nil {

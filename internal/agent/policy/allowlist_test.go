@@ -21,7 +21,7 @@ func TestEachPortIsInTheOneGroupOfThePeersThatItIsOpenTo(t *testing.T) {
 			first := lowest + random.IntN(32)
 			openings = append(openings, opening{portRange{uint16(first), uint16(min(65535, first+random.IntN(9)))}, lists[random.IntN(6)]})
 		}
-		groups, _ := groupPorts(openings, limits.elements)
+		groups, _ := groupPorts(openings, limits[elements])
 		for port := lowest; port < 1<<16; port++ {
 			has := func(r portRange) bool { return int(r.first) <= port && port <= int(r.last) }
 			var got []*peerList
@@ -102,37 +102,65 @@ func TestMoreRulesMakeNoChainLonger(t *testing.T) {
 }
 
 func TestOnlyThePolicyThatPassesALimitIsRefused(t *testing.T) {
-	for name, c := range map[string]struct {
-		limit usage
-		want  string
+	for _, c := range []struct {
+		name     string
+		resource resource
+		limit    int
 	}{
-		"ports":               {usage{300, 900, 900}, "300 addresses and ports"},
-		"selectors":           {usage{900, 300, 900}, "300 selectors"},
-		"ipBlocks":            {usage{300, 900, 900}, "300 addresses and ports"},
-		"selectors and ports": {usage{900, 900, 900}, "900 addresses and ports"},
-		"ipBlocks and ports":  {usage{9000, 900, 300}, "300 sets"},
+		{"ports", elements, 300}, {"selectors", selectors, 300}, {"ipBlocks", elements, 300}, {"selectors and ports", elements, 900},
+		{"ipBlocks and ports", lookups, 300}, {"selectors", matching, 500},
 	} {
+		name, want := c.name, fmt.Sprint(c.limit, " ", resourceNames[c.resource])
 		modest := bulkyRules["ports"]
 		others := []*cluster.Policy{ingress("a", "first", 1, modest), ingress("a", "z", 2, modest), ingress("b", "p", 9, modest)}
 		bulky := ingress("a", "p", 400, bulkyRules[name])
 		w, pods, veths := tenants(append(others, bulky)...)
 		compiler := NewCompiler("here")
-		compiler.limits = c.limit
+		compiler.limits[c.resource] = c.limit
 		compiler.NotePods(added(pods))
 		got := compiler.Compile(w, veths)
 		w, pods, veths = tenants(others...)
 		if names := differences(got.Tables, compile(w, "here", pods, veths...).Tables); names != nil ||
-			!slices.Equal(got.Refused, []Refusal{{bulky, c.want}}) {
+			!slices.Equal(got.Refused, []Refusal{{bulky, want}}) {
 			t.Errorf("%s: refused are %v, and %v are not as without that policy", name, got.Refused, names)
 		}
 	}
 }
 
 func TestARefusedPolicyStillIsolates(t *testing.T) {
-	w, pods, veths := tenants(ingress("a", "p", limits.selectors+1, bulkyRules["selectors"]))
+	w, pods, veths := tenants(ingress("a", "p", limits[selectors], bulkyRules["selectors"]))
 	got := compile(w, "here", pods, veths...)
 	rules := got.Tables[0].Chains[podChain(pods[0], cluster.Ingress)].Rules
 	if len(got.Refused) != 1 || len(rules) != 1 || rules[0][0] != nft.Jump(DeniedChain(cluster.Ingress)) {
 		t.Errorf("refused are %v, and the pod has %d rules", got.Refused, len(rules))
+	}
+}
+
+func TestAWidePolicyIsNotRefusedForAnothersSelectors(t *testing.T) {
+	narrow := func(i int) cluster.Rule { return cluster.Rule{Peers: []cluster.Peer{{Pods: is("app", fmt.Sprint(i))}}} }
+	bulky := ingress("a", "bulky", 20, narrow)
+	w, pods, veths := tenants(bulky, ingress("a", "wide", 1, bulkyRules["ports"]))
+	compiler := NewCompiler("here")
+	compiler.limits[selectors] = 30
+	compiler.NotePods(added(pods))
+	if refused := compiler.Compile(w, veths).Refused; len(refused) != 1 || refused[0].Policy != bulky {
+		t.Errorf("refused are %v", refused)
+	}
+}
+
+func TestChainsCountThoughTheyShareTheirSets(t *testing.T) {
+	w, pods, veths := tenants(ingress("a", "p", 8, func(i int) (r cluster.Rule) {
+		for port := range 256 { // each is open to another combination of the rules
+			if port>>i&1 == 1 {
+				r.Peers, r.Ports = everyPod(i), append(r.Ports, onPort(port)...)
+			}
+		}
+		return r
+	}))
+	compiler := NewCompiler("here")
+	compiler.limits[lookups] = 200
+	compiler.NotePods(added(pods))
+	if refused := compiler.Compile(w, veths).Refused; len(refused) != 1 {
+		t.Errorf("refused are %v", refused)
 	}
 }

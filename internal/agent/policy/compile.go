@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"maps"
 	"math"
@@ -25,6 +26,7 @@ type Compiler struct {
 
 	serial      int
 	policies    memo[*cluster.Policy, *prepared]
+	selections  memo[selectionKey, *selection]
 	allowlists  memo[string, *allowlist]
 	gatewaySets memo[string, nft.Set]
 	tenants     map[string]*tenant
@@ -140,36 +142,10 @@ func (c *Compiler) Compile(w *World, veths []Veth) (r Result) {
 		}
 	}
 	c.policies.sweep()
+	c.selections.sweep()
 	c.allowlists.sweep()
 	c.gatewaySets.sweep()
 	return r
-}
-
-// subjects returns those of each namespace.
-func (c *Compiler) subjects(w *World) (all map[string][]subject, selecting int) {
-	admitted, byNamespace := w.AdmittedPods(), map[string][]*cluster.Policy{}
-	for pod := range admitted {
-		byNamespace[pod.Namespace] = nil
-	}
-	for _, p := range w.Policies {
-		if others, isLocal := byNamespace[p.Namespace]; isLocal {
-			byNamespace[p.Namespace] = append(others, p)
-		}
-	}
-	all, local := map[string][]subject{}, map[*cluster.Policy]bool{}
-	for _, pod := range slices.SortedFunc(maps.Keys(admitted), func(a, b *cluster.Pod) int { return strings.Compare(a.Name, b.Name) }) {
-		for _, d := range []cluster.Direction{cluster.Ingress, cluster.Egress} {
-			s := subject{pod: pod, direction: d}
-			for _, p := range isolating(byNamespace[pod.Namespace], pod, d) {
-				local[p] = true
-				s.policies = append(s.policies, c.policies.get(p, func() *prepared { c.serial++; return prepare(p, c.serial) }))
-			}
-			if len(s.policies) > 0 {
-				all[pod.Namespace] = append(all[pod.Namespace], s)
-			}
-		}
-	}
-	return all, len(local)
 }
 
 // addTenants adds the chains of the isolated pods, and all that those lead to.
@@ -179,9 +155,9 @@ func (c *Compiler) addTenants(b *builder) (local int, refused []Refusal) {
 	c.headroom = math.MaxInt
 	for namespace, subjects := range subjects {
 		t := c.compileTenant(subjects, c.tenants[namespace])
-		tenants[namespace], c.headroom = t, min(c.headroom, c.limits.elements-t.usage.elements)
-		for i, s := range subjects {
-			b.addPod(s.pod, s.direction, t.chains[i])
+		tenants[namespace], c.headroom = t, min(c.headroom, c.limits[elements]-t.usage[elements])
+		for _, s := range subjects {
+			b.addPod(s.pod, s.direction, t.chains[s.id])
 		}
 		for name, a := range t.allowlists {
 			b.Chains[name] = nft.Chain{Rules: a.rules}
@@ -193,8 +169,8 @@ func (c *Compiler) addTenants(b *builder) (local int, refused []Refusal) {
 				c.addPodSet(b.Table, c.sets.byID[id])
 			}
 		}
-		for p := range t.refused {
-			refused = append(refused, Refusal{p.Policy, t.overflow})
+		for p, r := range t.refused {
+			refused = append(refused, Refusal{p.Policy, fmt.Sprint(c.limits[r], " ", resourceNames[r])})
 		}
 	}
 	c.tenants = tenants

@@ -189,7 +189,7 @@ func TestAnIncrementalCompileEqualsAFullOne(t *testing.T) {
 		u := &turmoil{Rand: rand.New(rand.NewPCG(seed, 1)), veths: map[string]Veth{}}
 		c := NewCompiler("here")
 		if seed%3 == 0 {
-			c.limits.elements = 40
+			c.limits[elements] = 40
 		}
 		var have Result
 		var holders map[netip.Addr]string

@@ -6,31 +6,41 @@ import (
 	"weave-cni/internal/agent/cluster"
 )
 
-// usage is what the policies of one namespace ask of a node.
-type usage struct {
-	elements  int // of sets: pods' addresses, ranges of addresses, and ports
-	selectors int
-	sets      int
-}
+// A resource is something of which the policies of one namespace may ask only so much of a node.
+type resource int
+
+const (
+	selectors resource = iota // as [term.size] counts them, and the policies themselves
+	lookups                   // sets and rules
+	elements                  // of sets: pods' addresses, ranges of addresses, and ports
+	matching                  // the work of filling the new sets of pods: a term's size for each set of labels that it is tried on
+
+	withinLimits
+)
+
+var resourceNames = [...]string{"selector terms", "sets and rules", "addresses and ports", "comparisons of labels"}
+
+// usage has an amount of each resource.
+type usage [withinLimits]int
 
 // limits keep the time that one namespace can take from the others to about a second.
-var limits = usage{elements: 500_000, selectors: 20_000, sets: 5_000}
+var limits = usage{selectors: 50_000, lookups: 10_000, elements: 500_000, matching: 50_000_000}
 
 func (u usage) plus(more usage) usage {
-	return usage{u.elements + more.elements, u.selectors + more.selectors, u.sets + more.sets}
+	for r := range u {
+		u[r] += more[r]
+	}
+	return u
 }
 
-// over names the limit that is passed, or returns "".
-func (u usage) over(limit usage) string {
-	switch {
-	case u.selectors > limit.selectors:
-		return fmt.Sprint(limit.selectors, " selectors")
-	case u.sets > limit.sets:
-		return fmt.Sprint(limit.sets, " sets")
-	case u.elements > limit.elements:
-		return fmt.Sprint(limit.elements, " addresses and ports")
+// over returns the first resource whose limit is passed, or withinLimits.
+func (u usage) over(limit usage) resource {
+	for r := range withinLimits {
+		if u[r] > limit[r] {
+			return r
+		}
 	}
-	return ""
+	return withinLimits
 }
 
 // A Refusal is a policy that is over a limit on this node. It isolates its pods, and allows nothing.

@@ -90,7 +90,8 @@ func (p *podSets) follow(handovers []handover) (edited map[*podSet]bool, added i
 		wanted := map[element]bool{}
 		for i, pod := range [...]*cluster.Pod{h.from, h.to} {
 			if pod != nil {
-				for _, e := range appendElements(nil, p.matcher.find(pod.Namespace, p.namespaces[pod.Namespace], pod.Labels), pod, h.addr) {
+				found, _ := p.matcher.find(pod.Namespace, p.namespaces[pod.Namespace], pod.Labels)
+				for _, e := range appendElements(nil, found, pod, h.addr) {
 					wanted[e] = i == 1
 				}
 			}
@@ -124,74 +125,29 @@ func (p *podSets) forget(isUnwanted func(*podSet) bool) {
 	}
 }
 
-// ensure fills those of the sets that are new, and returns the size of all. It gives up as soon as that is over the limit.
-func (p *podSets) ensure(sets map[string]*podSet, limit int) (size int) {
-	fresh := map[string]*podSet{}
+// ensure fills those of the sets that are new, and adds all to what is used. It gives up as soon as that is over the limit.
+func (p *podSets) ensure(sets map[string]*podSet, used, limit usage) usage {
+	f := &filling{sets: map[string]*podSet{}, keys: map[*podSet]*[2][]string{}, used: used, limit: limit}
 	for id, s := range sets {
 		if known := p.byID[id]; known != nil {
-			size += known.size()
+			f.used[elements] += known.size()
 		} else {
-			fresh[id] = &podSet{id: id, terms: s.terms}
+			f.sets[id] = &podSet{id: id, terms: s.terms}
+			f.keys[f.sets[id]] = new([2][]string)
 		}
 	}
-	if len(fresh) == 0 || size > limit {
-		return size
+	if len(f.sets) == 0 {
+		return f.used
 	}
-	if size += p.fill(fresh, limit-size); size <= limit {
-		maps.Copy(p.byID, fresh)
-		p.matcher = nil
-	}
-	return size
-}
-
-// fill goes through the pods once for all the sets, and matches each set of labels once.
-func (p *podSets) fill(sets map[string]*podSet, limit int) (size int) {
-	m, keys := newMatcher(sets), make(map[*podSet]*[2][]string, len(sets))
-	for _, s := range sets {
-		keys[s] = new([2][]string)
-	}
-	var addrs []netip.Addr
-	var elements []element
-	for namespace, pods := range p.pods.byNamespace {
-		known := p.namespaces[namespace]
-		if !anyLooksIn(sets, namespace, known) {
-			continue
-		}
-		matches := map[cluster.Labels][]match{}
-		for _, pod := range pods {
-			found, isKnown := matches[pod.Labels]
-			if !isKnown {
-				found = m.find(namespace, known, pod.Labels)
-				matches[pod.Labels] = found
-			}
-			if len(found) == 0 {
-				continue
-			}
-			addrs, elements = p.pods.heldBy(addrs[:0], pod), elements[:0]
-			for _, addr := range addrs {
-				elements = appendElements(elements, found, pod, addr)
-			}
-			for _, e := range elements {
-				if of := &keys[e.set][e.family]; !slices.Contains((*of)[max(0, len(*of)-len(elements)):], e.key) {
-					*of, size = append(*of, e.key), size+1
-				}
-			}
-			if size > limit {
-				return size
-			}
+	f.start()
+	for namespace := range p.pods.byNamespace {
+		if f.addNamespace(p.pods, namespace, p.namespaces[namespace]); f.isOver() {
+			return f.used
 		}
 	}
-	for s, of := range keys {
-		s.keys = [...]nft.Keys{nft.KeysOf(of[0]), nft.KeysOf(of[1])}
+	for s, keys := range f.keys {
+		s.keys, p.byID[s.id] = [...]nft.Keys{nft.KeysOf(keys[0]), nft.KeysOf(keys[1])}, s
 	}
-	return size
-}
-
-func anyLooksIn(sets map[string]*podSet, namespace string, known *cluster.Namespace) bool {
-	for _, s := range sets {
-		if slices.ContainsFunc(s.terms, func(t *term) bool { return t.looksIn(namespace, known) }) {
-			return true
-		}
-	}
-	return false
+	p.matcher = nil
+	return f.used
 }

@@ -12,8 +12,8 @@ type prepared struct {
 	*cluster.Policy
 	serial     int // tells it from an earlier version
 	rules      [2][]rule
-	namesPorts bool // for ingress, so that what it allows depends on the pod
-	entries    int  // peers, excepts and ports
+	namesPorts bool  // for ingress, so that what it allows depends on the pod
+	weight     usage // a guess at its own, to tell which policy has passed a limit
 	broadTerms int
 }
 
@@ -28,6 +28,7 @@ type peerList struct {
 	id        string
 	everyone  bool
 	terms     []*term
+	size      int // of those
 	addresses *addressList
 }
 
@@ -37,21 +38,25 @@ func prepare(p *cluster.Policy, serial int) *prepared {
 		for _, r := range rules {
 			peers := newPeerList(r.Peers, p.Namespace)
 			ready.rules[d] = append(ready.rules[d], rule{peers, r.Ports})
-			ready.entries += 1 + len(r.Peers) + len(r.Ports)
-			for _, peer := range r.Peers {
-				ready.entries += len(peer.Except)
+			names := len(r.Ports) - len(slices.DeleteFunc(slices.Clone(r.Ports), isNamed))
+			ready.weight = ready.weight.plus(usage{
+				selectors: peers.size * max(1, names), matching: peers.size, lookups: 1 + len(r.Ports), elements: len(r.Ports),
+			})
+			if peers.addresses != nil {
+				ready.weight[elements] += len(peers.addresses.spans)
 			}
 			for _, t := range peers.terms {
 				if t.isBroad() {
 					ready.broadTerms++
 				}
 			}
-			isNamed := func(port cluster.Port) bool { return port.Name != "" }
-			ready.namesPorts = ready.namesPorts || (cluster.Direction(d) == cluster.Ingress && slices.ContainsFunc(r.Ports, isNamed))
+			ready.namesPorts = ready.namesPorts || (cluster.Direction(d) == cluster.Ingress && names > 0)
 		}
 	}
 	return ready
 }
+
+func isNamed(port cluster.Port) bool { return port.Name != "" }
 
 func newPeerList(peers []cluster.Peer, namespace string) *peerList {
 	l := &peerList{everyone: len(peers) == 0, addresses: newAddressList(spansOf(peers))}
@@ -65,7 +70,7 @@ func newPeerList(peers []cluster.Peer, namespace string) *peerList {
 	for _, peer := range peers {
 		if !peer.CIDR.IsValid() {
 			t := selectorTerm(peer, namespace)
-			l.terms, ids = append(l.terms, t), append(ids, t.id)
+			l.terms, l.size, ids = append(l.terms, t), l.size+t.size(), append(ids, t.id)
 		}
 	}
 	l.id = digest(ids...)

@@ -2,98 +2,99 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"sort"
-	"strconv"
 	"strings"
 
-	"weave-cni/internal/agent/cluster"
 	"weave-cni/internal/agent/nft"
 )
 
-// A subject is a local pod in one direction, with the policies that isolate it, in order of name.
-type subject struct {
-	pod       *cluster.Pod
-	direction cluster.Direction
-	policies  []*prepared
-}
-
 // A tenant is what the policies of one namespace come to on this node.
 type tenant struct {
-	id       string // of its subjects' policies
-	refused  map[*prepared]bool
-	overflow string // the limit that they would pass
+	id      string // of its selections
+	refused map[*prepared]resource
 
 	allowlists map[string]*allowlist // by the name of the chain
-	chains     []string              // that of each subject, or "" if nothing is allowed
+	chains     map[string]string     // that of each selection by its id, or "" if nothing is allowed
 	usage      usage
+	overflow   resource
 }
 
-// compileTenant refuses as few policies as it must, the heaviest first. Finding those is slow, so they stand until a policy changes.
+// compileTenant refuses as few policies as it must. Finding those is slow, so they stand until a policy changes.
 func (c *Compiler) compileTenant(subjects []subject, last *tenant) *tenant {
-	var all []*prepared
-	var ids []string
-	for _, s := range subjects {
-		all, ids = append(all, s.policies...), append(ids, s.id())
+	all := make([]*selection, len(subjects))
+	for i, s := range subjects {
+		all[i] = s.selection
 	}
-	id := digest(distinctBy(ids, func(id string) string { return id })...)
-	if last != nil && last.id == id && len(last.refused) > 0 {
-		if t := c.attempt(subjects, last.refused); t.overflow == "" {
-			t.id, t.overflow = id, last.overflow
-			return t
-		}
+	seen := map[string]bool{} // the order must not depend on the ids, which depend on history
+	all = slices.DeleteFunc(all, func(s *selection) bool { was := seen[s.id]; seen[s.id] = true; return was })
+	id := strings.Join(slices.Sorted(maps.Keys(seen)), "")
+	var refused map[*prepared]resource
+	if last != nil && last.id == id {
+		refused = last.refused
 	}
-	whole := c.attempt(subjects, nil)
-	if whole.overflow == "" {
-		return whole
+	t := c.attempt(all, refused)
+	for t.overflow != withinLimits {
+		t = c.refuseMore(all, t)
 	}
-	all = c.heaviestFirst(all)
-	first := func(count int) map[*prepared]bool {
-		refused := map[*prepared]bool{}
-		for _, p := range all[:count] {
-			refused[p] = true
-		}
-		return refused
-	}
-	fits := func(more int) bool { return c.attempt(subjects, first(1+more)).overflow == "" }
-	count := 1
-	if !fits(0) {
-		count += sort.Search(len(all)-1, fits)
-	}
-	t := c.attempt(subjects, first(count))
-	t.id, t.overflow = id, whole.overflow
+	t.id = id
 	return t
 }
 
-func (c *Compiler) heaviestFirst(all []*prepared) []*prepared {
+// refuseMore refuses those that take most of the resource which has run out, until it is within its limit.
+func (c *Compiler) refuseMore(all []*selection, failed *tenant) *tenant {
+	var candidates []*prepared
+	for _, s := range all {
+		candidates = append(candidates, s.policies...)
+	}
+	candidates = slices.DeleteFunc(c.heaviestFirst(candidates, failed.overflow), failed.refuses)
+	without := func(count int) *tenant {
+		refused := map[*prepared]resource{}
+		maps.Copy(refused, failed.refused)
+		for _, p := range candidates[:count] {
+			refused[p] = failed.overflow
+		}
+		return c.attempt(all, refused)
+	}
+	if t := without(1); t.overflow != failed.overflow {
+		return t
+	}
+	return without(1 + sort.Search(len(candidates)-1, func(more int) bool { return without(1+more).overflow != failed.overflow }))
+}
+
+func (t *tenant) refuses(p *prepared) bool {
+	_, is := t.refused[p]
+	return is
+}
+
+func (c *Compiler) heaviestFirst(all []*prepared, r resource) []*prepared {
 	pods := 0
 	for _, some := range c.pods.byNamespace {
 		pods += len(some)
 	}
-	weight := func(p *prepared) int { return p.entries + p.broadTerms*pods }
+	weight := func(p *prepared) int { return p.weight.plus(usage{elements: p.broadTerms * pods})[r] }
 	slices.SortFunc(all, func(a, b *prepared) int { return cmp.Or(weight(b)-weight(a), strings.Compare(b.Name, a.Name)) })
 	return slices.Compact(all)
 }
 
 // attempt stops at the first limit that it passes.
-func (c *Compiler) attempt(subjects []subject, refused map[*prepared]bool) *tenant {
-	t := &tenant{refused: refused, allowlists: map[string]*allowlist{}}
+func (c *Compiler) attempt(all []*selection, refused map[*prepared]resource) *tenant {
+	t := &tenant{refused: refused, allowlists: map[string]*allowlist{}, chains: map[string]string{}}
 	podSets, counted := map[string]*podSet{}, map[string]bool{}
-	count := func(name string, elements int) {
+	count := func(name string, size int) {
 		if !counted[name] {
-			counted[name], t.usage = true, t.usage.plus(usage{elements: elements, sets: 1})
+			counted[name], t.usage = true, t.usage.plus(usage{elements: size, lookups: 1})
 		}
 	}
-	for _, s := range subjects {
-		allowsNothing := func(p *prepared) bool { return refused[p] || len(p.rules[s.direction]) == 0 }
-		s.policies = slices.DeleteFunc(slices.Clone(s.policies), allowsNothing)
+	for _, whole := range all {
+		allowsNothing := func(p *prepared) bool { return t.refuses(p) || len(p.rules[whole.direction]) == 0 }
+		s := newSelection(whole.direction, slices.DeleteFunc(slices.Clone(whole.policies), allowsNothing), whole.named)
 		name := s.chainName()
-		if t.chains = append(t.chains, name); name == "" || t.allowlists[name] != nil {
+		if t.chains[whole.id] = name; name == "" || t.allowlists[name] != nil {
 			continue
 		}
-		a := c.allowlists.get(s.id(), func() *allowlist { return newAllowlist(s.policies, s.direction, s.pod.Ports, c.families, c.limits) })
+		a := c.allowlists.get(s.id, func() *allowlist { return newAllowlist(s.policies, s.direction, s.named, c.families, c.limits) })
 		t.allowlists[name], t.usage = a, t.usage.plus(a.usage)
 		maps.Copy(podSets, a.podSets)
 		for id := range a.podSets {
@@ -107,47 +108,15 @@ func (c *Compiler) attempt(subjects []subject, refused map[*prepared]bool) *tena
 			}
 		}
 		for name, set := range c.gatewaySetsOf(a) {
-			if count(name, set.Elements.Len()); t.usage.over(c.limits) != "" {
+			if count(name, set.Elements.Len()); t.usage.over(c.limits) != withinLimits {
 				break
 			}
 		}
-		if t.overflow = t.usage.over(c.limits); t.overflow != "" {
+		if t.overflow = t.usage.over(c.limits); t.overflow != withinLimits {
 			return t
 		}
 	}
-	t.usage.elements += c.sets.ensure(podSets, c.limits.elements-t.usage.elements)
+	t.usage = c.sets.ensure(podSets, t.usage, c.limits)
 	t.overflow = t.usage.over(c.limits)
 	return t
-}
-
-// namedPorts returns the pod's as text, if they make a difference.
-func (s subject) namedPorts() string {
-	if s.direction == cluster.Ingress && slices.ContainsFunc(s.policies, func(p *prepared) bool { return p.namesPorts }) {
-		return fmt.Sprint(s.pod.Ports)
-	}
-	return ""
-}
-
-// id is the same for subjects that are allowed the same, and changes with any of their policies.
-func (s subject) id() string {
-	id := []byte(s.direction.String())
-	for _, p := range s.policies {
-		id = strconv.AppendInt(append(id, ' '), int64(p.serial), 36)
-	}
-	return string(id) + s.namedPorts()
-}
-
-// chainName names the subject's allowlist after its first policy.
-func (s subject) chainName() string {
-	if len(s.policies) == 0 {
-		return ""
-	}
-	name, parts := s.policies[0].String(), []string{s.namedPorts()}
-	for _, p := range s.policies[1:] {
-		parts = append(parts, p.Name)
-	}
-	if len(parts) > 1 || parts[0] != "" {
-		name += "/" + digest(parts...)
-	}
-	return chainName("policy-"+s.direction.String(), name)
 }

@@ -30,6 +30,16 @@ func (t term) withPort(port cluster.Port) *term {
 	return &t
 }
 
+// size is what it takes to match the term: one, and one for each value that it names, or each key that has none.
+func (t *term) size() (size int) {
+	for _, s := range [...]cluster.Selector{t.peer.Pods, t.peer.Namespaces} {
+		for _, r := range s {
+			size += max(1, len(r.Values))
+		}
+	}
+	return 1 + size
+}
+
 func (t *term) looksIn(namespace string, known *cluster.Namespace) bool {
 	return t.anyPod || selectsNamespace(t.peer, t.namespace, namespace, known)
 }
@@ -62,12 +72,13 @@ const (
 
 // anchors returns those of which every pod that the term selects has one.
 func (t *term) anchors() (all []anchor) {
-	if !t.anyPod && !t.peer.OtherNamespaces {
-		return []anchor{{kind: inNamespace, key: t.namespace}}
-	}
-	selectors := [...]cluster.Selector{t.peer.Pods, t.peer.Namespaces}
+	isLocal := !t.anyPod && !t.peer.OtherNamespaces
+	both := [...]cluster.Selector{t.peer.Pods, t.peer.Namespaces}
 	for kind := podLabel; kind <= namespaceKey; kind++ {
-		for _, r := range selectors[(kind-podLabel)%2] {
+		if isLocal && kind > podLabel {
+			return []anchor{{kind: inNamespace, key: t.namespace}}
+		}
+		for _, r := range both[(kind-podLabel)%2] {
 			switch {
 			case r.Not:
 			case kind >= podKey:
@@ -97,6 +108,11 @@ type match struct {
 	set *podSet
 }
 
+// covers reports whether the other would add nothing for a pod that this one selects.
+func (m match) covers(other match) bool {
+	return m.set == other.set && m.port == other.port && m.within == nil
+}
+
 func newMatcher(sets map[string]*podSet) matcher {
 	m := matcher{}
 	for _, set := range sets {
@@ -109,14 +125,15 @@ func newMatcher(sets map[string]*podSet) matcher {
 	return m
 }
 
-// find returns enough terms to tell what a pod with these labels adds to every set.
-func (m matcher) find(namespace string, known *cluster.Namespace, labels cluster.Labels) (found []match) {
+// find returns enough terms to tell what a pod with these labels adds to every set, and the work that it has taken.
+func (m matcher) find(namespace string, known *cluster.Namespace, labels cluster.Labels) (found []match, work int) {
 	try := func(a anchor) {
 		for _, candidate := range m[a] {
-			if last := len(found) - 1; last >= 0 && found[last].set == candidate.set && !candidate.set.hasPorts() {
+			if last := len(found) - 1; last >= 0 && found[last].covers(candidate) {
+				work++
 				continue
 			}
-			if candidate.looksIn(namespace, known) && candidate.peer.Pods.Matches(labels) {
+			if work += candidate.size(); candidate.looksIn(namespace, known) && candidate.peer.Pods.Matches(labels) {
 				found = append(found, candidate)
 			}
 		}
@@ -133,5 +150,5 @@ func (m matcher) find(namespace string, known *cluster.Namespace, labels cluster
 			try(anchor{kind: namespaceKey, key: key})
 		}
 	}
-	return found
+	return found, work
 }

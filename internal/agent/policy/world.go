@@ -168,10 +168,14 @@ func (w *World) NameOf(addr netip.Addr) string {
 	return "node:" + w.gateways[addr].Name
 }
 
+func isolates(p *cluster.Policy, pod *cluster.Pod, d cluster.Direction) bool {
+	return p.Namespace == pod.Namespace && p.Isolates[d] && p.Pods.Matches(pod.Labels)
+}
+
 // isolating returns those of the policies that select the pod in a direction.
 func isolating(policies []*cluster.Policy, pod *cluster.Pod, d cluster.Direction) (found []*cluster.Policy) {
 	for _, p := range policies {
-		if pod != nil && p.Namespace == pod.Namespace && p.Isolates[d] && p.Pods.Matches(pod.Labels) {
+		if pod != nil && isolates(p, pod, d) {
 			found = append(found, p)
 		}
 	}

@@ -31,7 +31,7 @@ func NewRefusalEvents(node string, enforced reconcile.Input[enforcer.Status], wa
 				continue
 			}
 			failure := warn(ctx, r.Policy, node, api.ReasonPolicyTooLarge, "on "+node+": "+r.Reason())
-			if stillTold[r.Policy], err = failure == nil, errors.Join(err, failure); failure == nil {
+			if stillTold[r.Policy], err = failure == nil, errors.Join(err, failure); failure == nil { // or each retry would add a line
 				slog.Warn(r.Reason(), "policy", r.Policy.String(), "event", api.ReasonPolicyTooLarge)
 			}
 		}
