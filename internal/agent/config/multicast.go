@@ -36,7 +36,7 @@ func (e *environment) multicast() Multicast {
 	}
 	limit, err := strconv.Atoi(cmp.Or(e.get(limitName), defaultLimit))
 	if err != nil || limit < 1 || limit > maxLimit {
-		e.invalid(limitName, fmt.Sprintf("must be a number of copies a second, from 1 to %d", maxLimit))
+		e.invalid(limitName, fmt.Sprintf("must be a number of copies a second, from 1 to %d, in digits alone", maxLimit))
 	}
 	return Multicast{mode, limit}
 }

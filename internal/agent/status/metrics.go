@@ -102,6 +102,8 @@ func (r *Reporter) collectPolicy(s sink) {
 	if enforced != nil {
 		s.gauge("weave_held_pods", "Pods on this node that pass no packets, since they have not been admitted.",
 			float64(len(enforced.Summary.Held)), nil)
+		s.gauge("weave_refused_policies", "Policies that are over a limit on this node, and so allow nothing.",
+			float64(len(enforced.Refused)), nil)
 	}
 }
 

@@ -13,7 +13,8 @@ import (
 func TestEachRefusedPolicyGetsOneEventAFewAtATime(t *testing.T) {
 	var enforced reconcile.Output[enforcer.Status]
 	events := 0
-	loop := NewRefusalEvents("here", &enforced, func(context.Context, *cluster.Policy, string, string, string) error { events++; return nil })
+	warn := func(context.Context, *cluster.Policy, string, string, string) error { events++; return nil }
+	loop := NewRefusalEvents("here", &enforced, warn)
 	var refused []policy.Refusal
 	for range maxRefusalEvents + 2 {
 		refused = append(refused, policy.Refusal{Policy: &cluster.Policy{}})

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 )
 
 func TestSettingsReadBackAndKeepWhatIsNotGiven(t *testing.T) {
@@ -15,6 +16,15 @@ func TestSettingsReadBackAndKeepWhatIsNotGiven(t *testing.T) {
 	s := SettingsOf(&DaemonSet(installed.With(Settings{Image: "a:2", Env: []corev1.EnvVar{{Name: "A", Value: "2"}}})).Spec.Template.Spec)
 	if got := fmt.Sprintln(s.Image, s.BinDir, s.ConfDir, s.Ranges(), s.Variable("A"), len(s.Env)-len(Defaults().Env)); got !=
 		"a:2 /bin /etc/cni/net.d [10.1.0.0/16] 2 2\n" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnUpgradeKeepsTheRequestsOfALargeCluster(t *testing.T) {
+	live := &DaemonSet(Settings{}).Spec.Template.Spec
+	live.Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse("224Mi")
+	upgraded := DaemonSet(SettingsOf(live).With(Settings{Image: "a:2"})).Spec.Template.Spec.Containers[0]
+	if got := upgraded.Resources.Requests.Memory().String(); got != "224Mi" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -33,6 +33,7 @@ type Settings struct {
 	PullSecrets     []corev1.LocalObjectReference
 	BinDir, ConfDir string
 	Env             []corev1.EnvVar
+	Resources       corev1.ResourceRequirements // a large cluster needs more than the manifest's
 	// DeadNodes widens a rolling update: each counts as unavailable, and the first would otherwise halt it.
 	DeadNodes int
 	From      string // the network that a survey is to look at
@@ -44,7 +45,7 @@ func Defaults() Settings { return SettingsOf(&DaemonSet(Settings{}).Spec.Templat
 // SettingsOf reads them from an agent's pod, for which [IsAgent] holds.
 func SettingsOf(spec *corev1.PodSpec) Settings {
 	c := containerOf(spec)
-	s := Settings{Image: c.Image, PullSecrets: spec.ImagePullSecrets, Env: c.Env}
+	s := Settings{Image: c.Image, PullSecrets: spec.ImagePullSecrets, Env: c.Env, Resources: c.Resources}
 	for _, v := range spec.Volumes {
 		if v.HostPath != nil && v.Name == binVolume {
 			s.BinDir = v.HostPath.Path
@@ -62,6 +63,9 @@ func (s Settings) With(other Settings) Settings {
 	if len(other.PullSecrets) > 0 {
 		s.PullSecrets = other.PullSecrets
 	}
+	if len(other.Resources.Requests)+len(other.Resources.Limits) > 0 {
+		s.Resources = other.Resources
+	}
 	s.Env = slices.Clone(s.Env)
 	for _, variable := range other.Env {
 		if i := slices.IndexFunc(s.Env, func(v corev1.EnvVar) bool { return v.Name == variable.Name }); i >= 0 {
@@ -76,7 +80,7 @@ func (s Settings) With(other Settings) Settings {
 func (s Settings) applyTo(spec *corev1.PodSpec) {
 	s = SettingsOf(spec).With(s)
 	c := containerOf(spec)
-	c.Image, c.Env, spec.ImagePullSecrets = s.Image, s.Env, s.PullSecrets
+	c.Image, c.Env, c.Resources, spec.ImagePullSecrets = s.Image, s.Env, s.Resources, s.PullSecrets
 	if host, port, given := s.address("WEAVE_HTTP_ADDR"); given {
 		for _, probe := range []*corev1.Probe{c.ReadinessProbe, c.LivenessProbe} {
 			probe.HTTPGet.Host, probe.HTTPGet.Port = host, intstr.FromInt32(port)
