@@ -121,12 +121,12 @@ func (s *scene) withAFinalizer(meanwhile func()) {
 	s.Eventually("its route is gone", func() bool { return s.Nodes["node2"].Sh("ip route show %s", block) == "" })
 }
 
-// failTheAPI puts a proxy between node3's agent and the API, which first fails some pages, and then everything.
+// failTheAPI puts a proxy between node3's agent and the API, which first fails some lists, and then everything.
 func (s *scene) failTheAPI() {
 	proxy := s.startProxy("node3")
 	s.Kubectl("set env -n kube-system daemonset/weave-net KUBECONFIG=%s", proxy.kubeconfig)
 	s.replaceAgent("node3")
-	s.Eventually("pages have failed", func() bool { return proxy.failedPages.Load() > 0 })
+	s.Eventually("lists have failed", func() bool { return proxy.failedLists.Load() > 0 })
 	s.awaitReady("node3")
 
 	wantOutages := s.watchLog("node3")

@@ -45,12 +45,12 @@ func (s *scene) startWebhook(pod *harness.KubePod) (calls *atomic.Int64, remove 
 	return calls, func() { s.Kubectl("delete validatingwebhookconfiguration everything") }
 }
 
-// A proxy stands between a node's agent and the API. It cuts lists into pages of one object, and fails every third page.
+// A proxy stands between a node's agent and the API. Like an older server it refuses to stream a list, and it fails every third list.
 type proxy struct {
 	server             *httptest.Server
 	kubeconfig         string
 	down               atomic.Bool
-	pages, failedPages atomic.Int64
+	lists, failedLists atomic.Int64
 }
 
 func (s *scene) startProxy(node string) *proxy {
@@ -72,14 +72,14 @@ func (s *scene) startProxy(node string) *proxy {
 		case p.down.Load():
 			w.WriteHeader(http.StatusServiceUnavailable)
 			return
-		case query.Has("continue") && p.pages.Add(1)%3 == 0:
-			p.failedPages.Add(1)
+		case query.Has("sendInitialEvents"):
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			return
+		case query.Has("resourceVersion") && !query.Has("watch") && p.lists.Add(1)%3 == 0:
+			p.failedLists.Add(1)
 			w.WriteHeader(http.StatusGatewayTimeout)
 			return
-		case query.Has("limit"):
-			query.Set("limit", "1")
 		}
-		r.URL.RawQuery = query.Encode()
 		r.Header.Set("Authorization", "Bearer "+token)
 		forward.ServeHTTP(w, r)
 	})}
