@@ -211,7 +211,8 @@ func TestOthersPodsAreReadOnlyWhileTheyAreWanted(t *testing.T) {
 	withServer(t, healthy, func(s *server) {
 		s.group.WantOtherPods(false)
 		time.Sleep(time.Second)
-		_, err := s.watches[otherPods].Write([]byte("{"))
+		var err error
+		s.change(0, func() { _, err = s.watches[otherPods].Write([]byte("{")) })
 		if f := *s.fresh.Load(); err == nil || s.OtherPods.Get("a/far") != nil ||
 			f != (cluster.Freshness{HasNetwork: true, HasPods: true, Synced: true}) {
 			t.Errorf("their watch gives %v, and they are %v, with %+v", err, s.OtherPods.ByName(), f)
