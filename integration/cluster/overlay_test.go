@@ -196,6 +196,7 @@ func TestAgentRepairsWhatIsDeleted(t *testing.T) {
 	nodes := c.Join(2)
 	m, here, there := nodes[0], nodes[0].AddPod(), nodes[1].AddPod()
 	m.Sh("iptables -P FORWARD DROP")
+	m.Eventually("it floods no group", func() bool { return m.Metric(unreported) == "0" })
 	whole := m.KernelState()
 	for _, script := range harness.DamageScripts {
 		m.HaltAgent(unix.SIGSTOP)

@@ -89,8 +89,8 @@ func TestAnAgentWithAnotherRangeLeavesPolicyAsItIs(t *testing.T) {
 	c.ApplyPolicy("default", "friends", harness.FromFriends)
 	m.AwaitPolicies(1)
 	state := func() string { return m.KernelState() + m.Sh("nft -s -a list ruleset") }
-	before := state()
 	m.StopAgent()
+	before := state()
 	m.StartAgent("IPALLOC_RANGE=192.168.0.0/16").AwaitCondition("True RangeMismatch")
 	harness.Equal(t, "the node", state(), before)
 	friend.ReachPod(server.Pod)

@@ -201,7 +201,8 @@ func hostVethOf(n *harness.Node, p *harness.Pod) string {
 
 func TestRulesConvergeAfterABrokenWatchAndAFlush(t *testing.T) {
 	s := newScene(t)
-	reconnect := s.CutOff("reject with tcp reset")
+	floodFilter := func() string { return s.Sh("nft -st list table bridge weave-tunnel") }
+	usualFilter, reconnect := floodFilter(), s.CutOff("reject with tcp reset")
 	s.Cluster.Relabel(harness.PodsPath("default")+"/friend", harness.Labels{})
 	s.Cluster.Relabel(harness.PodsPath("default")+"/outsider", harness.Labels{"role": "friend"})
 	s.Sh("ss -K dport = :6443 >/dev/null 2>&1 || true") // or its next packet ends the connection
@@ -211,6 +212,8 @@ func TestRulesConvergeAfterABrokenWatchAndAFlush(t *testing.T) {
 	reconnect()
 	s.outsider.AwaitReach(s.server.Pod)
 	s.friend.CannotReachPod(s.server.Pod)
+	// Each watch comes back in its own time, and multicast is flooded until the last has.
+	s.Eventually("it has recovered", func() bool { return len(s.Report().Problems) == 0 && floodFilter() == usualFilter })
 
 	rules := func() string { return s.Sh("nft -s list ruleset | grep -v '^#' | sort") }
 	whole := rules()
