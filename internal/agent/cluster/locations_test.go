@@ -34,7 +34,7 @@ func TestAnAddressIsWhereANodeSaysUnlessAnotherHasIt(t *testing.T) {
 		if n := nodes[c.lister]; n != nil {
 			n.Published.Pods = &PodSummary{Strays: contested}
 		}
-		if byWord := fmt.Sprint(Locate(ranges, nodes, blocks, PodsIn())); byCache != c.want || byWord != c.want {
+		if byWord := fmt.Sprint(Locate(ranges, nodes, blocks, func() []*Pod { return nil })); byCache != c.want || byWord != c.want {
 			t.Errorf("%s: got %s by the cache, and %s by the nodes' word", name, byCache, byWord)
 		}
 	}

@@ -35,15 +35,8 @@ type Cache struct {
 	Orders     Store[Order] // filled only during a move
 }
 
-// PodsIn returns a function that lists the Pods of all the stores.
-func PodsIn(stores ...*Store[Pod]) func() []*Pod {
-	return func() (all []*Pod) {
-		for _, s := range stores {
-			all = append(all, s.List()...)
-		}
-		return all
-	}
-}
+// PodsIn lists the node's own Pods, and then the others.
+func PodsIn(own, others *Store[Pod]) []*Pod { return slices.Concat(own.List(), others.List()) }
 
 // A Store holds the objects of one kind, by name or namespace/name. It is safe for concurrent use.
 type Store[T any] struct {

@@ -38,7 +38,7 @@ func (e *controller) updateTopology() {
 	t.nodes, t.blocks = e.in.Nodes.ByName(), e.in.Blocks.List()
 	t.located = cluster.Locate(t.ranges, t.nodes, t.blocks, func() []*cluster.Pod {
 		t.expires = time.Now().Add(reconcile.Resync)
-		return cluster.PodsIn(e.in.Pods, e.in.OtherPods)()
+		return cluster.PodsIn(e.in.Pods, e.in.OtherPods)
 	})
 	t.own = e.ownBlocks(t.located)
 	e.topology = t

@@ -45,7 +45,8 @@ func (c *Client) Informers(into *cluster.Cache, scope Scope, publish func(*clust
 	watch(group, c.core, nodes, reduce.Node, nodeStore{into}).polls = true
 	watch(group, c.custom, crd.AddressBlocks, parseBlock, blockStore{into}).emptyIfUndefined = true
 	watch(group, c.custom, crd.MulticastReports, reduceMulticastReport, &into.Multicast).optional = true
-	ownPods, otherPods := watch(group, c.core, pods, reducePod, &into.Pods), watch(group, c.core, pods, reducePod, &into.OtherPods)
+	ownPods := watchKeyed(group, c.core, pods, packPod, &into.Pods)
+	otherPods := watchKeyed(group, c.core, pods, packPod, &into.OtherPods)
 	ownPods.fieldSelector = notEnded + "," + fields.OneTermEqualSelector("spec.nodeName", scope.Node).String()
 	otherPods.fieldSelector = notEnded + "," + fields.OneTermNotEqualSelector("spec.nodeName", scope.Node).String()
 	otherPods.resumes, otherPods.ofOtherNodes, otherPods.onDemand, otherPods.idle = true, true, !scope.Move, !scope.Move
@@ -75,28 +76,26 @@ func (group *Informers) WantOtherPods(wanted bool) {
 type store[T any] interface {
 	Set(name string, value *T)
 	Replace(values map[string]*T)
+	Shared(name string, value *T) *T
 }
 
 func watch[O runtime.Object, T any](group *Informers, client *rest.RESTClient, resource string, reduce func(O) *T, to store[T]) *informer {
+	return watchKeyed(group, client, resource, func(object O) (string, *T) { return keyOf(object), reduce(object) }, to)
+}
+
+// watchKeyed takes a reducer that also returns the object's key, as keyOf gives it.
+func watchKeyed[O runtime.Object, T any](
+	group *Informers, client *rest.RESTClient, resource string, reduce func(O) (string, *T), to store[T],
+) *informer {
 	i := &informer{group: group, client: client, state: state{resource: resource, behindSince: time.Now()}}
-	keyed := func(object runtime.Object) (string, *T) {
-		key, value := keyOf(object), reduce(object.(O))
-		if pod, isPod := any(value).(*cluster.Pod); isPod {
-			key = packNames(pod)
-		}
-		return key, value
-	}
-	i.set = func(object runtime.Object) { to.Set(keyed(object)) }
+	i.set = func(object runtime.Object) { to.Set(reduce(object.(O))) }
 	i.delete = func(object runtime.Object) { to.Set(keyOf(object), nil) }
 	i.newObject = func() runtime.Object { return reflect.New(reflect.TypeFor[O]().Elem()).Interface().(O) }
 	i.newList = func() (add func(runtime.Object), commit func()) {
 		values := map[string]*T{}
 		return func(object runtime.Object) {
-			key, value := keyed(object)
-			if plain, isPlain := to.(*cluster.Store[T]); isPlain {
-				value = plain.Shared(key, value)
-			}
-			values[key] = value
+			key, value := reduce(object.(O))
+			values[key] = to.Shared(key, value)
 		}, func() { to.Replace(values) }
 	}
 	group.all, group.states = append(group.all, i), append(group.states, &i.state)
@@ -173,6 +172,8 @@ func (s nodeStore) Set(name string, n *cluster.Node) {
 	s.Nodes.Set(name, n)
 }
 
+func (s nodeStore) Shared(name string, n *cluster.Node) *cluster.Node { return s.Nodes.Shared(name, n) }
+
 func (s nodeStore) Replace(listed map[string]*cluster.Node) {
 	missing := maps.Clone(s.Nodes.ByName())
 	maps.DeleteFunc(missing, func(name string, _ *cluster.Node) bool { return listed[name] != nil })
@@ -190,6 +191,9 @@ func (s blockStore) Set(name string, parsed *parsedBlock) {
 	s.Blocks.Set(name, parsed.block)
 	s.Malformed.Set(name, parsed.malformed)
 }
+
+// Shared shares nothing, since a block is small.
+func (blockStore) Shared(_ string, parsed *parsedBlock) *parsedBlock { return parsed }
 
 func (s blockStore) Replace(listed map[string]*parsedBlock) {
 	blocks, malformed := map[string]*cluster.Block{}, map[string]*cluster.MalformedBlock{}

@@ -67,10 +67,11 @@ func reducePod(p *corev1.Pod) *cluster.Pod {
 	return pod
 }
 
-// packNames returns a new Pod's key, and makes its names parts of one string with that, which saves a tenth of its memory.
-func packNames(pod *cluster.Pod) (key string) {
+// packPod reduces a Pod, and makes its names parts of one string with its key, which saves a tenth of its memory.
+func packPod(p *corev1.Pod) (key string, pod *cluster.Pod) {
+	pod = reducePod(p)
 	all := pod.String() + pod.UID
 	key, pod.UID = all[:len(all)-len(pod.UID)], all[len(all)-len(pod.UID):]
 	pod.Namespace, pod.Name = key[:len(pod.Namespace)], key[len(key)-len(pod.Name):]
-	return key
+	return key, pod
 }

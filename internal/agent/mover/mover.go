@@ -146,7 +146,7 @@ func (m *controller) resume() {
 
 func (m *controller) hasDaemon() map[string]bool {
 	nodes := map[string]bool{}
-	for _, pod := range slices.Concat(m.in.Pods.List(), m.in.OtherPods.List()) {
+	for _, pod := range cluster.PodsIn(m.in.Pods, m.in.OtherPods) {
 		if pod.OldNetwork == m.config.MoveFrom {
 			nodes[pod.Node] = true
 		}

@@ -229,7 +229,8 @@ func (p *controller) planBeside(plan *Plan) (err error) {
 }
 
 func (p *controller) locate(plan *Plan) {
-	plan.Located = cluster.Locate(plan.AllRanges, plan.Nodes, plan.Blocks, cluster.PodsIn(p.in.Pods, p.in.OtherPods))
+	pods := func() []*cluster.Pod { return cluster.PodsIn(p.in.Pods, p.in.OtherPods) }
+	plan.Located = cluster.Locate(plan.AllRanges, plan.Nodes, plan.Blocks, pods)
 	plan.RangeChanges = rangeChanges(p.config.Ranges, p.config.PreviousRanges, plan.Others, plan.Old)
 }
 

@@ -44,7 +44,7 @@ func (r *Reporter) explain(request api.Request) api.Response {
 		Ranges: slices.Concat(r.Config.Ranges, r.Ranges.Value().Others), Located: r.Plan.Value().Located,
 		Nodes: r.Ledger.Nodes.ByName(), AllBlocks: r.Ledger.Blocks.List(),
 	}
-	w.SetPods(r.Config.Node, slices.Concat(r.Cache.Pods.List(), r.Cache.OtherPods.List()), r.Cache.Reports.List())
+	w.SetPods(r.Config.Node, cluster.PodsIn(&r.Cache.Pods, &r.Cache.OtherPods), r.Cache.Reports.List())
 	facts := policy.Facts{Node: r.Config.Node, PolicyOff: !r.Config.EnforcePolicy, Stale: problem}
 	if enforced := r.Policy.Load(); enforced != nil {
 		facts.HeldHere, facts.AdmittedHere, facts.RefusedHere = enforced.Held, enforced.World.Admitted(), enforced.Refused

@@ -43,11 +43,18 @@ func (b *AddressBlock) DeepCopyObject() runtime.Object {
 
 // DeepCopyObject implements [runtime.Object].
 func (l *AddressBlockList) DeepCopyObject() runtime.Object {
-	clone := &AddressBlockList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for _, b := range l.Items {
-		clone.Items = append(clone.Items, *b.DeepCopyObject().(*AddressBlock))
+	return &AddressBlockList{l.TypeMeta, *l.DeepCopy(), copyItems(l.Items)}
+}
+
+// copyItems makes a deep copy of a list's items.
+func copyItems[T any, P interface {
+	*T
+	runtime.Object
+}](items []T) (clones []T) {
+	for i := range items {
+		clones = append(clones, *P(&items[i]).DeepCopyObject().(P))
 	}
-	return clone
+	return clones
 }
 
 // AddToScheme registers the types.

@@ -46,9 +46,5 @@ func (r *AddressReport) DeepCopyObject() runtime.Object {
 
 // DeepCopyObject implements [runtime.Object].
 func (l *AddressReportList) DeepCopyObject() runtime.Object {
-	clone := &AddressReportList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for _, r := range l.Items {
-		clone.Items = append(clone.Items, *r.DeepCopyObject().(*AddressReport))
-	}
-	return clone
+	return &AddressReportList{l.TypeMeta, *l.DeepCopy(), copyItems(l.Items)}
 }

@@ -47,9 +47,5 @@ func (r *MulticastReport) DeepCopyObject() runtime.Object {
 
 // DeepCopyObject implements [runtime.Object].
 func (l *MulticastReportList) DeepCopyObject() runtime.Object {
-	clone := &MulticastReportList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for _, r := range l.Items {
-		clone.Items = append(clone.Items, *r.DeepCopyObject().(*MulticastReport))
-	}
-	return clone
+	return &MulticastReportList{l.TypeMeta, *l.DeepCopy(), copyItems(l.Items)}
 }
