@@ -50,6 +50,7 @@ const (
 	failedADDs  = `weave_cni_duration_seconds_count{command="ADD",result="try_again"}`
 	quickADDs   = `weave_cni_duration_seconds_bucket{command="ADD",result="ok",le="0.25"}`
 	denials     = `weave_policy_denials_total{policy_namespace="shop",direction="ingress"}`
+	floodDrops  = "weave_multicast_flood_dropped_total"
 	claims      = `weave_task_failing{task="claims"}`
 )
 
@@ -61,6 +62,7 @@ var healthy = map[string]string{
 	"weave_ipam_blocks" + inRange: "16", "weave_ipam_unclaimed_blocks" + inRange: "10", "weave_ipam_free_ips" + inRange: "100",
 	"weave_ipam_exhausted" + inRange: "0", "weave_ipam_unreachable_percentage": "0", "weave_stale_pods": "0",
 	"weave_policy_applied": "1", "weavenpc_policy_enforcement_errors": "2", "weave_held_pods": "0", denials: "0+1x130",
+	"weave_refused_policies": "0", floodDrops: "7",
 	`weave_cni_duration_seconds_count{command="ADD",result="ok"}`: "0+10x130", failedADDs: "5", quickADDs: "0+10x130",
 	`weave_cni_duration_seconds_bucket{command="ADD",result="ok",le="5"}`:    "0+10x130",
 	`weave_cni_duration_seconds_bucket{command="ADD",result="ok",le="+Inf"}`: "0+10x130",
@@ -173,6 +175,9 @@ var scenarios = []scenario{
 		name: "held pods, and denials", series: series{"a weave_held_pods": "1", "bc " + denials: "0+60x30"},
 		fires: fires(`WeavePodsHeld{node="a"}`, `WeavePolicyDenialsHigh{policy_namespace="shop",direction="ingress"}`),
 	},
+	{name: "a policy over a limit", series: series{"ab weave_refused_policies": "1"}, fires: fires("WeavePolicyRefused")},
+	{name: "a pod floods", series: series{"a " + floodDrops: "0+600x30"}, fires: fires(`WeaveFloodLimited{node="a"}`)},
+	{name: "a pod has flooded once", series: series{"a " + floodDrops: "0 600x30"}},
 }
 
 func (s scenario) input() (input []map[string]string) {

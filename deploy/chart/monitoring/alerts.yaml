@@ -298,6 +298,15 @@ groups:
             {{ $value }} pods have an address or an MTU that no longer fits, as after a move from another network.
           remedy: List them with "kubectl weave doctor", and delete them or drain their nodes.
 
+      - alert: WeaveFloodLimited
+        expr: rate(weave_multicast_flood_dropped_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Flooded packets from {{ or $labels.node $labels.instance }} keep passing the limit.
+          description: '{{ $value | printf "%.0f" }} packets a second of broadcast, or of multicast that must be flooded, stay on the node.'
+          remedy: Stop the sender or, if the traffic is wanted, raise WEAVE_MULTICAST_FLOOD_LIMIT.
+
   - name: weave-cni-policy
     rules:
       - alert: WeavePolicyNotApplied
@@ -319,6 +328,16 @@ groups:
           description: The agent succeeds when it tries again, but changes take effect late.
           remedy: >-
             Read the errors in the log of that node's weave-net pod. Look for a shortage of memory, or a program that changes nftables.
+
+      - alert: WeavePolicyRefused
+        expr: count(weave_refused_policies > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A NetworkPolicy is over a limit, and allows nothing.
+          description: On {{ $value }} nodes it isolates its pods, so the traffic that it should allow is dropped.
+          remedy: >-
+            Find it with "kubectl get events -A --field-selector reason=PolicyTooLarge", and give it fewer or narrower peers and ports.
 
       - alert: WeavePodsHeld
         expr: weave_held_pods > 0
