@@ -82,6 +82,10 @@ func setRunning(p *corev1.Pod, addr netip.Addr) {
 	p.Status.Phase, p.Status.PodIP, p.Status.PodIPs = corev1.PodRunning, addr.String(), []corev1.PodIP{{IP: addr.String()}}
 }
 
+func newNamespace(name, team string) *corev1.Namespace {
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: harness.Labels{corev1.LabelMetadataName: name, "team": team}}}
+}
+
 // newNode returns a Node that no agent has run on.
 func newNode(name, addr string) *corev1.Node {
 	n := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, ManagedFields: []metav1.ManagedFieldsEntry{managedFields("kubelet", 2500)}}}

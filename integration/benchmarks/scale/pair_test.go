@@ -105,6 +105,14 @@ func (p *pair) timeLabelChanges(count int) harness.Samples {
 	return p.timeOpenings(count, label("no"), label("yes"))
 }
 
+// timeNamespaceChanges takes the client's namespace out of its team, and back in.
+func (p *pair) timeNamespaceChanges(count int) harness.Samples {
+	moveTo := func(team string) func() {
+		return func() { p.api.Put("namespaces", newNamespace(p.client.object.Namespace, team)) }
+	}
+	return p.timeOpenings(count, moveTo("none"), moveTo(team(p.clientNamespace())))
+}
+
 // timeNewPod returns the time of an ADD, and that from its end until the pod's first packet arrives.
 func (p *pair) timeNewPod() (add, firstPacket time.Duration) {
 	client := p.runClient()

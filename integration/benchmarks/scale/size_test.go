@@ -56,6 +56,7 @@ func measure(n *node) {
 	if n.policies {
 		fmt.Printf("=> from a policy's change to the kernel: %s\n", spread(pair.timePolicyChanges(changes), 100))
 		fmt.Printf("=> from a label's change to the kernel: %s\n", spread(pair.timeLabelChanges(changes), 100))
+		fmt.Printf("=> from a namespace's label's change to the kernel: %s\n", spread(pair.timeNamespaceChanges(changes), 100))
 	}
 	fmt.Printf("=> from the end of ADD to a pod's first packet: %s\n", spread(pair.timeNewPods(changes), 100))
 	fmt.Printf("=> the readiness probe: %s\n", spread(n.timeReadinessProbes(), 1000))

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"weave-cni/integration/benchmarks/scale/fakeapi"
 	"weave-cni/integration/harness"
@@ -96,8 +95,7 @@ func (w world) populate(server *fakeapi.Server) {
 		}
 	}
 	for i := range w.namespaces {
-		labels := harness.Labels{corev1.LabelMetadataName: namespace(i), "team": team(i)}
-		server.Put("namespaces", &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace(i), Labels: labels}})
+		server.Put("namespaces", newNamespace(namespace(i), team(i)))
 		if w.policies {
 			w.putPolicies(server, i)
 		}

@@ -83,6 +83,18 @@ func (k Keys) With(key string, present bool) (edited Keys, changed bool) {
 	return Keys{width, slices.Concat(k.chunks[:i], pieces, k.chunks[i+1:])}, true
 }
 
+// Replace returns keys that have the new ones in place of the old. It sorts both slices.
+func (k Keys) Replace(old, now []string) Keys {
+	removed, added := difference(KeysOf(old), KeysOf(now))
+	for _, key := range removed {
+		k, _ = k.With(key, false)
+	}
+	for _, key := range added {
+		k, _ = k.With(key, true)
+	}
+	return k
+}
+
 // difference returns what turns have into want.
 func difference(have, want Keys) (removed, added []string) {
 	var old, now string // the rest of a chunk of each

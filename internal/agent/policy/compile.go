@@ -41,7 +41,7 @@ type Compiler struct {
 // NewCompiler returns one for the named node, which knows of no Pod yet.
 func NewCompiler(node string) *Compiler {
 	pods := newDirectory(node)
-	return &Compiler{limits: limits, pods: pods, sets: podSets{pods: pods, byID: map[string]*podSet{}}}
+	return &Compiler{limits: limits, pods: pods, sets: podSets{pods: pods, byID: map[string]*podSet{}, editLimit: editLimit}}
 }
 
 // NotePods takes in changes to Pods, for the next Refresh or Compile.

@@ -7,46 +7,52 @@ import (
 	"weave-cni/internal/agent/cluster"
 )
 
-// A filling goes through the pods once for several new sets, and matches each set of labels once.
+// A filling goes through the pods once for several sets, and matches each set of labels once.
 type filling struct {
-	sets        map[string]*podSet
 	keys        map[*podSet]*[2][]string
 	matcher     matcher
 	used, limit usage
-
-	own     string  // the policies' namespace, if any term is for that alone
-	roaming []*term // the other terms
 }
 
-// start comes once the sets are known.
-func (f *filling) start() {
-	f.matcher = newMatcher(f.sets)
-	for _, s := range f.sets {
-		for _, t := range s.terms {
-			if t.anyPod || t.peer.OtherNamespaces {
-				f.roaming = append(f.roaming, t)
-			} else {
-				f.own = t.namespace
-			}
-		}
+func newFilling(sets map[string]*podSet, used, limit usage) *filling {
+	f := &filling{keys: make(map[*podSet]*[2][]string, len(sets)), matcher: newMatcher(sets), used: used, limit: limit}
+	for _, s := range sets {
+		f.keys[s] = new([2][]string)
 	}
+	return f
 }
 
 func (f *filling) isOver() bool { return f.used.over(f.limit) != withinLimits }
 
-// mayLookIn is true for every namespace if there are many terms: the matcher then finds out more quickly.
-func (f *filling) mayLookIn(namespace string, known *cluster.Namespace) bool {
-	const manyTerms = 32
-	return namespace == f.own || len(f.roaming) > manyTerms || slices.ContainsFunc(f.roaming, func(t *term) bool {
-		f.used[matching] += t.size()
-		return t.looksIn(namespace, known)
-	})
+// addAll is for the sets of one tenant. It stops once it is over the limit.
+func (f *filling) addAll(d *directory, namespaces map[string]*cluster.Namespace) {
+	const manyTerms = 32 // with more, the matcher is quicker to tell that a namespace adds nothing
+	var own string       // the tenant's namespace, if any term is for that alone
+	var roaming []*term  // the other terms
+	for s := range f.keys {
+		for _, t := range s.terms {
+			if t.anyPod || t.peer.OtherNamespaces {
+				roaming = append(roaming, t)
+			} else {
+				own = t.namespace
+			}
+		}
+	}
+	for name := range d.byNamespace {
+		looksIn := func(t *term) bool {
+			f.used[matching] += t.size()
+			return t.looksIn(name, namespaces[name])
+		}
+		if name == own || len(roaming) > manyTerms || slices.ContainsFunc(roaming, looksIn) {
+			f.addNamespace(d, name, namespaces[name])
+		}
+		if f.isOver() {
+			return
+		}
+	}
 }
 
 func (f *filling) addNamespace(d *directory, namespace string, known *cluster.Namespace) {
-	if !f.mayLookIn(namespace, known) {
-		return
-	}
 	var addrs []netip.Addr
 	var added []element
 	matches, seen := map[cluster.Labels][]match{}, map[element]bool{}

@@ -191,6 +191,9 @@ func TestAnIncrementalCompileEqualsAFullOne(t *testing.T) {
 		if seed%3 == 0 {
 			c.limits[elements] = 40
 		}
+		if seed%4 == 0 {
+			c.sets.editLimit[elements] = 4
+		}
 		var have Result
 		var holders map[netip.Addr]string
 		for step := range 500 {
@@ -228,6 +231,32 @@ func TestAnIncrementalCompileEqualsAFullOne(t *testing.T) {
 	}
 	if refreshes < 100 || refusals < 100 {
 		t.Errorf("only %d refreshes and %d refusals have been tried", refreshes, refusals)
+	}
+}
+
+func TestANamespacesNewLabelEditsTheSetsUnlessThatIsTooMuchWork(t *testing.T) {
+	for limit, wantEdit := range map[int]bool{2: true, 1: false} {
+		u := &turmoil{veths: map[string]Veth{}}
+		for i, namespace := range []string{"a", "b", "b"} {
+			addr := netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})
+			pod := &cluster.Pod{Namespace: namespace, Name: fmt.Sprint(i), Node: "here", Addrs: []netip.Addr{addr}}
+			u.Pods.Set(pod.String(), pod)
+			u.veths[pod.Name] = Veth{Name: pod.Name, Addrs: pod.Addrs}
+		}
+		friends := cluster.Peer{OtherNamespaces: true, Namespaces: cluster.Selector{{Key: "friend"}}}
+		u.Policies.Set("a/p", &cluster.Policy{
+			Namespace: "a", Name: "p", Isolates: [2]bool{true, true}, Rules: [2][]cluster.Rule{{{Peers: []cluster.Peer{friends}}}},
+		})
+		c := NewCompiler("here")
+		c.sets.editLimit[elements] = limit
+		c.NotePods(u.Pods.Changes())
+		u.compile(c)
+		before := slices.Collect(maps.Values(c.sets.byID))[0]
+		u.Namespaces.Set("b", &cluster.Namespace{Name: "b", Labels: cluster.LabelsOf(map[string]string{"friend": "yes"})})
+		u.compile(c)
+		if now := c.sets.byID[before.id]; now.size() != 2 || (now == before) != wantEdit {
+			t.Errorf("with a limit of %d the set has %d elements, and edited is %t", limit, now.size(), now == before)
+		}
 	}
 }
 

@@ -26,6 +26,9 @@ type usage [withinLimits]int
 // limits keep the time that one namespace can take from the others to about a second.
 var limits = usage{selectors: 50_000, lookups: 10_000, elements: 500_000, matching: 50_000_000}
 
+// editLimit bounds the edits that namespaces' new labels make to the sets. Beyond it those are filled again, under their tenants' limits.
+var editLimit = usage{elements: 50_000, matching: 5_000_000}
+
 func (u usage) plus(more usage) usage {
 	for r := range u {
 		u[r] += more[r]

@@ -78,6 +78,7 @@ type podSets struct {
 	namespaces map[string]*cluster.Namespace
 	byID       map[string]*podSet
 	matcher    matcher // of all of those; nil if they have changed
+	editLimit  usage
 }
 
 // follow edits the sets, and returns those that have changed and how many elements it has added.
@@ -107,15 +108,40 @@ func (p *podSets) follow(handovers []handover) (edited map[*podSet]bool, added i
 	return edited, added
 }
 
-// setNamespaces forgets the sets that gain or lose a namespace with pods in it, so that they are filled again.
+// setNamespaces follows the changes to their labels.
 func (p *podSets) setNamespaces(namespaces map[string]*cluster.Namespace) {
+	var used usage
 	for name := range p.pods.byNamespace {
 		if before, now := p.namespaces[name], namespaces[name]; before != now {
-			differs := func(t *term) bool { return t.looksIn(name, before) != t.looksIn(name, now) }
-			p.forget(func(s *podSet) bool { return slices.ContainsFunc(s.terms, differs) })
+			used = p.relabel(name, before, now, used)
 		}
 	}
 	p.namespaces = namespaces
+}
+
+// relabel edits the sets that gain or lose a namespace, or once it is over the editLimit, forgets them.
+func (p *podSets) relabel(name string, before, now *cluster.Namespace, used usage) usage {
+	differs := func(t *term) bool { return t.looksIn(name, before) != t.looksIn(name, now) }
+	affected := maps.Clone(p.byID)
+	maps.DeleteFunc(affected, func(_ string, s *podSet) bool { return !slices.ContainsFunc(s.terms, differs) })
+	if len(affected) == 0 {
+		return used
+	}
+	var shares [2]*filling // the namespace's part of each set, before and now
+	for i, known := range [...]*cluster.Namespace{before, now} {
+		shares[i] = newFilling(affected, used, p.editLimit)
+		shares[i].addNamespace(p.pods, name, known)
+		if used = shares[i].used; shares[i].isOver() {
+			p.forget(func(s *podSet) bool { return affected[s.id] != nil })
+			return used
+		}
+	}
+	for _, s := range affected {
+		for family := range s.keys {
+			s.keys[family] = s.keys[family].Replace(shares[0].keys[s][family], shares[1].keys[s][family])
+		}
+	}
+	return used
 }
 
 func (p *podSets) forget(isUnwanted func(*podSet) bool) {
@@ -127,23 +153,20 @@ func (p *podSets) forget(isUnwanted func(*podSet) bool) {
 
 // ensure fills those of the sets that are new, and adds all to what is used. It gives up as soon as that is over the limit.
 func (p *podSets) ensure(sets map[string]*podSet, used, limit usage) usage {
-	f := &filling{sets: map[string]*podSet{}, keys: map[*podSet]*[2][]string{}, used: used, limit: limit}
+	added := map[string]*podSet{}
 	for id, s := range sets {
 		if known := p.byID[id]; known != nil {
-			f.used[elements] += known.size()
+			used[elements] += known.size()
 		} else {
-			f.sets[id] = &podSet{id: id, terms: s.terms}
-			f.keys[f.sets[id]] = new([2][]string)
+			added[id] = &podSet{id: id, terms: s.terms}
 		}
 	}
-	if len(f.sets) == 0 {
+	if len(added) == 0 {
+		return used
+	}
+	f := newFilling(added, used, limit)
+	if f.addAll(p.pods, p.namespaces); f.isOver() {
 		return f.used
-	}
-	f.start()
-	for namespace := range p.pods.byNamespace {
-		if f.addNamespace(p.pods, namespace, p.namespaces[namespace]); f.isOver() {
-			return f.used
-		}
 	}
 	for s, keys := range f.keys {
 		s.keys, p.byID[s.id] = [...]nft.Keys{nft.KeysOf(keys[0]), nft.KeysOf(keys[1])}, s
