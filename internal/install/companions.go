@@ -43,7 +43,7 @@ func (j *job) writeCompanion(name string) error {
 	if missing == nil && (old == "" || InstalledVersion(filepath.Dir(Shipped(name))) != "") {
 		return nil
 	}
-	data, err := os.ReadFile(Shipped(name))
+	sum, err := fileChecksum(Shipped(name))
 	if err != nil {
 		if missing != nil {
 			j.warn("%s is missing, and there is no copy beside this program; run install from the release archive, "+
@@ -52,13 +52,13 @@ func (j *job) writeCompanion(name string) error {
 		return nil //nolint:nilerr // the warning reports it
 	}
 	err = j.updateReceipt(func(r *receipt) {
-		r.SHA256[path] = checksum(data)
-		if old != "" && old != r.SHA256[path] {
+		r.SHA256[path] = sum
+		if old != "" && old != sum {
 			r.Replacing[path] = old
 		}
 	})
 	if err == nil {
-		err = j.writeFile(path, data, 0o755)
+		err = j.copyProgram(path, Shipped(name), sum)
 	}
 	if err != nil {
 		return err

@@ -224,11 +224,12 @@ func InstalledVersion(binDir string) string {
 func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.String(), "/", "-") }
 
 func (j *job) writeBinary() error {
-	self, err := os.ReadFile(cmp.Or(j.Program, "/proc/self/exe"))
+	self := cmp.Or(j.Program, "/proc/self/exe")
+	sum, err := fileChecksum(self)
 	if err != nil {
 		return fmt.Errorf("read the program to install: %w", err)
 	}
-	if err := j.writeFile(filepath.Join(j.Bin, binaryName()), self, 0o755); err != nil {
+	if err := j.copyProgram(filepath.Join(j.Bin, binaryName()), self, sum); err != nil {
 		return err
 	}
 	return errors.Join(j.symlink(plugin.IPAMName, binaryName()), j.symlink(plugin.NetName, binaryName()))

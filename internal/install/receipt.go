@@ -1,7 +1,6 @@
 package install
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -89,11 +88,10 @@ func (r receipt) confDirs() []string {
 
 // wrote returns the checksum of a file, if it is a companion that an install wrote and is unchanged, and otherwise "".
 func (r receipt) wrote(path string) string {
-	data, err := os.ReadFile(path)
+	sum, err := fileChecksum(path)
 	if _, notLink := os.Readlink(path); err != nil || notLink == nil {
 		return ""
 	}
-	sum := checksum(data)
 	for _, sums := range []map[string]string{r.SHA256, r.Replacing} {
 		for recorded := range sums {
 			// The agent's container and the host have different paths for one directory.
@@ -151,5 +149,3 @@ func (j *job) recordDirs() error {
 		r.BinDir, r.ConfDir, r.Inodes, r.Created = j.Bin, j.Conf, inodes, distinct(append(r.Created, j.created...)...)
 	})
 }
-
-func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }

@@ -1,6 +1,8 @@
 package install
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,6 +10,14 @@ import (
 
 	"weave-cni/internal/cniconf"
 )
+
+func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
+
+func TestAFilesChecksumIsAsReceiptsHaveIt(t *testing.T) {
+	if sum, err := fileChecksum(os.DevNull); sum != checksum(nil) || err != nil {
+		t.Error(sum, err)
+	}
+}
 
 // This must pass unchanged in every later release.
 func TestAVersion1ReceiptOpensWhole(t *testing.T) {

@@ -28,10 +28,14 @@ type entries struct {
 	neighbours map[netutil.Neighbour]bool
 }
 
-func newEntries() entries { return entries{map[netutil.Route]bool{}, map[netutil.Neighbour]bool{}} }
+// newEntries leaves room for so many, since growing would leave as much again in garbage.
+func newEntries(routes, neighbours int) entries {
+	return entries{make(map[netutil.Route]bool, routes), make(map[netutil.Neighbour]bool, neighbours)}
+}
 
 func wantedEntries(s *State, devices links) entries {
-	e := newEntries()
+	const neighboursPerPeer = 3 // its next hop, and its entries for unicast and for flooding
+	e := newEntries(len(s.Paths), neighboursPerPeer*len(s.Paths))
 	addRoute := func(r netutil.Route) {
 		if r.Dst.Addr().Is6() { // the kernel would fill this in, and the route must equal what is read back
 			r.Metric = cmp.Or(r.Metric, defaultIPv6Metric)
@@ -165,18 +169,18 @@ func obsoleteNeighbours(have, want entries) (obsolete []netutil.Neighbour) {
 }
 
 func (k *kernel) readEntries(devices links, own underlay.Link, ranges []netip.Prefix) (entries, error) {
-	e := newEntries()
 	routes, err := k.host.Routes(func(r netutil.Route) bool {
 		return r.Protocol == node.RouteProtocol && (r.Table == unix.RT_TABLE_MAIN || r.Table == node.MoveRoutes)
 	})
+	neighbours, neighboursErr := k.vxlan.ReadNeighbours(devices.vxlan)
+	hops, hopsErr := direct.ReadNeighbours(k.host, netutil.Link{Index: own.Index, Name: own.Name}, ranges) // an earlier agent's too
+	e := newEntries(len(routes), len(neighbours)+len(hops))
 	for _, r := range routes {
 		if r.Table == unix.RT_TABLE_MAIN {
 			r.Table = 0
 		}
 		e.routes[r] = true
 	}
-	neighbours, neighboursErr := k.vxlan.ReadNeighbours(devices.vxlan)
-	hops, hopsErr := direct.ReadNeighbours(k.host, netutil.Link{Index: own.Index, Name: own.Name}, ranges) // an earlier agent's too
 	for _, n := range append(neighbours, hops...) {
 		e.neighbours[n] = true
 	}

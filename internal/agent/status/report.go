@@ -83,6 +83,7 @@ func (r *Reporter) report() api.Report {
 	report.Address, report.MTU, report.StalePods = routed.Underlay.Addr, routed.MTU, append(report.StalePods, routed.Plan.StalePods...)
 	report.Encryption.Userspace = routed.Userspace
 	probes := r.Probes.Value()
+	report.Peers = slices.Grow(report.Peers, len(routed.Paths))
 	for _, path := range routed.Paths {
 		path = path.Probed(probes) // the datapath may not have seen them yet
 		report.Peers = append(report.Peers, api.Peer{
