@@ -43,7 +43,7 @@ func (j *job) writeCompanion(name string) error {
 	if missing == nil && (old == "" || InstalledVersion(filepath.Dir(Shipped(name))) != "") {
 		return nil
 	}
-	sum, err := fileChecksum(Shipped(name))
+	shipped, err := openSummed(Shipped(name))
 	if err != nil {
 		if missing != nil {
 			j.warn("%s is missing, and there is no copy beside this program; run install from the release archive, "+
@@ -51,14 +51,15 @@ func (j *job) writeCompanion(name string) error {
 		}
 		return nil //nolint:nilerr // the warning reports it
 	}
+	defer shipped.Close()
 	err = j.updateReceipt(func(r *receipt) {
-		r.SHA256[path] = sum
-		if old != "" && old != sum {
+		r.SHA256[path] = shipped.sum
+		if old != "" && old != shipped.sum {
 			r.Replacing[path] = old
 		}
 	})
 	if err == nil {
-		err = j.copyProgram(path, Shipped(name), sum)
+		err = j.copyProgram(path, shipped)
 	}
 	if err != nil {
 		return err

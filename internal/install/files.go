@@ -2,8 +2,6 @@ package install
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -29,35 +27,6 @@ func (j *job) writeFile(path string, data []byte, mode fs.FileMode) error {
 		}
 	}
 	return j.write(path, bytes.NewReader(data), mode)
-}
-
-// copyProgram is writeFile for a program with the given checksum. It holds neither copy in memory, which would add to the agent's peak.
-func (j *job) copyProgram(path, source, sum string) error {
-	const mode = 0o755
-	if info, err := os.Lstat(path); err == nil && info.Mode() == mode {
-		if old, _ := fileChecksum(path); old == sum {
-			return nil
-		}
-	}
-	program, err := os.Open(source)
-	if err != nil {
-		return fmt.Errorf("read the program to install: %w", err)
-	}
-	defer program.Close()
-	return j.write(path, program, mode)
-}
-
-func fileChecksum(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return "", err
-	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
 }
 
 func (j *job) write(path string, content io.Reader, mode fs.FileMode) error {

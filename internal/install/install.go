@@ -224,12 +224,12 @@ func InstalledVersion(binDir string) string {
 func binaryName() string { return binaryPrefix + strings.ReplaceAll(version.String(), "/", "-") }
 
 func (j *job) writeBinary() error {
-	self := cmp.Or(j.Program, "/proc/self/exe")
-	sum, err := fileChecksum(self)
+	self, err := openSummed(cmp.Or(j.Program, "/proc/self/exe"))
 	if err != nil {
 		return fmt.Errorf("read the program to install: %w", err)
 	}
-	if err := j.copyProgram(filepath.Join(j.Bin, binaryName()), self, sum); err != nil {
+	defer self.Close()
+	if err := j.copyProgram(filepath.Join(j.Bin, binaryName()), self); err != nil {
 		return err
 	}
 	return errors.Join(j.symlink(plugin.IPAMName, binaryName()), j.symlink(plugin.NetName, binaryName()))

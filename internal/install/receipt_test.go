@@ -13,12 +13,6 @@ import (
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-func TestAFilesChecksumIsAsReceiptsHaveIt(t *testing.T) {
-	if sum, err := fileChecksum(os.DevNull); sum != checksum(nil) || err != nil {
-		t.Error(sum, err)
-	}
-}
-
 // This must pass unchanged in every later release.
 func TestAVersion1ReceiptOpensWhole(t *testing.T) {
 	r, err := loadReceipt("testdata/installed-v1.json")
