@@ -235,7 +235,12 @@ func TestAnIncrementalCompileEqualsAFullOne(t *testing.T) {
 }
 
 func TestANamespacesNewLabelEditsTheSetsUnlessThatIsTooMuchWork(t *testing.T) {
-	for limit, wantEdit := range map[int]bool{2: true, 1: false} {
+	for limit, wantEdit := range map[usage]bool{
+		{selectors: 2, elements: 2, matching: 100}: true,
+		{selectors: 1, elements: 2, matching: 100}: false,
+		{selectors: 2, elements: 1, matching: 100}: false,
+		{selectors: 2, elements: 2, matching: 1}:   false,
+	} {
 		u := &turmoil{veths: map[string]Veth{}}
 		for i, namespace := range []string{"a", "b", "b"} {
 			addr := netip.AddrFrom4([4]byte{10, 0, 0, byte(i)})
@@ -248,14 +253,14 @@ func TestANamespacesNewLabelEditsTheSetsUnlessThatIsTooMuchWork(t *testing.T) {
 			Namespace: "a", Name: "p", Isolates: [2]bool{true, true}, Rules: [2][]cluster.Rule{{{Peers: []cluster.Peer{friends}}}},
 		})
 		c := NewCompiler("here")
-		c.sets.editLimit[elements] = limit
+		c.sets.editLimit = limit
 		c.NotePods(u.Pods.Changes())
 		u.compile(c)
 		before := slices.Collect(maps.Values(c.sets.byID))[0]
 		u.Namespaces.Set("b", &cluster.Namespace{Name: "b", Labels: cluster.LabelsOf(map[string]string{"friend": "yes"})})
 		u.compile(c)
 		if now := c.sets.byID[before.id]; now.size() != 2 || (now == before) != wantEdit {
-			t.Errorf("with a limit of %d the set has %d elements, and edited is %t", limit, now.size(), now == before)
+			t.Errorf("with the limits %v the set has %d elements, and edited is %t", limit, now.size(), now == before)
 		}
 	}
 }

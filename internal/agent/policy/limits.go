@@ -27,7 +27,7 @@ type usage [withinLimits]int
 var limits = usage{selectors: 50_000, lookups: 10_000, elements: 500_000, matching: 50_000_000}
 
 // editLimit bounds the edits that namespaces' new labels make to the sets. Beyond it those are filled again, under their tenants' limits.
-var editLimit = usage{elements: 50_000, matching: 5_000_000}
+var editLimit = usage{selectors: 100_000, elements: 50_000, matching: 5_000_000}
 
 func (u usage) plus(more usage) usage {
 	for r := range u {

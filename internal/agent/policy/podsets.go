@@ -127,6 +127,11 @@ func (p *podSets) relabel(name string, before, now *cluster.Namespace, used usag
 	if len(affected) == 0 {
 		return used
 	}
+	for _, s := range affected {
+		for _, t := range s.terms {
+			used[selectors] += t.size() // a filling indexes them, even if they select nothing
+		}
+	}
 	var shares [2]*filling // the namespace's part of each set, before and now
 	for i, known := range [...]*cluster.Namespace{before, now} {
 		shares[i] = newFilling(affected, used, p.editLimit)
