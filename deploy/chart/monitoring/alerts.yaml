@@ -337,7 +337,8 @@ groups:
           summary: A NetworkPolicy is over a limit, and allows nothing.
           description: On {{ $value }} nodes it isolates its pods, so the traffic that it should allow is dropped.
           remedy: >-
-            Find it with "kubectl get events -A --field-selector reason=PolicyTooLarge", and give it fewer or narrower peers and ports.
+            Find such a node with "kubectl weave status", and the policy with "kubectl weave doctor NODE". Give it fewer or narrower
+            peers and ports.
 
       - alert: WeavePodsHeld
         expr: weave_held_pods > 0
