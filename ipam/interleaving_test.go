@@ -122,7 +122,7 @@ func TestInterleavingsCatchABrokenProtocol(t *testing.T) {
 		},
 		{
 			"DEL does not void a reservation", "bitmap.go",
-			"b.swapOwner(at, id, b.newNonce())\n\t\t}", "b.swapOwner(at, id, b.newNonce())\n} else {\nreturn\n}", "DEL overtakes",
+			"\t\t}\n\t\tvar seen owner", "} else {\nreturn left\n}\nvar seen owner", "DEL overtakes",
 		},
 		{"a record is removed by slot, not by name", "slot.go", "os.RemoveAll(s.file(name))", "os.RemoveAll(string(s))", "reclaim against"},
 		{"a new link adopts the old lease", "acquire.go", "case r.Link != holder.Link:", "case false:", "reclaim against"},
