@@ -83,7 +83,8 @@ func setRunning(p *corev1.Pod, addr netip.Addr) {
 }
 
 func newNamespace(name, team string) *corev1.Namespace {
-	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: harness.Labels{corev1.LabelMetadataName: name, "team": team}}}
+	labels := harness.Labels{corev1.LabelMetadataName: name, "team": team}
+	return &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}
 }
 
 // newNode returns a Node that no agent has run on.
