@@ -29,14 +29,14 @@ func (j *job) writeFile(path string, data []byte, mode fs.FileMode) error {
 	return j.write(path, bytes.NewReader(data), mode)
 }
 
-func (j *job) write(path string, content io.Reader, mode fs.FileMode) error {
+func (j *job) write(path string, content io.WriterTo, mode fs.FileMode) error {
 	return j.replace(path, "wrote "+path, func(draft string) error {
 		file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 		if err != nil {
 			return err
 		}
 		failpoint.Step("install.write")
-		_, err = io.Copy(file, content)
+		_, err = content.WriteTo(file)
 		return errors.Join(err, file.Chmod(mode), file.Sync(), file.Close())
 	})
 }
