@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -39,6 +40,9 @@ func (n *Node) KernelState() string {
 		cat /run/weave/grant /var/lib/weave/node.json /etc/cni/net.d/*; ls /opt/cni/bin; } 2>&1 | sort`)
 }
 
+// The bridge announces each port again when its forward delay ends, 15 s after it has joined, though nothing changes.
+var portAnnouncement = regexp.MustCompile(`^\d+: \S+ <\S+> mtu \d+ master weave state `)
+
 // Monitor returns the changes that the kernel announces for the tunnels while f runs.
 func (n *Node) Monitor(f func()) (lines []string) {
 	cmd := n.Command("sh", "-c", "exec ip -o monitor route neigh link address >/run/changes")
@@ -48,11 +52,14 @@ func (n *Node) Monitor(f func()) (lines []string) {
 			return n.Sh("ip route add %s dev lo; ip route delete %[1]s; grep %[1]s /run/changes || true", addr) != ""
 		})
 	}
+	ports := func() string { return n.Sh("bridge -oneline -details link | grep weave- || true") }
 	mark("203.0.113.1")
+	before := ports()
 	f()
+	samePorts := ports() == before
 	mark("203.0.113.2")
 	_, _ = cmd.Process.Kill(), cmd.Wait()
 	return slices.DeleteFunc(strings.Split(n.Sh("cat /run/changes"), "\n"), func(line string) bool {
-		return !strings.Contains(line, "weave-")
+		return !strings.Contains(line, "weave-") || samePorts && portAnnouncement.MatchString(line)
 	})
 }

@@ -36,7 +36,8 @@ func TestDirectRoutingComesAndGoesWithWhatTheLinkCarries(t *testing.T) {
 	}
 	a.WantHealthy()
 	wantNoForgery(t, c, pods[1], pods[0], a, b.AddPod())
-	harness.Equal(t, "what a restart changes", len(a.Monitor(func() { a.Restart(harness.Direct).AwaitPath(b, "direct") })), 0)
+	changes := a.Monitor(func() { a.Restart(harness.Direct).AwaitPath(b, "direct") })
+	harness.Equal(t, "what a restart changes", strings.Join(changes, "\n"), "")
 	state := func() string {
 		return a.Sh("{ ip -6 route; ip neighbour show nud permanent; nft list tables; } | sort")
 	}
