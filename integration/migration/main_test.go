@@ -15,7 +15,8 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 var nodes = []string{"node1", "node2", "node3"}
 
-// standIn is a DaemonSet's text, with the name, label and image tag that the real one has.
+// standIn is a DaemonSet's text, with the name, label, image tag and CPU request that the real one has.
+// Without the request, a busy node starves the process, and with it the traffic that Weave Net's sleeve carries.
 func standIn(namespace, name, label, image, arguments, env, volumes, ready string) string {
 	return fmt.Sprintf(`{"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": %q, "name": %q}, "spec": {
 		"selector": {"matchLabels": {%[3]s}}, "template": {"metadata": {"labels": {%[3]s}}, "spec": {
@@ -23,6 +24,7 @@ func standIn(namespace, name, label, image, arguments, env, volumes, ready strin
 			"containers": [{"name": %[4]q, "image": "localhost/busybox:lab", "command": ["chroot", "/host", "/lab/bin/standin", %[5]s],
 				"env": [{"name": "HOSTNAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}} %[6]s],
 				"readinessProbe": {%[8]s, "periodSeconds": 1}, "securityContext": {"privileged": true},
+				"resources": {"requests": {"cpu": "100m"}},
 				"volumeMounts": [{"name": "host", "mountPath": "/host", "mountPropagation": "HostToContainer"}]}],
 			"volumes": [{"name": "host", "hostPath": {"path": "/"}} %[7]s]}}}}`,
 		namespace, name, label, image, arguments, env, volumes, ready)
